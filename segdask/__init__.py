@@ -1,0 +1,65 @@
+"""Find objects in images, pixel by pixel, from a laptop to a cluster.
+
+Names are imported when they are first used, so that the command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from segdask import evaluation, vocabulary
+    from segdask.core.errors import SegdaskError
+    from segdask.dataflow.session import Session
+    from segdask.pipelines.collection import Collection, open, predict
+    from segdask.pipelines.evaluate import evaluate
+    from segdask.pipelines.ingest import ingest
+    from segdask.pipelines.model import Model, load
+    from segdask.pipelines.segment import segment
+    from segdask.pipelines.train import train
+    from segdask.report import write_report
+
+_HOMES = {
+    "Collection": "pipelines.collection",
+    "Model": "pipelines.model",
+    "SegdaskError": "core.errors",
+    "Session": "dataflow.session",
+    "evaluate": "pipelines.evaluate",
+    "ingest": "pipelines.ingest",
+    "load": "pipelines.model",
+    "open": "pipelines.collection",
+    "predict": "pipelines.collection",
+    "segment": "pipelines.segment",
+    "train": "pipelines.train",
+    "write_report": "report",
+}
+
+__all__ = [
+    "Collection",
+    "Model",
+    "SegdaskError",
+    "Session",
+    "evaluate",
+    "evaluation",
+    "ingest",
+    "load",
+    "open",
+    "predict",
+    "segment",
+    "train",
+    "vocabulary",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'segdask' has no attribute {name!r}")
+    return (
+        getattr(import_module(f"segdask.{_HOMES[name]}"), name) if name in _HOMES else import_module(f"segdask.{name}")
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,157 @@
+"""The commands."""
+
+import json
+import os
+import sys
+from dataclasses import replace
+
+import click
+
+import segdask as api
+from segdask.cli import steps
+from segdask.cli.options import Options, computes, work_option
+from segdask.cli.progress import show_messages
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(api.__version__)
+def segdask() -> None:
+    """Find objects in images, pixel by pixel. Try `segdask demo`.
+
+    \b
+    Exit status: 0 all done; 1 the job could not be done; 2 wrong usage; 3 done, but some images failed.
+    """
+    show_messages()
+
+
+@segdask.result_callback()
+def _exit(n_failed: int | None) -> None:
+    sys.exit(3 if n_failed else 0)
+
+
+@segdask.command()
+@click.option("-o", "--output", "out", metavar="OUT", default="segdask-demo", show_default=True)
+@computes
+def demo(options: Options, out: str) -> int:
+    """Draw some scenes, learn from them, label others, and report."""
+    from segdask.formats import files
+    from segdask.pipelines.config import Plan
+    from segdask.pipelines.scenes import write_scenes
+
+    train, test = f"{out}/scenes/train", f"{out}/scenes/test"
+    with options.session():
+        write_scenes(files.absolute(train), range(40))
+        write_scenes(files.absolute(test), range(100, 112))
+        return steps.follow(
+            Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out), options.config(), ()
+        )
+
+
+@segdask.command()
+@click.argument("source")
+@click.option("-o", "--output", "store", metavar="STORE", required=True)
+@computes
+def ingest(options: Options, source: str, store: str) -> int:
+    """Copy images and their labels into a Zarr store, or add them to one."""
+    with options.session():
+        return steps.announce(api.ingest(source, store), f"The store is {store}.", os.path.join(store, "failed.csv"))
+
+
+@segdask.command()
+@click.argument("images")
+@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
+@click.option("--segmenter", metavar="NAME", help="Such as felzenszwalb; --set scale=300 then adjusts it.")
+@computes
+def segment(options: Options, images: str, out: str, segmenter: str | None) -> int:
+    """Cut images into regions: OUT/regions/<name>.png."""
+    from segdask.pipelines.config import Config
+
+    assignments = {"segmenter": segmenter.lower().replace("-", "_")} if segmenter else {}
+    for key, value in options.assignments.items():
+        assignments[
+            key if key.partition(".")[0] in Config.__struct_fields__ and key != "seed" else f"segmenter.{key}"
+        ] = value
+    options = replace(options, assignments=assignments)
+    with options.session():
+        summary = api.open(images).segment(options.config().segmenter).write(out)
+    return steps.announce(summary, f"The regions are in {out}.", os.path.join(out, "failed.csv"))
+
+
+@segdask.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", "model", metavar="MODEL", required=True)
+@click.option("--method", type=click.Choice(["multiseg"]), default="multiseg", show_default=True)
+@computes
+def train(options: Options, data: tuple[str, ...], model: str, method: str) -> int:
+    """Learn from datasets with masks, and write one model file."""
+    with options.session():
+        return steps.train(data, model, method, options.config())
+
+
+@segdask.command()
+@click.argument("model")
+@click.argument("images")
+@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
+@computes
+def predict(options: Options, model: str, images: str, out: str) -> int:
+    """Label images: OUT/masks/<name>.png and OUT/classes.txt."""
+    with options.session():
+        return steps.predict(model, images, out, options.changes())
+
+
+@segdask.command()
+@click.argument("out")
+@click.argument("data")
+@click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@computes
+def evaluate(options: Options, out: str, data: str, as_json: bool) -> int:
+    """Score the results in OUT against the truth in DATA."""
+    with options.session():
+        return steps.evaluate(out, data, as_json)
+
+
+@segdask.command()
+@click.argument("out")
+def report(out: str) -> int:
+    """Write OUT/report.html: overlays, scores, failures and times."""
+    return steps.report(out)
+
+
+@segdask.command()
+@click.argument("config")
+@computes
+def run(options: Options, config: str) -> int:
+    """Train, predict, evaluate and report as the [run] table of a TOML file says."""
+    options = replace(options, configs=(*options.configs, config))
+    settings = options.config()
+    plan = settings.run.resolved(config)
+    with options.session():
+        return steps.follow(plan, settings, options.changes())
+
+
+@segdask.command()
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
+def info(path: str, as_json: bool) -> None:
+    """Say what a model, a store or a folder holds."""
+    from segdask.pipelines.info import info
+
+    facts = info(path)
+    if as_json:
+        click.echo(json.dumps(facts, indent=2))
+        return
+    for key, value in (facts | facts.pop("settings", {})).items():
+        if isinstance(value, dict):
+            value = json.dumps(value)
+        if value is not None and key != "settings":
+            click.echo(f"{key}: {', '.join(value) if isinstance(value, list | tuple) else value}")
+
+
+@segdask.command()
+@work_option
+def clean(work: str) -> None:
+    """Free the work store. Models, outputs and ingested stores are kept."""
+    from segdask.formats import files
+    from segdask.store.work import WorkStore
+
+    click.echo(f"Freed {WorkStore(files.absolute(work)).clean() / 1e6:,.1f} MB in {work}.")

@@ -1,0 +1,78 @@
+"""The steps that commands are made of. Each prints its result and returns the number of images that failed."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import segdask
+
+if TYPE_CHECKING:
+    from segdask.dataflow.summary import Summary
+    from segdask.pipelines.config import Config, Plan
+
+
+def announce(summary: "Summary", result: str, failures: str) -> int:
+    click.echo(f"{summary}. {result}")
+    if summary.n_failed:
+        click.echo(f"The failed images are listed in {failures}.", err=True)
+    return summary.n_failed
+
+
+def train(data: Sequence[str], model_path: str, method: str, config: "Config") -> int:
+    from segdask.formats import files
+    from segdask.pipelines.notes import failure_table
+    from segdask.store.models import require_replaceable
+
+    require_replaceable(url := files.absolute(model_path))  # now, not after an hour's work
+    model = segdask.train(data, method, config)
+    model.save(url)
+    assert model.summary is not None
+    if model.summary.n_failed:
+        files.write(f"{url}.failed.csv", failure_table(model.summary))
+    else:
+        files.remove(f"{url}.failed.csv")
+    return announce(
+        model.summary, f"Wrote {model_path}, a model of {len(model.classes)} classes.", f"{model_path}.failed.csv"
+    )
+
+
+def predict(model_path: str, images: str, out: str, changes: Iterable[dict[str, Any]] = ()) -> int:
+    model = segdask.load(model_path)
+    for some in changes:
+        model = model.adjusted(some)
+    summary = segdask.predict(model, images).write(out)
+    return announce(summary, f"The masks are in {out}.", os.path.join(out, "failed.csv"))
+
+
+def evaluate(out: str, data: str, as_json: bool = False) -> int:
+    result = segdask.evaluate(out, data)
+    table = result.as_dict()
+    if as_json:
+        counts = {"images": result.summary.n_done, "missing": result.n_missing, "failed": result.summary.n_failed}
+        click.echo(json.dumps(table | counts, indent=2))
+    else:
+        width = max(5, *map(len, result.classes))
+        click.echo(f"{'Class':{width}}  Accuracy     IoU")
+        for name, row in table["classes"].items():
+            scores = f"{row['accuracy']:8.1f}{row['iou']:8.1f}" if row["pixels"] else "absent from the truth"
+            click.echo(f"{name:{width}}  {scores}")
+        click.echo(f"\n{result}, on {result.summary.n_done:,} images.")
+    return result.n_missing + result.summary.n_failed
+
+
+def report(out: str) -> int:
+    click.echo(f"The report is {segdask.write_report(out)}")
+    return 0
+
+
+def follow(plan: "Plan", config: "Config", changes: Iterable[dict[str, Any]]) -> int:
+    """Take each step that the plan has paths for."""
+    n_failed = train(plan.train, plan.model, "multiseg", config) if plan.train else 0
+    if plan.output:
+        n_failed += predict(plan.model, plan.images or plan.truth, plan.output, changes)
+        n_failed += evaluate(plan.output, plan.truth) if plan.truth else 0
+        n_failed += report(plan.output) if plan.report else 0
+    return n_failed

@@ -1,0 +1,1 @@
+"""Types, errors, limits and the few kernels that every algorithm shares."""

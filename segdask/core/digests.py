@@ -1,0 +1,24 @@
+"""Short names for contents."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+def digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def digest_of(*values: Any) -> str:
+    """Return the digest of values that JSON can hold."""
+    return digest(json.dumps(values, sort_keys=True).encode())
+
+
+@cache
+def code_version() -> str:
+    """Return a digest of the package's code and weights: a version that nobody can forget to raise."""
+    root = Path(__file__).parents[1]
+    paths = sorted(path for path in root.glob("*/*.*") if path.suffix in (".py", ".npz"))
+    return digest(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in paths))

@@ -1,0 +1,30 @@
+"""Union–find on a parent array."""
+
+import numpy as np
+
+from segdask.core.jit import kernel
+from segdask.core.types import Labels
+
+
+@kernel
+def find(parents: Labels, node: int) -> int:
+    """Return the root of `node`, halving the path on the way."""
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def number_sets(parents: Labels, n_nodes: int) -> tuple[Labels, int]:
+    """Number the sets of the first `n_nodes` nodes in order of appearance; return that and the count."""
+    numbers = np.full(len(parents), -1, np.int32)
+    labels = np.empty(n_nodes, np.int32)
+    count = 0
+    for node in range(n_nodes):
+        root = find(parents, node)
+        if numbers[root] < 0:
+            numbers[root] = count
+            count += 1
+        labels[node] = numbers[root]
+    return labels, count

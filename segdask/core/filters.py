@@ -1,0 +1,103 @@
+"""Linear filters on stacks of planes, (C, H, W). Borders are mirrored."""
+
+from functools import cache
+
+import numpy as np
+
+from segdask.core.jit import kernel
+from segdask.core.types import Floats
+
+
+def blur(planes: Floats, sigma: float, truncate: float = 2.5) -> Floats:
+    """Convolve each plane with a Gaussian that is cut off at `truncate` deviations."""
+    return _convolve(np.ascontiguousarray(planes), _gaussian(sigma, truncate, planes.dtype))
+
+
+@cache
+def _gaussian(sigma: float, truncate: float, dtype: np.dtype) -> Floats:
+    radius = int(truncate * sigma + 0.5)
+    taps = np.exp(-0.5 * (np.arange(radius + 1) / max(sigma, 1e-9)) ** 2)
+    return (taps / (2 * taps.sum() - taps[0])).astype(dtype)
+
+
+@kernel
+def _mirror(index: int, size: int) -> int:
+    if 0 <= index < size:
+        return index
+    index %= 2 * size
+    return index if index < size else 2 * size - 1 - index
+
+
+@kernel
+def _convolve(planes: Floats, taps: Floats) -> Floats:
+    # Every inner loop runs along a row from index 0, which is what lets LLVM vectorise it.
+    n_planes, height, width = planes.shape
+    radius = len(taps) - 1
+    out = np.empty_like(planes)
+    padded = np.empty(width + 2 * radius, planes.dtype)
+    row = padded[radius : radius + width]
+    for c in range(n_planes):
+        for y in range(height):
+            source, target = planes[c, y], out[c, y]
+            for x in range(width):
+                row[x] = taps[0] * source[x]
+            for k in range(1, radius + 1):
+                above, below, tap = (planes[c, _mirror(y - k, height)], planes[c, _mirror(y + k, height)], taps[k])
+                for x in range(width):
+                    row[x] += tap * (above[x] + below[x])
+            for k in range(1, radius + 1):
+                padded[radius - k] = row[_mirror(-k, width)]
+                padded[radius + width - 1 + k] = row[_mirror(width - 1 + k, width)]
+            for x in range(width):
+                target[x] = taps[0] * row[x]
+            for k in range(1, radius + 1):
+                left, right, tap = padded[radius - k :], padded[radius + k :], taps[k]
+                for x in range(width):
+                    target[x] += tap * (left[x] + right[x])
+    return out
+
+
+@kernel
+def halve(planes: Floats) -> Floats:
+    """Average blocks of 2×2 pixels. An odd last row or column is repeated."""
+    n_planes, height, width = planes.shape
+    out = np.empty((n_planes, (height + 1) // 2, (width + 1) // 2), np.float32)
+    for c in range(n_planes):
+        for y in range(out.shape[1]):
+            upper, lower, target = planes[c, 2 * y], planes[c, min(2 * y + 1, height - 1)], out[c, y]
+            for x in range(width // 2):
+                target[x] = np.float32(0.25) * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+            if width % 2:
+                target[-1] = np.float32(0.5) * (upper[-1] + lower[-1])
+    return out
+
+
+@kernel
+def derivatives(plane: Floats) -> Floats:
+    """Return the central differences along x and y and the Laplacian of one plane, as (3, H, W)."""
+    height, width = plane.shape
+    out = np.empty((3, height, width), np.float32)
+    padded = np.empty(width + 2, np.float32)
+    row, right = padded[1:], padded[2:]
+    for y in range(height):
+        above, source, below = plane[max(y - 1, 0)], plane[y], plane[min(y + 1, height - 1)]
+        for x in range(width):
+            row[x] = source[x]
+        padded[0], padded[-1] = source[0], source[-1]
+        along, down, laplacian = out[0, y], out[1, y], out[2, y]
+        for x in range(width):
+            along[x] = np.float32(0.5) * (right[x] - padded[x])
+        for x in range(width):
+            down[x] = np.float32(0.5) * (below[x] - above[x])
+        for x in range(width):
+            laplacian[x] = padded[x] + right[x] + above[x] + below[x] - np.float32(4) * row[x]
+    return out
+
+
+def gradient_magnitude(planes: Floats) -> Floats:
+    """Return the length of the gradient, taken over all planes, as (H, W)."""
+    squares = np.zeros(planes.shape[1:], np.float32)
+    for plane in planes:
+        along, down, _ = derivatives(plane)
+        squares += along * along + down * down
+    return np.sqrt(squares)

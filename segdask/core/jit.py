@@ -1,0 +1,73 @@
+"""The one JIT decorator: serial kernels that release the GIL and are cached on disk."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba's cache misses a change to a helper in another file. So a kernel calls only kernels of its own
+# file or of these, and the cache's folder is named after them.
+_SHARED_KERNELS = ("jit.py", "disjoint_sets.py")
+
+
+@cache
+def _cache_folder() -> Path:
+    sources = b"".join(Path(__file__).with_name(name).read_bytes() for name in _SHARED_KERNELS)
+    root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("segdask")
+    folder = Path(root, f"kernels-{hashlib.sha256(sources).hexdigest()[:12]}")
+    with suppress(OSError):  # Numba then falls back on __pycache__
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@cache
+def _cache_lock() -> Any:
+    folder = _cache_folder()
+    return FileLock(folder / "lock") if os.access(folder, os.W_OK) else nullcontext()
+
+
+class _SayWhyWeWait(event.Listener):
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said:
+            self.said = True
+            logging.getLogger("segdask").info("Compiling kernels for this processor; later runs skip this.")
+
+    def on_end(self, event: Any) -> None:
+        """The next progress line shows that the wait is over."""
+
+
+_NOTICE = _SayWhyWeWait()
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use. There is no fastmath: it changes results between processors."""
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())  # type: ignore[attr-defined]
+    try:
+        dispatcher: Any = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    finally:
+        numba.config.CACHE_DIR = usual  # type: ignore[attr-defined]
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return function
+    compile_unlocked = dispatcher.compile
+
+    def compile_locked(signature: Any) -> Any:
+        # Numba's cache takes no lock, and workers on one machine share it.
+        with global_compiler_lock, _cache_lock(), event.install_listener("numba:compile", _NOTICE):
+            return compile_unlocked(signature)
+
+    dispatcher.compile = compile_locked
+    return cast(Function, dispatcher)

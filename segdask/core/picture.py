@@ -1,0 +1,43 @@
+"""One image, with what segmenters and descriptors derive from it computed once."""
+
+import zlib
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from segdask.core.colour import to_lab
+from segdask.core.filters import halve
+from segdask.core.types import Bytes, Floats
+
+Derived = TypeVar("Derived")
+
+
+class Picture:
+    """Pixels of shape (H, W, 3), or (H, W, 1) for grey. Whatever is derived from them is shared: only read it."""
+
+    def __init__(self, pixels: Bytes) -> None:
+        self.pixels = pixels
+        self.shape: tuple[int, int] = pixels.shape[:2]
+        self._derived: dict[Hashable, Any] = {}
+
+    def derive(self, function: Callable[..., Derived], *arguments: Hashable) -> Derived:
+        """Return `function(self, *arguments)`, computing it the first time only."""
+        key = (function, *arguments)
+        if key not in self._derived:
+            self._derived[key] = function(self, *arguments)
+        return self._derived[key]
+
+    def lab(self, octave: int = 0) -> Floats:
+        """Return the planes L*, a* and b*, halved `octave` times."""
+        return self.derive(_lab, octave)
+
+    def random(self, seed: int = 0) -> np.random.Generator:
+        """Return a generator seeded by the pixels, so that no result depends on the order of the images."""
+        return np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(self.pixels).data)])
+
+
+def _lab(picture: Picture, octave: int) -> Floats:
+    if octave:
+        return halve(picture.lab(octave - 1))
+    return to_lab(np.broadcast_to(picture.pixels, (*picture.shape, 3)))

@@ -1,0 +1,66 @@
+"""The records that cross layers. Each holds flat arrays that a kernel can take."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Labels = NDArray[np.int32]
+Counts = NDArray[np.int64]
+
+VOID = 255
+"""The mask value that is never trained on and never scored."""
+
+
+class Partition(NamedTuple):
+    """An image cut into regions, numbered from 0 without gaps."""
+
+    labels: Labels  # (H, W)
+    n_regions: int
+
+
+class RegionGraph(NamedTuple):
+    """Which regions touch. Each pair is listed once, the lower number first."""
+
+    n_regions: int
+    pairs: Labels  # (E, 2)
+    length: Floats  # (E,) pairs of pixels across the shared boundary
+    strength: Floats  # (E,) a boundary map, summed along it
+
+
+class RegionTree(NamedTuple):
+    """A hierarchy of regions: the leaves come first, then one node for each merge, in order."""
+
+    leaves: Partition
+    parents: Labels  # the root is its own parent
+
+
+class Intersections(NamedTuple):
+    """The cells that lie in one region of every partition, and those regions.
+
+    The regions of all partitions are numbered in one sequence, and a region that several partitions
+    share has one number.
+    """
+
+    cells: Partition
+    regions: Labels  # (partitions, cells)
+    n_regions: int
+
+
+class Vocabulary(NamedTuple):
+    """Visual words: centres in a space that local descriptors are first projected into."""
+
+    mean: Floats  # (d,)
+    projection: Floats  # (d, p); p is 0 where descriptors are taken as they are
+    centres: Floats  # (k, p or d)
+    spreads: Floats  # (k, p or d) the deviation of each word's descriptors along each axis
+
+
+class RegionTable(NamedTuple):
+    """The descriptions of one image's regions, and the description that they all share."""
+
+    rows: Floats  # (regions, D)
+    context: Floats  # (G,) of the whole image

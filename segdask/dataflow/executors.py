@@ -1,0 +1,126 @@
+"""Where tasks run without a cluster: in threads, or in forked processes that start at once."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
+
+import cloudpickle
+
+from segdask.core.threads import one_blas_thread
+
+
+class WorkerDied(Exception):
+    """The process that ran a task has gone."""
+
+
+class Executor(Protocol):
+    expendable: bool  # its workers are processes of their own, which a watchdog may end
+
+    def slots(self) -> int:
+        """Return how many tasks can run at once."""
+
+    def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
+        """Start a call, and return a function that waits for its result or raises `WorkerDied`."""
+
+    def compute(self, graph: Any) -> Callable[[], Any]:
+        """The same, for a Dask collection."""
+
+    def check(self, urls: list[str]) -> None:
+        """Raise an error that names any worker that is unfit for a job on these files."""
+
+    def close(self) -> None:
+        """Stop whatever was started."""
+
+
+def count_cores() -> int:
+    from dask.system import CPU_COUNT  # heeds affinity and container limits
+
+    return CPU_COUNT
+
+
+class Threads:
+    expendable = False
+
+    def __init__(self, n_workers: int) -> None:
+        self.n_workers = n_workers
+        self.pool = self._start()
+
+    def _start(self) -> ThreadPoolExecutor | ProcessPoolExecutor:
+        return ThreadPoolExecutor(self.n_workers, "segdask")
+
+    def slots(self) -> int:
+        return self.n_workers
+
+    def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
+        return self.pool.submit(call).result
+
+    def compute(self, graph: Any) -> Callable[[], Any]:
+        return self.submit(partial(_compute_here, graph), "graph")
+
+    def check(self, urls: list[str]) -> None:
+        """These workers see what this process sees."""
+
+    def close(self) -> None:
+        self.pool.shutdown(cancel_futures=True)
+
+
+class Processes(Threads):
+    expendable = True
+    available = sys.platform == "linux"  # elsewhere forking is unsafe, and spawning no faster than a cluster
+
+    def _start(self) -> ProcessPoolExecutor:
+        others = multiprocessing.active_children()
+        pool = ProcessPoolExecutor(self.n_workers, multiprocessing.get_context("fork"), _follow_parent)
+        with warnings.catch_warnings(action="ignore"):  # of forking beside Zarr's idle thread, which it restarts
+            pool.submit(int)
+        self.children = [child for child in multiprocessing.active_children() if child not in others]
+        return pool
+
+    def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
+        packed = cloudpickle.dumps(call)
+        with suppress(BrokenExecutor):
+            return partial(_wait, self.pool.submit(_unpack_and_call, packed))
+        self.pool = self._start()
+        return self.submit(call, name)
+
+    def close(self) -> None:
+        for child in self.children:  # whatever they were doing can be resumed
+            child.kill()
+        super().close()
+
+
+def _wait(future: Any) -> Any:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        raise WorkerDied from None
+
+
+def _unpack_and_call(packed: bytes) -> Any:
+    return cloudpickle.loads(packed)()
+
+
+def _compute_here(graph: Any) -> Any:
+    with one_blas_thread():
+        return graph.compute(scheduler="sync")
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def follow() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()

@@ -1,0 +1,77 @@
+"""A stage: a function of one record whose results are kept, and reused image by image."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from segdask.core.digests import code_version, digest, digest_of
+from segdask.core.errors import DamageError
+from segdask.dataflow.guard import Function
+from segdask.formats.dataset import Record, lot
+from segdask.store.shards import StoredShard, write_shard
+from segdask.store.work import WorkStore
+
+
+def make_key(name: str, *settings: object) -> str:
+    """Return the key of a result: it covers the step, the code's version, and whatever JSON values are given."""
+    return f"{name}-{digest_of(code_version(), *settings)}"
+
+
+@dataclass(frozen=True)
+class Stage:
+    key: str  # from `make_key`, of all that the function depends on besides its record
+    function: Function
+
+    def run(
+        self,
+        records: Iterable[Record],
+        work: WorkStore,
+        anchors: tuple[str, ...],
+        call: Callable[[Function, Record], Record],
+    ) -> tuple[list[Record], int]:
+        """Return a shard's results and the number that were reused.
+
+        Results are filed under the first anchor, which is the shard's first name. They are also looked
+        for under the others, since a new image can split a shard in two.
+        """
+        folders = [f"{self.key}/{lot(anchor):012x}" for anchor in anchors]
+        earlier = _Earlier(shard for folder in folders for shard in work.finished(folder))
+        results, inputs, n_reused = [], [], 0
+        for record in records:
+            if record.error is None:
+                mark = digest("".join(part + digest(data) for part, data in sorted(record.parts.items())).encode())
+                parts = earlier.get(mark)
+                n_reused += parts is not None
+                record = call(self.function, record) if parts is None else record._replace(parts=parts)
+                inputs += [mark] * (record.error is None)
+            results.append(record)
+        done = [record for record in results if record.error is None]
+        if not done:
+            return results, 0
+        shard = earlier.same_as(done, inputs) or write_shard(f"{work.root}/{folders[0]}", done, inputs)
+        rows = iter(range(len(done)))
+        return [r if r.error else r._replace(place=(shard.url, next(rows))) for r in results], n_reused
+
+
+class _Earlier:
+    """Results of earlier runs, by the digest of their input. A shard is read when it is first needed."""
+
+    def __init__(self, shards: Iterable[StoredShard]) -> None:
+        self.unread = [(shard, set(shard.inputs)) for shard in shards]
+        self.whole: list[StoredShard] = []
+        self.results: dict[str, dict[str, bytes]] = {}
+
+    def get(self, mark: str) -> dict[str, bytes] | None:
+        for shard, marks in [] if mark in self.results else list(self.unread):
+            if mark in marks:
+                self.unread.remove((shard, marks))
+                with suppress(DamageError):
+                    for made_from, record in zip(shard.inputs, shard.read(range(len(shard.names))), strict=True):
+                        self.results.setdefault(made_from, record.parts)
+                    self.whole.append(shard)
+                    break
+        return self.results.get(mark)
+
+    def same_as(self, records: list[Record], inputs: list[str]) -> StoredShard | None:
+        names = [record.name for record in records]
+        return next((shard for shard in self.whole if shard.inputs == inputs and shard.names == names), None)

@@ -1,0 +1,71 @@
+"""The unit of work: read one shard, run a chain of stages over it, and reduce the results to something small."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from segdask.core import stopwatch
+from segdask.core.threads import one_blas_thread
+from segdask.dataflow.guard import Function, Guard, IsolatedGuard
+from segdask.dataflow.stage import Stage
+from segdask.formats.dataset import Dataset, Record, Shard
+from segdask.store.work import WorkStore
+
+
+class Failure(NamedTuple):
+    image: str  # its name
+    file: str
+    cause: str
+
+
+class Outcome(NamedTuple):
+    value: Any
+    n_done: int
+    n_reused: int
+    failures: list[Failure]
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is done to every shard."""
+
+    name: str  # on progress bars and on Dask's dashboard
+    parts: tuple[str, ...]  # to read
+    stages: tuple[Stage, ...] = ()
+    then: Function | None = None  # follows the stages; its results are not worth keeping
+    finish: Callable[[list[Record]], Any] = len  # is given failed records too
+
+    def over(self, dataset: Dataset, size: int | None = None) -> Iterator["Task"]:
+        before: tuple[str, ...] = ()
+        for shard in dataset.shards(size or shard_size(len(dataset))):
+            yield Task(self, shard, (shard.entries[0].name, *before))
+            before = (shard.entries[0].name,)
+
+
+def shard_size(n_images: int) -> int:
+    """Small enough to keep many workers busy to the end, large enough to keep tasks and files few.
+
+    The steps are far apart, because a collection that grows past one is cut anew and partly recomputed.
+    """
+    return next((size for most, size in ((700, 16), (6000, 32), (60_000, 128)) if n_images <= most), 512)
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    shard: Shard
+    anchors: tuple[str, ...] = ()
+
+    def __call__(self, work: WorkStore, timeout: float | None, isolated: bool) -> Outcome:
+        guard = IsolatedGuard if isolated else Guard
+        with stopwatch.recording() as seconds, one_blas_thread():
+            records: Iterable[Record] = self.shard.read(*self.job.parts)
+            n_reused = 0
+            with guard(timeout) as call:
+                for stage in self.job.stages:
+                    records, n_reused = stage.run(records, work, self.anchors, call)
+                results = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
+            value = self.job.finish(results)
+        failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in results if r.error]
+        return Outcome(value, len(results) - len(failures), n_reused, failures, seconds)

@@ -1,0 +1,13 @@
+"""Colour words."""
+
+import numpy as np
+
+from segdask.core.picture import Picture
+from segdask.features.words import Grid, Words, interleave
+
+_WEIGHTS = np.float32([0.5, 1, 1])[:, None, None]  # lightness changes with the light, so it counts less
+
+
+class Colours(Words, tag="colour", frozen=True):
+    def grid(self, picture: Picture) -> Grid:
+        return Grid(interleave(picture.lab(1) * _WEIGHTS), 2)

@@ -1,0 +1,64 @@
+"""What every kind of visual word is: settings, and a local descriptor at each point of a grid."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from segdask.core.jit import kernel
+from segdask.core.picture import Picture
+from segdask.core.settings import Settings, Weight
+from segdask.core.types import Floats
+
+VocabularySize = Annotated[int, Meta(ge=1, le=4096)]
+Dimensions = Annotated[int, Meta(ge=0, le=128)]
+
+
+class Grid(NamedTuple):
+    descriptors: Floats  # (rows, columns, d)
+    step: int  # pixels between points; each describes the middle of its step × step block
+
+
+class Words(Settings, tag_field="name", frozen=True):
+    size: VocabularySize = 64
+    dimensions: Dimensions = 0  # principal components to keep; 0 takes the descriptors as they are
+    moments: bool = False  # also sum how descriptors deviate from their word, as a Fisher vector does
+    weight: Weight = 1.0
+
+    def grid(self, picture: Picture) -> Grid:
+        raise NotImplementedError
+
+
+def interleave(planes: Floats) -> Floats:
+    """Return planes, (d, rows, columns), as descriptors, without copying them."""
+    return planes.transpose(1, 2, 0)
+
+
+def patches(planes: Floats, side: int, spacing: int, step: int) -> Floats:
+    """Gather side × side samples of the planes, `spacing` apart, around every `step`-th point."""
+    return interleave(_patches(planes, side, spacing, step))
+
+
+@kernel
+def _patches(planes: Floats, side: int, spacing: int, step: int) -> Floats:
+    depth, height, width = planes.shape
+    rows, columns = (height + step - 1) // step, (width + step - 1) // step
+    out = np.empty((side * side * depth, rows, columns), np.float32)
+    first = (step - 1 - spacing * (side - 1)) // 2
+    xs = np.empty(columns, np.uint32)
+    for j in range(side):
+        for x in range(columns):
+            xs[x] = min(max(x * step + first + j * spacing, 0), width - 1)
+        for c in range(depth):
+            # The samples of one column are picked once, then copied to each row of the patch.
+            picked = np.empty((height, columns), np.float32)
+            for y in range(height):
+                for x in range(columns):
+                    picked[y, x] = planes[c, y, xs[x]]
+            for i in range(side):
+                target = out[(i * side + j) * depth + c]
+                for y in range(rows):
+                    source = min(max(y * step + first + i * spacing, 0), height - 1)
+                    for x in range(columns):
+                        target[y, x] = picked[source, x]
+    return out

@@ -1,0 +1,1 @@
+"""Other tools' files: images, masks, tables and folders of them, on any file system."""

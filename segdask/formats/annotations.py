@@ -1,0 +1,94 @@
+"""`tags.csv` and `boxes.csv`, joined to the images that they name."""
+
+import json
+import logging
+import math
+import os
+import sqlite3
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from segdask.core.errors import LabelError
+from segdask.formats.dataset import Entry
+from segdask.formats.text import read_table
+
+_CORNERS = ("x0", "y0", "x1", "y1")
+
+log = logging.getLogger("segdask")
+
+
+def split_tags(cell: str) -> list[str]:
+    return [" ".join(tag.split()) for tag in cell.split("|") if tag.strip()]
+
+
+class Annotations:
+    def __init__(self, index: sqlite3.Connection, tags: str | None, boxes: str | None) -> None:
+        self.index, self.urls = index, {"tags": tags, "boxes": boxes}
+        index.execute("CREATE TABLE annotations (key, image, kind, line, value, used)")
+        for kind, rows in (("tags", _read_tags(tags) if tags else ()), ("boxes", _read_boxes(boxes) if boxes else ())):
+            cells = ((_key(image), _path(image), kind, line, json.dumps(value)) for line, image, value in rows)
+            index.executemany("INSERT INTO annotations VALUES (?, ?, ?, ?, ?, 0)", cells)
+        index.execute("CREATE INDEX annotations_by_key ON annotations (key)")
+        index.execute("CREATE INDEX IF NOT EXISTS images_by_path ON images (path)")
+
+    def attach(self, entries: Iterable[Entry], folder: str) -> Iterator[Entry]:
+        """Yield the entries with their labels. A row may name an image with or without its suffix, in any case."""
+        if not any(self.urls.values()):
+            yield from entries
+            return
+        # A row that spells one image's path exactly is not also another's.
+        query = """SELECT rowid, kind, value FROM annotations WHERE key IN (?, ?, ?)
+                   AND (image = ? OR NOT EXISTS (SELECT 1 FROM images WHERE path = image)) ORDER BY line"""
+        for entry in entries:
+            path = str(entry.image).removeprefix(f"{folder}/")
+            labels: dict[str, list[Any]] = {}
+            keys = map(_key, (path, entry.name, f"images/{path}"))
+            for row, kind, value in self.index.execute(query, (*keys, _path(path))).fetchall():
+                labels.setdefault(kind, []).extend(json.loads(value))
+                self.index.execute("UPDATE annotations SET used = 1 WHERE rowid = ?", (row,))
+            yield entry._replace(labels=json.dumps(labels, sort_keys=True) if labels else None)
+        unused = "SELECT kind, count(*), min(line), image FROM annotations WHERE NOT used GROUP BY kind"
+        for kind, count, line, image in self.index.execute(unused):
+            log.warning(
+                f"{self.urls[kind]}: {count:,} rows name a missing image, first line {line}: {os.fsdecode(image)}"
+            )
+
+
+def _path(image: str) -> bytes:
+    return os.fsencode(image.replace("\\", "/").removeprefix("./"))
+
+
+def _key(image: str) -> bytes:
+    return _path(unicodedata.normalize("NFC", image).casefold())
+
+
+def _read_tags(url: str) -> Iterator[tuple[int, str, list[str]]]:
+    for line, row in read_table(url, ("image", "tags")):
+        yield line, row["image"], split_tags(row["tags"])
+
+
+def _read_boxes(url: str) -> Iterator[tuple[int, str, list[Any]]]:
+    n_empty, first_empty = 0, 0
+    for line, row in read_table(url, ("image", "label", *_CORNERS)):
+        x0, y0, x1, y1 = (_number(row[corner], f"{url}: line {line}: {corner}") for corner in _CORNERS)
+        if x1 > x0 and y1 > y0:
+            yield line, row["image"], [[" ".join(row["label"].split()), x0, y0, x1, y1]]
+        else:
+            n_empty, first_empty = n_empty + 1, first_empty or line
+    if n_empty:
+        log.warning(f"{url}: {n_empty:,} boxes have no area and are left out, first line {first_empty}.")
+
+
+def _number(cell: str, where: str) -> float:
+    whole, comma, fraction = cell.partition(",")
+    if comma and len(fraction) == 3 and 0 < len(whole) <= 2:
+        raise LabelError(
+            f"{where} is {cell}, which may be {whole}{fraction} or {whole}.{fraction}. Write one of these."
+        )
+    try:
+        if math.isfinite(number := float(cell.replace(",", "."))):
+            return number
+    except ValueError:
+        pass
+    raise LabelError(f"{where} is {cell!r}, not a number of pixels.")

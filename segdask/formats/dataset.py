@@ -1,0 +1,124 @@
+"""A listing of images, whatever their source. It spills to a temporary file, so its length costs no memory."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+_SHARD_BYTES = 2**25
+
+
+class Entry(NamedTuple):
+    """Where one image and its labels are."""
+
+    name: str
+    size: int  # in bytes, of the image
+    image: str | None
+    mask: str | None
+    row: int | None = None  # in a store's shard, or in a list
+    labels: str | None = None  # tags and boxes, as JSON
+
+
+class Record(NamedTuple):
+    """One image's encoded parts ("image", "mask", "labels" or a stage's result), or why there are none."""
+
+    name: str
+    parts: dict[str, bytes]
+    origins: dict[str, str]  # where each part came from, for messages
+    error: str | None = None
+    place: tuple[str, int] | None = None  # the shard and row that hold it
+
+
+Reader = Callable[[Sequence[Entry], Sequence[str]], Iterator[Record]]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The images of one task, by reference."""
+
+    entries: list[Entry]
+    reader: Reader
+
+    def read(self, *parts: str) -> Iterator[Record]:
+        return self.reader(self.entries, parts)
+
+
+def lot(name: str) -> int:
+    """Return a number that looks random, yet is the name's own. Samples and shards are drawn by it."""
+    return int.from_bytes(hashlib.blake2b(os.fsencode(name), digest_size=6).digest())
+
+
+def new_index() -> sqlite3.Connection:
+    """Return a temporary database with the table `entries`. Names and paths are bytes, as not all are text."""
+    index = sqlite3.connect("", check_same_thread=False)
+    index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE entries (name, size, image, mask, row, labels, lot)")
+    return index
+
+
+@dataclass(frozen=True)
+class Dataset:
+    url: str
+    reader: Reader
+    classes: tuple[str, ...] | None = None
+    bundled: bool = False  # an entry is an archive of images whose names and number are not known yet
+    index: sqlite3.Connection = field(default_factory=new_index)
+    condition: str = "1"
+
+    def add(self, entries: Iterable[Entry]) -> "Dataset":
+        rows = (
+            (os.fsencode(name), size, image and os.fsencode(image), mask and os.fsencode(mask), row, labels, lot(name))
+            for name, size, image, mask, row, labels in entries
+        )
+        self.index.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        return self
+
+    def __len__(self) -> int:
+        return self.index.execute(f"SELECT count(*) FROM entries WHERE {self.condition}").fetchone()[0]
+
+    def n_images(self) -> int | None:
+        return None if self.bundled else len(self)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entry, _ in self._select("1 ORDER BY rowid"))
+
+    def find(self, name: str) -> Entry | None:
+        self.index.execute("CREATE INDEX IF NOT EXISTS by_name ON entries (name)")
+        return next((entry for entry, _ in self._select("name = ?", os.fsencode(name))), None)
+
+    def select(self, names: Iterable[str]) -> Shard:
+        """Return those of the named images that are here."""
+        return Shard([entry for name in names if (entry := self.find(name))], self.reader)
+
+    def with_masks(self) -> "Dataset":
+        return replace(self, condition=f"{self.condition} AND mask IS NOT NULL")
+
+    def shards(self, size: int) -> Iterator[Shard]:
+        """Yield runs of about `size` images. Names mark the borders, so a new image changes one shard, not all."""
+        run: list[Entry] = []
+        n_bytes = 0
+        for entry, number in self._select("1 ORDER BY rowid"):
+            border = len(run) >= size // 2 and number % max(1, size // 2) == 0
+            if run and (border or self.bundled or len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES):
+                yield Shard(run, self.reader)
+                run, n_bytes = [], 0
+            run.append(entry)
+            n_bytes += entry.size
+        if run:
+            yield Shard(run, self.reader)
+
+    def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
+        query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
+        for name, size, image, mask, row, labels, number in self.index.execute(query, values):
+            yield (
+                Entry(os.fsdecode(name), size, image and os.fsdecode(image), mask and os.fsdecode(mask), row, labels),
+                number,
+            )
+
+
+def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:
+    """Narrow the datasets to about `count` images in all: those with the lowest lots."""
+    query = "SELECT lot FROM entries WHERE {} ORDER BY lot LIMIT ?"
+    lots = sorted(n for d in datasets for (n,) in d.index.execute(query.format(d.condition), (count,)))
+    return [replace(d, condition=f"{d.condition} AND lot <= {max(lots[:count], default=0)}") for d in datasets]

@@ -1,0 +1,164 @@
+"""Files by path or fsspec URL. Writes are atomic, and a server that goes away is waited for."""
+
+import logging
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+from segdask.core.errors import SegdaskError
+
+PATIENCE_SECONDS = 180
+PARTIAL = ".segdask-part"  # the ending of a file that is still being written
+
+Where = str | os.PathLike[str]
+Answer = TypeVar("Answer")
+_have_answered: set[str] = set()
+
+
+class Listed(NamedTuple):
+    name: str
+    is_folder: bool
+    size: int
+
+
+def is_remote(url: str) -> bool:
+    return "://" in url
+
+
+def absolute(where: Where) -> str:
+    """Return a URL or path that means the same to a worker in another directory."""
+    url = os.fspath(where).removeprefix("file://")
+    return url.rstrip("/") if is_remote(url) else os.path.abspath(os.path.expanduser(url))
+
+
+def lies_within(url: str, folder: str) -> bool:
+    url, folder = (u if is_remote(u) else os.path.realpath(u).replace(os.sep, "/") for u in (url, folder))
+    return f"{url}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def patiently(url: str, request: Callable[[], Answer]) -> Answer:
+    """Repeat a request while its server is away. A server that has never answered is an error at once."""
+    if not is_remote(url):
+        return request()
+    protocol, deadline, pause = url.partition("://")[0], time.monotonic() + PATIENCE_SECONDS, 0.5
+    while True:
+        try:
+            answer = request()
+        except (FileNotFoundError, PermissionError) as error:
+            _have_answered.add(protocol)
+            raise type(error)(
+                error.errno, "not found" if isinstance(error, FileNotFoundError) else str(error), url
+            ) from None
+        except SegdaskError:
+            raise
+        except Exception as error:  # each fsspec backend raises its own client's errors
+            if protocol not in _have_answered or time.monotonic() > deadline:
+                raise SegdaskError(f"{url}: cannot be reached: {error}") from error
+            logging.getLogger("segdask").warning(f"Waiting for {url}: {error}")
+            time.sleep(pause := min(2 * pause, 15))
+        else:
+            _have_answered.add(protocol)
+            return answer
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    from fsspec.core import url_to_fs
+
+    return url_to_fs(url, use_listings_cache=False)
+
+
+def _remote(url: str, method: str, *arguments: Any, **options: Any) -> Any:
+    def request() -> Any:
+        system, path = filesystem(url)
+        return getattr(system, method)(path, *arguments, **options)
+
+    return patiently(url, request)
+
+
+def exists(url: str) -> bool:
+    return _remote(url, "exists") if is_remote(url) else os.path.lexists(url)
+
+
+def is_folder(url: str) -> bool:
+    return _remote(url, "isdir") if is_remote(url) else os.path.isdir(url)
+
+
+def size(url: str) -> int:
+    return _remote(url, "size") if is_remote(url) else os.path.getsize(url)
+
+
+def listing(url: str) -> Iterator[Listed]:
+    """Yield what a folder holds, in no order; nothing if there is no such folder."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if is_remote(url):
+            own_path = filesystem(url)[1].strip("/")
+            for info in _remote(url, "ls", detail=True):
+                if (path := info["name"].strip("/")) != own_path:
+                    yield Listed(path.rpartition("/")[2], info["type"] == "directory", info["size"] or 0)
+            return
+        with os.scandir(url) as entries:
+            for entry in entries:
+                try:
+                    yield Listed(entry.name, entry.is_dir(), entry.stat().st_size)
+                except OSError:  # a broken link: reading it will tell the user
+                    yield Listed(entry.name, False, 0)
+
+
+def read(url: str) -> bytes:
+    if is_remote(url):
+        return _remote(url, "cat_file")
+    # Without blocking, so that a named pipe among the images reads as empty and does not hang the job.
+    with open(url, "rb", 0, opener=lambda path, flags: os.open(path, flags | getattr(os, "O_NONBLOCK", 0))) as file:
+        return file.read(os.fstat(file.fileno()).st_size) or b""
+
+
+def open_binary(url: str) -> BinaryIO:
+    """Open a file that is too long to read at once."""
+    return _remote(url, "open", "rb") if is_remote(url) else open(url, "rb")
+
+
+def read_if_present(url: str) -> bytes | None:
+    try:
+        return read(url)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
+    """Replace a file, whole or not at all. A durable one is on the disk before this returns."""
+    if is_remote(url):
+        _remote(url, "pipe_file", bytes(data))
+        return
+    folder = os.path.dirname(url)
+    partial = f"{folder}/.{uuid.uuid4().hex}{PARTIAL}"
+    try:
+        if not os.path.isdir(folder):
+            os.makedirs(folder, exist_ok=True)
+        with open(partial, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, url)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise SegdaskError(f"{url}: cannot be written: {error.strerror}.") from error
+
+
+def remove(url: str) -> None:
+    with suppress(FileNotFoundError):
+        _remote(url, "rm_file") if is_remote(url) else os.unlink(url)
+
+
+def remove_tree(url: str) -> None:
+    with suppress(FileNotFoundError):
+        _remote(url, "rm", recursive=True) if is_remote(url) else shutil.rmtree(url)
+
+
+def tree_size(url: str) -> int:
+    return sum(tree_size(f"{url}/{item.name}") if item.is_folder else item.size for item in listing(url))

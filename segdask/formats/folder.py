@@ -1,0 +1,140 @@
+"""A folder of images, or a dataset folder: `images/` beside its labels."""
+
+import logging
+import os
+import sqlite3
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from segdask.core.errors import ImageError
+from segdask.core.limits import MAX_FILE_BYTES
+from segdask.core.stopwatch import timed
+from segdask.formats import files
+from segdask.formats.annotations import Annotations
+from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.formats.images import SUFFIXES
+from segdask.formats.masks import is_ours
+from segdask.formats.text import read_classes
+
+RECORD = ".segdask/run.json"  # marks a folder that we have written results into
+RESULT_FOLDERS = ("masks", "regions")
+_LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth")
+_NOT_IMAGES = {"txt", "csv", "json", "xml", "md", "html", "db", "ini", "toml", "model"}  # no need to mention these
+
+log = logging.getLogger("segdask")
+
+
+def list_folder(url: str, annotated: bool = False) -> Dataset:
+    """List a folder, or one file. Tags and boxes are read only if `annotated`."""
+    if not files.is_folder(url):
+        name = os.path.splitext(url.replace(os.sep, "/").rpartition("/")[2])[0]
+        return Dataset(url, read_files).add([Entry(name, files.size(url), url, None)])
+    top = layout(url)
+    classes = read_classes(top["classes.txt"]) if "classes.txt" in top else None
+    dataset = Dataset(url, read_files, classes)
+    images = top.get("images", url)
+    _fill(dataset.index, "images", walk(images))
+    _fill(dataset.index, "masks", walk(top["masks"]) if "masks" in top else ())
+    entries = _pair(dataset.index, images, top.get("masks"))
+    if not annotated:
+        return dataset.add(entries)
+    annotations = Annotations(dataset.index, top.get("tags.csv"), top.get("boxes.csv"))
+    return dataset.add(annotations.attach(entries, images))
+
+
+def list_results(url: str) -> Dataset:
+    """List a folder of PNG results, each as its image's mask."""
+    found = ((path[:-4], size, f"{url}/{path}") for path, size in walk(url) if path.lower().endswith(".png"))
+    return Dataset(url, read_files).add(Entry(name, size, None, path) for name, size, path in found)
+
+
+def layout(url: str) -> dict[str, str]:
+    """Return a dataset folder's members by their lower-case names; nothing for a plain folder of images."""
+    spellings = (str.lower, str.capitalize, str.upper)
+    if not any(files.is_folder(f"{url}/{spell('images')}") for spell in spellings):
+        return {}
+    members = sorted(item.name for item in files.listing(url) if item.name.lower() in ("images", *_LABELS))
+    top = {name.lower(): f"{url}/{name}" for name in members}
+    if files.exists(f"{url}/{RECORD}"):  # then labels may be our own results, and prove nothing
+        members = [name for name in members if name not in ("classes.txt", "masks")]
+    inside = ("images/", "masks/", "regions/")
+    return top if len(members) > 1 or all(path.lower().startswith(inside) for path, _ in walk(url)) else {}
+
+
+def walk(url: str) -> Iterator[tuple[str, int]]:
+    """Yield the path and size of each image under a folder, less hidden files, stores and our own results."""
+    passed_over, example = 0, ""
+    pending: list[tuple[str, bool, tuple[str, ...]]] = [("", False, ())]
+    while pending:
+        prefix, among_results, above = pending.pop()
+        folder = f"{url}/{prefix}".removesuffix("/")
+        real = folder if files.is_remote(folder) else os.path.realpath(folder)
+        if real in above or (prefix and files.exists(f"{folder}/zarr.json")):  # a link back up, or a store
+            continue
+        is_output = files.exists(f"{folder}/{RECORD}")
+        for name, is_folder, size in files.listing(folder):
+            suffix = name.rpartition(".")[2].lower()
+            if name.startswith("."):
+                continue
+            if is_folder:
+                results = among_results or (is_output and name in RESULT_FOLDERS)
+                pending.append((f"{prefix}{name}/", results, (*above, real)))
+            elif suffix in SUFFIXES and "." in name:
+                if not (among_results and is_ours(files.read_if_present(f"{folder}/{name}") or b"")):
+                    yield prefix + name, size
+            elif suffix not in _NOT_IMAGES:
+                passed_over, example = passed_over + 1, prefix + name
+    if passed_over:
+        log.info(f"{url}: passed over {passed_over:,} files without an image's suffix, such as {example}.")
+
+
+def read_files(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
+    for entry in entries:
+        origins = {part: url for part, url in (("image", entry.image), ("mask", entry.mask)) if url and part in parts}
+        try:
+            if entry.size > MAX_FILE_BYTES:
+                raise ImageError(f"the file is past the limit of {MAX_FILE_BYTES >> 30} GB")
+            with timed("read"):
+                found = {part: files.read(url) for part, url in origins.items()}
+        except OSError as error:
+            yield Record(entry.name, {}, origins, f"{error.filename} cannot be read: {error.strerror}")
+        except ImageError as error:
+            yield Record(entry.name, {}, origins, str(error))
+        else:
+            if entry.labels and "labels" in parts:
+                found["labels"] = entry.labels.encode()
+            yield Record(entry.name, found, origins)
+
+
+def _fill(index: sqlite3.Connection, table: str, found: Iterable[tuple[str, int]]) -> None:
+    index.execute(f"CREATE TABLE {table} (path, stem, name, size)")
+    rows = ((os.fsencode(path), stem := os.fsencode(path.rpartition(".")[0]), stem, size) for path, size in found)
+    index.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?)", rows)
+
+
+def _pair(index: sqlite3.Connection, images: str, masks: str | None) -> Iterator[Entry]:
+    """Yield the images in the order of their names, each with its mask."""
+    # Where two images would share a name, both keep the suffix. Some systems take `a` and `A` for one name.
+    key = "name" if sys.platform == "linux" else "lower(name)"
+    twins = f"UPDATE images SET name = path WHERE name != path AND {key} IN (SELECT {key} FROM images GROUP BY 1 HAVING count(*) > 1)"
+    while index.execute(twins).rowcount:
+        continue
+    index.execute("CREATE INDEX masks_by_stem ON masks (lower(stem))")
+    candidates = "SELECT path, stem, size FROM masks WHERE lower(stem) IN (lower(?), lower(?))"
+    n_masks, n_paired = index.execute("SELECT count(*) FROM masks").fetchone()[0], 0
+    for path, stem, name, size in index.execute("SELECT * FROM images ORDER BY name"):
+        mask = None
+        if n_masks and (found := index.execute(candidates, (path, stem)).fetchall()):
+            best = max(
+                found, key=lambda row: (row[1] == name, row[1] == stem, row[0].lower().endswith(b".png"), row[0])
+            )
+            if best[1] in (name, stem, path) or not _has_image(index, best[1]):
+                mask, size, n_paired = f"{masks}/{os.fsdecode(best[0])}", max(size, best[2]), n_paired + 1
+        yield Entry(os.fsdecode(name), size, f"{images}/{os.fsdecode(path)}", mask)
+    if n_paired < n_masks:
+        log.warning(f"{masks}: {n_masks - n_paired:,} of {n_masks:,} masks have no image of the same name.")
+
+
+def _has_image(index: sqlite3.Connection, stem: bytes) -> bool:
+    index.execute("CREATE INDEX IF NOT EXISTS images_by_stem ON images (stem)")
+    return index.execute("SELECT 1 FROM images WHERE stem = ?", (stem,)).fetchone() is not None

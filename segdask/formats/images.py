@@ -1,0 +1,83 @@
+"""Encoded images, taken as a viewer shows them."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from segdask.core.errors import ImageError, SegdaskError
+from segdask.core.limits import MAX_PIXELS
+from segdask.core.pixels import Shape, as_rgb, fit_within, flatten, require_within_limit, shrink
+from segdask.core.stopwatch import timed
+from segdask.core.types import Bytes
+from segdask.formats import files
+
+# By content, whatever the suffix. Pillow knows more, but hands some of those to other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_READ = "jpg jpeg jpe jfif png bmp gif ppm pgm pbm pnm tif tiff webp avif jp2"
+_REPORTED = "heic heif jxl dng cr2 cr3 nef arw raf orf rw2 psd exr tga"  # listed as failed, not passed over
+SUFFIXES = frozenset(f"{_READ} {_REPORTED}".split())
+_EXIF_KEYS = {"exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp"}
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is our guard
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """Open an image without decoding it. Whatever goes wrong in the block becomes an `ImageError`."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        require_within_limit((image.height, image.width))
+        yield image
+    except UnidentifiedImageError:
+        page = data[:200].lstrip().lower().startswith((b"<html", b"<!doctype"))
+        cause = "it is a web page" if page else f"it is none of {', '.join(_FORMATS)}"
+        raise ImageError(f"not an image: {cause}" if data else "the file is empty") from None
+    except Image.DecompressionBombError:
+        raise ImageError(f"it is past the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except SegdaskError:
+        raise
+    except Exception as error:  # decoders raise many types
+        raise ImageError(f"damaged or cut short: {error}") from None
+
+
+def turn_upright(image: Image.Image) -> bool:
+    """Decode the image and apply its EXIF orientation, in place; return whether its sides changed places."""
+    image.load()
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.info.keys() & _EXIF_KEYS else 1
+    if orientation != 1:
+        ImageOps.exif_transpose(image, in_place=True)
+    return orientation in (5, 6, 7, 8)
+
+
+def decode(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Bytes, Shape]:
+    """Return RGB pixels, shrunk to about `max_pixels` if there are more, and the shape before shrinking."""
+    with timed("decode"), opened(data) as image:
+        shape = (image.height, image.width)
+        if shape[0] * shape[1] > max_pixels:
+            image.draft(None, fit_within(shape, max_pixels)[::-1])  # a JPEG decodes straight to a smaller size
+        if turn_upright(image):
+            shape = shape[::-1]
+        return shrink(flatten(image), fit_within(shape, max_pixels)), shape
+
+
+def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
+    """Return an array, a Pillow image or a file as at most about `max_pixels` RGB pixels, and its own shape."""
+    if not isinstance(image, str | os.PathLike):
+        pixels = as_rgb(image)
+        return shrink(pixels, fit_within(pixels.shape[:2], max_pixels)), pixels.shape[:2]
+    try:
+        return decode(files.read(files.absolute(image)), max_pixels)
+    except ImageError as error:
+        raise ImageError(f"{image}: {error}") from None
+
+
+def verify(data: bytes) -> None:
+    """Raise an `ImageError` unless the image decodes."""
+    with timed("verify"), opened(data) as image:
+        image.draft("L", (1, 1))
+        image.load()

@@ -1,0 +1,87 @@
+"""Masks of class values, and maps of regions, as PNG files."""
+
+import colorsys
+import io
+import struct
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from segdask.core.errors import ImageError, LabelError
+from segdask.core.limits import MAX_REGIONS
+from segdask.core.types import Bytes, Partition
+from segdask.formats.images import opened, turn_upright
+
+# Hues a golden angle apart, at three depths, so that classes close in number are far in colour. Void is black.
+_TONES = ((0.75, 0.95), (0.9, 0.65), (0.45, 1.0))
+_COLOURS = [colorsys.hsv_to_rgb((0.6 + i * 0.381966) % 1, *_TONES[i % 3]) for i in range(255)]
+PALETTE = (255 * np.array([*_COLOURS, (0, 0, 0)])).astype(np.uint8)
+
+_END = 12  # bytes in the chunk that ends a PNG file
+
+
+def decode_mask(data: bytes, origin: str) -> Bytes:
+    """Return a mask's values: an indexed one's indices, a grey one's levels."""
+    try:
+        with opened(data) as image:
+            lossy = image.format == "JPEG"
+            turn_upright(image)
+            values = np.asarray(image)
+    except ImageError as error:
+        raise ImageError(f"its mask {origin}: {error}") from None
+    if lossy:
+        raise LabelError(f"{origin}: JPEG blurs a mask's class values. Export the masks again, as PNG.")
+    if values.ndim == 3:
+        if image.mode != "LA" and (values[..., 1:3] != values[..., :1]).any():
+            raise LabelError(
+                f"{origin}: this mask holds colours, and no colour table says which class each is. Give the colours "
+                "as the palette of an indexed PNG, in the order of classes.txt, or save grey levels 0, 1, 2, …"
+            )
+        if image.mode in ("LA", "RGBA") and not values[..., 0].any() and values[..., -1].min() < 255:
+            raise LabelError(f"{origin}: this mask is drawn in transparency alone. Save grey levels 0, 1, 2, …")
+        values = values[..., 0]
+    if values.dtype != np.uint8 and (wrong := values[(values < 0) | (values > 255) | (values % 1 != 0)]).size:
+        raise LabelError(f"{origin}: the value {wrong[0]} has no class: a mask's values go from 0 to 255.")
+    return values.astype(np.uint8, copy=False)
+
+
+def count_values(mask: Bytes) -> np.ndarray:
+    """Return how many pixels have each of the 256 values."""
+    return np.array(Image.fromarray(mask).histogram())  # np.bincount would first widen every pixel to 8 bytes
+
+
+def encode_mask(labels: Bytes) -> bytes:
+    image = Image.fromarray(labels)
+    image.putpalette(PALETTE.tobytes())
+    return _stamped(image)
+
+
+def encode_regions(partition: Partition) -> bytes:
+    if partition.n_regions > MAX_REGIONS:
+        raise ImageError(f"its {partition.n_regions:,} regions do not fit a 16-bit PNG; choose coarser settings")
+    return _stamped(Image.fromarray(partition.labels.astype(np.uint16)))
+
+
+def decode_regions(data: bytes) -> np.ndarray:
+    with opened(data) as image:
+        return np.asarray(image)
+
+
+def is_ours(data: bytes) -> bool:
+    """Tell whether segdask wrote this file, and nobody has edited it since."""
+    length = len(_stamp(b"")) + _END
+    return data[-length:-_END] == _stamp(data[:-length])
+
+
+def _stamped(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=2)
+    body, end = file.getvalue()[:-_END], file.getvalue()[-_END:]
+    return body + _stamp(body) + end
+
+
+def _stamp(body: bytes) -> bytes:
+    """Return a PNG text chunk that holds a checksum of all that comes before it."""
+    chunk = b"tEXtSoftware\0segdask, model-labelled %08x" % zlib.crc32(body)
+    return struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))

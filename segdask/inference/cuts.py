@@ -1,0 +1,51 @@
+"""Potts models on a region graph, by graph cuts (Boykov, Veksler and Zabih, 2001; thesis, chapter 8)."""
+
+from collections.abc import Iterable
+
+import maxflow
+import numpy as np
+from numpy.typing import NDArray
+
+from segdask.core.types import Counts, Doubles, Labels
+
+
+def energy(labels: Counts, costs: Doubles, pairs: Labels, weights: Doubles) -> float:
+    """Return the nodes' costs, (n, classes), plus the weight of each pair whose labels differ (equation 8.1)."""
+    return float(
+        costs[np.arange(len(labels)), labels].sum() + weights[labels[pairs[:, 0]] != labels[pairs[:, 1]]].sum()
+    )
+
+
+def alpha_expansion(costs: Doubles, pairs: Labels, weights: Doubles, classes: Iterable[int] | None = None) -> Counts:
+    """Return labels that no expansion of one of `classes` can improve. With two classes that is the optimum."""
+    if (weights < 0).any():  # PyMaxflow would accept them, and return a wrong cut
+        raise ValueError("The weights of a cut must not be negative.")
+    labels = costs.argmin(1)
+    if not weights.any():
+        return labels
+    least = energy(labels, costs, pairs, weights)
+    order = list(range(costs.shape[1]) if classes is None else classes)
+    turn, unchanged = 0, 0
+    while unchanged < len(order):
+        alpha = order[turn % len(order)]
+        proposal = np.where(_expand(labels, alpha, costs, pairs, weights), alpha, labels)
+        proposed = energy(proposal, costs, pairs, weights)
+        turn, unchanged = turn + 1, unchanged + 1
+        if proposed < least:
+            labels, least, unchanged = proposal, proposed, 1
+    return labels
+
+
+def _expand(labels: Counts, alpha: int, costs: Doubles, pairs: Labels, weights: Doubles) -> NDArray[np.bool_]:
+    """Return which nodes take `alpha`, by Kolmogorov and Zabih's construction, which adds no nodes."""
+    n, (first, second) = len(labels), pairs.T
+    neither = weights * (labels[first] != labels[second])
+    only_second, only_first = weights * (labels[first] != alpha), weights * (labels[second] != alpha)
+    switch = costs[:, alpha] - costs[np.arange(n), labels]
+    switch += np.bincount(first, only_first - neither, n) - np.bincount(second, only_first, n)
+    graph = maxflow.GraphFloat(n, len(pairs))
+    nodes = graph.add_nodes(n)
+    graph.add_edges(first, second, only_second + only_first - neither, np.zeros(len(pairs)))
+    graph.add_grid_tedges(nodes, np.maximum(switch, 0), np.maximum(-switch, 0))
+    graph.maxflow()
+    return graph.get_grid_segments(nodes)

@@ -1,0 +1,1 @@
+"""The jobs, each a short chain of stages over a collection."""

@@ -1,0 +1,150 @@
+"""Lazy collections: images, and the results of stages over them. Nothing is read until a result is asked for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from segdask.core.digests import digest
+from segdask.core.limits import MAX_PIXELS
+from segdask.core.picture import Picture
+from segdask.core.settings import as_table
+from segdask.core.stopwatch import timed
+from segdask.dataflow.fingerprint import fingerprint
+from segdask.dataflow.session import Session, current_session
+from segdask.dataflow.sources import list_source, require_source
+from segdask.dataflow.stage import Stage, make_key
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Record
+from segdask.formats.images import decode, verify
+from segdask.formats.masks import decode_mask, decode_regions, encode_regions
+from segdask.pipelines.model import Labeller, Model, load
+from segdask.pipelines.output import Run, open_output
+from segdask.segmentation import Segmenter
+from segdask.store.values import pack, unpack
+from segdask.store.work import WorkStore
+
+
+@dataclass
+class Collection:
+    """Iterating gives (name, value) for each image; afterwards `summary` tells which images failed."""
+
+    url: str
+    kind: str = "images"  # of its values; also "masks", "regions" and "values"
+    steps: tuple[tuple[str, Callable[[WorkStore], Stage]], ...] = field(default=(), repr=False)
+    classes_out: tuple[str, ...] | None = field(default=None, repr=False)
+    summary: Summary | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(list_source(self.url))
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        return self.classes_out if self.steps else list_source(self.url).classes
+
+    def map(self, function: Callable[[Any], Any], version: object = None) -> "Collection":
+        """Apply a function to each value: to each image as an RGB array, or to each earlier result.
+
+        It may return numbers, text, arrays, and lists and dicts of them. Results are kept until the image,
+        the function or anything that it refers to changes. Change `version` when something that cannot be
+        seen from here does, such as a file that it reads.
+        """
+        name = getattr(function, "__name__", "map").strip("<>").replace("lambda", "map")
+        apply = partial(_apply, function)
+        return self._then("values", name, lambda work: Stage(make_key("map", fingerprint([function, version])), apply))
+
+    def segment(self, segmenter: Segmenter) -> "Collection":
+        stage = Stage(make_key("segment", as_table(segmenter)), partial(_segment, segmenter))
+        return self._then("regions", "segment", lambda work: stage)
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        with current_session() as session:
+            dataset, job = self._plan(session, _successes)
+            self.summary = Summary()
+            for records in session.run(job.over(dataset), job.name, dataset.n_images(), self.summary):
+                yield from ((record.name, _value(record)) for record in records)
+        self.summary.conclude()
+
+    def compute(self) -> dict[str, Any]:
+        """Return every value by its image's name."""
+        return dict(iter(self))
+
+    def write(self, out: files.Where) -> Summary:
+        """Write the results to a folder, or to a store if `out` ends in .zarr."""
+        output = open_output(files.absolute(out), self.kind)
+        with current_session() as session:
+            dataset, job = self._plan(session, output.writer())
+            run = Run(self.kind, self.url, [stage.key for stage in job.stages], self.classes_out)
+            output.begin(run, dataset)
+            session.prepare(len(dataset), [output.url])
+            self.summary = Summary()
+            output.finish(session.run(job.over(dataset), job.name, dataset.n_images(), self.summary), run, self.summary)
+        self.summary.conclude()
+        return self.summary
+
+    def _then(self, kind: str, name: str, make: Callable[[WorkStore], Stage]) -> "Collection":
+        return Collection(self.url, kind, (*self.steps, (name, make)))
+
+    def _plan(self, session: Session, finish: Callable[[list[Record]], Any]) -> tuple[Dataset, Job]:
+        dataset = list_source(self.url)
+        if not self.steps:
+            session.prepare(len(dataset), [self.url])
+            return dataset, Job("read", ("image",), then=_checked, finish=finish)
+        session.work.create()
+        session.prepare(len(dataset), [self.url, session.work.root])
+        stages = tuple(make(session.work) for _, make in self.steps)
+        return dataset, Job(self.steps[-1][0], ("image",), stages, finish=finish)
+
+
+Data = Collection | files.Where
+
+
+def open(source: Data) -> Collection:
+    """Return the lazy collection of the images in a folder, a store or a file, given by path or URL."""
+    if isinstance(source, Collection):
+        return source
+    require_source(url := files.absolute(source))
+    return Collection(url)
+
+
+def predict(model: Model | files.Where, images: Data) -> Collection:
+    """Return the lazy collection of the images' masks."""
+    known = model if isinstance(model, Model) else load(model)
+    key = make_key("predict", digest(known.packed))
+    masks = open(images)._then("masks", "predict", lambda work: Stage(key, Labeller.publish(known, work)))
+    masks.classes_out = known.classes
+    return masks
+
+
+def _value(record: Record) -> Any:
+    ((part, data),) = record.parts.items()
+    if part == "image":
+        return decode(data)[0].copy()  # one that the user may write to
+    if part == "mask":
+        return decode_mask(data, record.name)
+    return decode_regions(data) if part == "regions" else unpack(data)
+
+
+def _apply(function: Callable[[Any], Any], record: Record) -> dict[str, bytes]:
+    value = _value(record)
+    with timed("map"):
+        return {"value": pack(function(value))}
+
+
+def _segment(segmenter: Segmenter, record: Record) -> dict[str, bytes]:
+    picture = Picture(decode(record.parts["image"], MAX_PIXELS)[0])
+    with timed("segment"):
+        partition = segmenter(picture)
+    with timed("encode"):
+        return {"regions": encode_regions(partition)}
+
+
+def _checked(record: Record) -> dict[str, bytes]:
+    verify(record.parts["image"])
+    return record.parts
+
+
+def _successes(records: list[Record]) -> list[Record]:
+    return [record for record in records if record.error is None]

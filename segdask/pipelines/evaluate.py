@@ -1,0 +1,128 @@
+"""Scoring masks against the truth: a confusion matrix for each shard, summed."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.core.types import VOID, Counts
+from segdask.dataflow.session import current_session
+from segdask.dataflow.sources import list_source, require_source
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job, Task, shard_size
+from segdask.evaluation import Scores, confusion
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Record, Shard
+from segdask.pipelines import collection
+from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mask, require_same_size, unite
+from segdask.pipelines.notes import Evaluation, Notes
+from segdask.pipelines.output import list_output
+from segdask.store.values import pack, unpack
+
+_N_WORST = 12
+
+log = logging.getLogger("segdask")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(Scores):
+    n_missing: int  # true masks with no prediction, all of whose pixels count as wrong
+    summary: Summary
+
+
+def evaluate(out: files.Where, truth: collection.Data) -> Result:
+    """Score the masks in `out` against a dataset's, matching images and classes by name."""
+    require_source(url := files.absolute(out))
+    predicted, true = list_output(url, "masks"), list_source(collection.open(truth).url).with_masks()
+    missing = _missing(predicted, true)
+    with current_session() as session:
+        session.prepare(len(true) // 10, [url, true.url])  # scoring is a tenth of the work of predicting
+        legends = _match(read_legend(true, session), predicted, true)
+        n_classes, summary = len(legends[0].classes), Summary()
+        tasks = (_task(shard, predicted, legends) for shard in true.shards(4 * shard_size(len(true))))
+        matrix, worst = np.zeros((n_classes, n_classes + 1), np.int64), []
+        for some, accuracies in session.run(tasks, "evaluate", len(true), summary):
+            matrix, worst = matrix + some, sorted(worst + accuracies)[:_N_WORST]
+    summary.conclude()
+    if not matrix.any():
+        raise LabelError(f"{true.url}: the masks hold nothing but void, so there is nothing to score.")
+    notes = Notes.read(url)
+    meanings = [list(legend.meanings) for legend in legends]
+    notes.evaluation = Evaluation(
+        true.url, legends[0].classes, matrix.tolist(), worst, meanings[0], meanings[1], missing
+    )
+    try:
+        notes.save()
+    except SegdaskError as error:
+        log.warning(f"The scores will not be in the report: {error}")
+    return Result(legends[0].classes, matrix, missing, summary)
+
+
+def _missing(predicted: Dataset, true: Dataset) -> int:
+    if not len(true):
+        raise SegdaskError(f"{true.url}: no image has a mask to score against.")
+    absent = (entry.name for entry in true if not predicted.find(entry.name))
+    first = next(absent, None)
+    count = (first is not None) + sum(1 for _ in absent)
+    if count == len(true):
+        raise SegdaskError(f"{predicted.url}: none of its masks is named as an image of {true.url}, such as {first}.")
+    if count:
+        log.warning(f"{count:,} of {len(true):,} images have no prediction and count as wrong, such as {first}.")
+    return count
+
+
+def _match(legend: Legend, predicted: Dataset, true: Dataset) -> list[Legend]:
+    """Return the legends of the truth and of the prediction. Where either lacks names, values are matched."""
+    names = predicted.classes or legend.classes
+    if not true.classes or (
+        names in (("background", "object"), tuple(map(str, range(len(names))))) and names != legend.classes
+    ):
+        longer, shorter = (legend.classes, names) if true.classes else (names, legend.classes)
+        names = longer + shorter[len(longer) :]
+        return [Legend(names, legend.meanings), plain_legend(names)]
+    legends = unite([legend, plain_legend(names)])
+    if len(legends[0].classes) == len(legend.classes) + len(names):
+        raise LabelError(
+            f"{predicted.url} and {true.url} have no class in common: {names[0]}, … against {legend.classes[0]}, …"
+        )
+    return legends
+
+
+def _task(shard: Shard, predicted: Dataset, legends: list[Legend]) -> Task:
+    compare = _Comparison(predicted.select(entry.name for entry in shard.entries), *legends)
+    return Task(Job("evaluate", ("mask",), then=compare, finish=partial(_total, len(legends[0].classes))), shard)
+
+
+@dataclass
+class _Comparison:
+    predictions: Shard
+    true_legend: Legend
+    predicted_legend: Legend
+    by_name: dict[str, Record] | None = None
+
+    def __call__(self, record: Record) -> dict[str, bytes]:
+        if self.by_name is None:
+            self.by_name = {found.name: found for found in self.predictions.read("mask")}
+        truth = self.true_legend.translate(read_mask(record), record.origins["mask"])
+        labels = np.full_like(truth, VOID)
+        if found := self.by_name.get(record.name):
+            try:
+                if found.error:
+                    raise ImageError(found.error)
+                labels = self.predicted_legend.translate(read_mask(found), found.origins["mask"])
+            except ImageError as error:  # leaving the image out would flatter the scores
+                raise SegdaskError(f"The prediction for {record.name} cannot be scored: {error}.") from None
+            require_same_size(labels.shape, found.origins["mask"], truth.shape, record.origins["mask"])
+        n_classes = len(self.true_legend.classes)
+        return {"value": pack(confusion(truth, labels)[:n_classes, [*range(n_classes), VOID]])}
+
+
+def _total(n_classes: int, records: list[Record]) -> tuple[Counts, list[tuple[float, str]]]:
+    total, accuracies = np.zeros((n_classes, n_classes + 1), np.int64), []
+    for record in records:
+        if not record.error and (matrix := unpack(record.parts["value"])).any():
+            total += matrix
+            accuracies.append((float(100 * matrix.trace() / matrix.sum()), record.name))
+    return total, sorted(accuracies)[:_N_WORST]

@@ -1,0 +1,103 @@
+"""A trained model: a recogniser, with the means to save it and to send it to workers."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import msgspec
+
+from segdask.core.digests import digest
+from segdask.core.errors import DamageError, UsageError
+from segdask.core.picture import Picture
+from segdask.core.settings import as_table, from_table, override
+from segdask.core.stopwatch import timed
+from segdask.core.threads import one_blas_thread
+from segdask.dataflow.summary import Summary
+from segdask.formats import files
+from segdask.formats.dataset import Record
+from segdask.formats.images import decode, read_image
+from segdask.formats.masks import encode_mask
+from segdask.pipelines.config import Config
+from segdask.recognition.multiseg import Multiseg, Recogniser
+from segdask.recognition.prediction import Prediction
+from segdask.store.models import pack_model, read_model, require_replaceable, unpack_model
+from segdask.store.work import WorkStore
+
+_ADJUSTABLE = ("smoothing",)  # the other settings shaped what was learned
+
+
+class Model:
+    def __init__(self, recogniser: Recogniser, summary: Summary | None = None) -> None:
+        self.recogniser = recogniser
+        self.summary = summary  # of the training run, until the model is saved and loaded
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.recogniser.classes
+
+    @property
+    def settings(self) -> Multiseg:
+        return self.recogniser.settings
+
+    def predict(self, image: Any) -> Prediction:
+        """Label one image: an array, a Pillow image, or a file's path or URL."""
+        pixels, shape = read_image(image, self.settings.description.max_pixels)
+        with one_blas_thread():
+            return self.recogniser.predict(Picture(pixels), shape)
+
+    def save(self, path: files.Where) -> None:
+        require_replaceable(url := files.absolute(path))
+        files.write(url, self.packed, durable=True)
+
+    def adjusted(self, changes: Mapping[str, Any]) -> "Model":
+        """Return the model under other settings. Those that shaped what it learned cannot change."""
+        settings = override(from_table(as_table(self.settings), Config), changes).multiseg()
+        for name, value in msgspec.structs.asdict(settings).items():
+            if name not in _ADJUSTABLE and value != getattr(self.settings, name):
+                raise UsageError(f"The model was trained with other settings of {name}. Train again to change them.")
+        return self if settings == self.settings else Model(self.recogniser._replace(settings=settings))
+
+    @cached_property
+    def packed(self) -> bytes:
+        attributes = {"method": "multiseg", "classes": self.classes, "settings": as_table(self.settings)}
+        return pack_model(attributes, self.recogniser.arrays())
+
+    def __repr__(self) -> str:
+        return f"<Model of {len(self.classes)} classes: {', '.join(self.classes)}>"
+
+
+def load(path: files.Where) -> Model:
+    """Read a model file. Nothing in it is unpickled or run."""
+    url = files.absolute(path)
+    attributes, arrays = unpack_model(data := read_model(url), url)
+    try:
+        settings = from_table(attributes["settings"], Multiseg)
+        model = Model(Recogniser.from_arrays(settings, tuple(attributes["classes"]), arrays))
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None
+    model.packed = data
+    return model
+
+
+class Labeller:
+    """The function of the `predict` stage. It travels as the model's address, and each worker loads that once."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @classmethod
+    def publish(cls, model: Model, work: WorkStore) -> "Labeller":
+        url = f"{work.root}/models/{digest(model.packed)}.model"
+        if files.read_if_present(url) != model.packed:
+            files.write(url, model.packed)
+        return cls(url)
+
+    def __call__(self, record: Record) -> dict[str, bytes]:
+        recogniser = _load_once(self.url).recogniser
+        pixels, shape = decode(record.parts["image"], recogniser.settings.description.max_pixels)
+        prediction = recogniser.predict(Picture(pixels), shape)
+        with timed("encode"):
+            return {"mask": encode_mask(prediction.labels)}
+
+
+_load_once = lru_cache(4)(load)

@@ -1,0 +1,158 @@
+"""Where results go: a folder of PNG files, or a store.
+
+In a folder we replace and delete only what we wrote ourselves, which a stamp in each file tells.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from segdask.core.digests import digest_of
+from segdask.core.errors import SegdaskError, UsageError
+from segdask.core.stopwatch import timed
+from segdask.dataflow.summary import Summary
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.formats.folder import RESULT_FOLDERS, list_results
+from segdask.formats.masks import is_ours
+from segdask.formats.text import read_classes
+from segdask.pipelines.notes import Notes, Run, not_ours
+from segdask.store.collection import Contents, Member, Store
+from segdask.store.shards import write_shard
+
+
+@dataclass
+class Output:
+    url: str
+    kind: str
+
+    def writer(self) -> Callable[[list[Record]], Any]:
+        """Return the function with which a task writes its shard's results."""
+        raise NotImplementedError
+
+    def begin(self, run: Run, dataset: Dataset) -> None:
+        """Refuse if anything of the user's is in the way; else clear what is stale, and note the run as begun."""
+        self.notes = Notes.read(self.url)
+        self.notes.require_writable("failed.csv")
+        self._prepare(run, dataset, self.notes.runs.pop(self.kind, None))
+        self.notes.remove("report.html")
+        self.notes.runs[self.kind], self.notes.evaluation = run, None
+        self.notes.save()
+
+    def finish(self, written: Iterable[Any], run: Run, summary: Summary) -> None:
+        """Wait for the tasks, whose writers' values are `written`, and note the run as finished."""
+        self._commit(written, run)
+        self.notes.list_failures(summary)
+        run.n_done, run.n_reused, run.n_failed = summary.n_done, summary.n_reused, summary.n_failed
+        run.failures, run.seconds, run.finished = (list(islice(summary.failures(), 200)), dict(summary.seconds), True)
+        self.notes.save()
+
+    def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
+        raise NotImplementedError
+
+    def _commit(self, written: Iterable[Any], run: Run) -> None:
+        raise NotImplementedError
+
+
+class FolderOutput(Output):
+    def writer(self) -> Callable[[list[Record]], Any]:
+        return partial(_write_files, f"{self.url}/{self.kind}")
+
+    def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
+        folder, classes = f"{self.url}/{self.kind}", f"{self.url}/classes.txt"
+        if files.lies_within(dataset.url, folder):
+            raise SegdaskError(f"{folder} holds the source images, and results would go there. Choose another output.")
+        # The user's own list may stay if it says the same, as where the output is the dataset's folder.
+        self.keep_classes = not run.classes or not self.notes.owns("classes.txt")
+        if run.classes and self.keep_classes and read_classes(classes) != run.classes:
+            raise not_ours(classes)
+        ours = Dataset(folder, dataset.reader)
+        ours.add(self._own_files(folder, dataset, trusted=previous is not None))
+        resuming = previous and (previous.source, previous.keys) == (run.source, run.keys) and not dataset.bundled
+        for entry in ours:
+            if not (resuming and dataset.find(entry.name)):
+                files.remove(f"{folder}/{entry.name}.png")
+
+    def _own_files(self, folder: str, dataset: Dataset, trusted: bool) -> Iterator[Entry]:
+        """Yield our earlier results. Without our record here, even stamped files were put here by the user."""
+        for path in _every_file(folder):
+            name = path.removesuffix(".png")
+            if path.endswith(files.PARTIAL):
+                files.remove(f"{folder}/{path}")
+            elif path.lower().endswith(".png") and trusted and is_ours(files.read(f"{folder}/{path}")):
+                yield Entry(name, 0, None, None)
+            elif path.lower().endswith(".png") and (dataset.find(path[:-4]) or (dataset.bundled and not trusted)):
+                raise not_ours(f"{folder}/{path}")
+
+    def _commit(self, written: Iterable[Any], run: Run) -> None:
+        if run.classes and not self.keep_classes:
+            self.notes.write("classes.txt", "".join(f"{name}\n" for name in run.classes).encode())
+        for _ in written:
+            continue
+
+
+class StoreOutput(Output):
+    def writer(self) -> Callable[[list[Record]], Any]:
+        return partial(write_member, Store(self.url).shards)
+
+    def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
+        Store(self.url).begin(self.kind)
+        Store(self.url).commit(Contents(self.kind, complete=False))
+
+    def _commit(self, written: Iterable[Any], run: Run) -> None:
+        store = Store(self.url)
+        members = [Member(shard, digest_of(run.source)) for shard in written if shard]
+        store.commit(Contents(self.kind, run.classes, members))
+        current = {member.shard for member in members}
+        for item in list(files.listing(store.shards)):
+            if item.is_folder and item.name not in current and re.fullmatch("[0-9a-f]{24}", item.name):
+                files.remove_tree(f"{store.shards}/{item.name}")
+
+
+def open_output(url: str, kind: str) -> Output:
+    if kind == "images":
+        raise UsageError("These are the images themselves: `segdask.ingest` puts them in a store.")
+    if files.exists(url) and not files.is_folder(url):
+        raise SegdaskError(f"{url} is a file, and the output must be a folder.")
+    if url.lower().endswith(".zarr"):
+        return StoreOutput(url, kind)
+    if kind not in RESULT_FOLDERS:
+        raise UsageError(f"The results of `map` go in a store: give a path that ends in .zarr, not {url}.")
+    return FolderOutput(url, kind)
+
+
+def list_output(url: str, kind: str) -> Dataset:
+    """List results, ours or another tool's, with their classes if those are known."""
+    if (run := Notes.read(url).runs.get(kind)) and not run.finished:
+        raise SegdaskError(f"{url}: the run that writes it is unfinished. Run that command again, and it will resume.")
+    if contents := Store(url).contents():
+        return Store(url).list(contents)
+    if not files.is_folder(f"{url}/{kind}"):
+        raise SegdaskError(f"{url}: there is no folder {kind}/ in it, so it holds no such results.")
+    classes = read_classes(f"{url}/classes.txt") if kind == "masks" and files.exists(f"{url}/classes.txt") else None
+    return replace(list_results(f"{url}/{kind}"), classes=classes)
+
+
+def write_member(folder: str, records: list[Record]) -> str | None:
+    """Write the records that did not fail as a shard of a store, and return its name."""
+    done = [record for record in records if record.error is None]
+    return write_shard(folder, done, durable=True).url.rpartition("/")[2] if done else None
+
+
+def _write_files(folder: str, records: list[Record]) -> None:
+    with timed("write"):
+        for record in records:
+            url, new = (f"{folder}/{record.name}.png", None if record.error else next(iter(record.parts.values())))
+            if (old := files.read_if_present(url)) == new:
+                continue
+            if old and not is_ours(old):
+                raise not_ours(url)
+            files.write(url, new) if new else files.remove(url)
+
+
+def _every_file(folder: str, prefix: str = "") -> Iterator[str]:
+    for item in files.listing(f"{folder}/{prefix}".removesuffix("/")):
+        yield from _every_file(folder, f"{prefix}{item.name}/") if item.is_folder else [prefix + item.name]

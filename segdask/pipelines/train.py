@@ -1,0 +1,206 @@
+"""Training: sample descriptors → vocabularies → describe the labelled images → fit."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import delayed
+
+from segdask.core.digests import digest
+from segdask.core.errors import LabelError, SegdaskError, UsageError
+from segdask.core.picture import Picture
+from segdask.core.settings import as_table, suggest
+from segdask.core.threads import one_blas_thread
+from segdask.core.types import VOID, Doubles, Floats, Vocabulary
+from segdask.dataflow.session import Session, current_session
+from segdask.dataflow.sources import list_source
+from segdask.dataflow.stage import Stage, make_key
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Record, sample
+from segdask.formats.images import decode
+from segdask.formats.masks import count_values
+from segdask.pipelines import collection
+from segdask.pipelines.config import Config, make_config
+from segdask.pipelines.legend import Legend, read_legend, read_mask, require_same_size, unite
+from segdask.pipelines.model import Model
+from segdask.recognition.description import Description
+from segdask.recognition.examples import Example, make_example
+from segdask.recognition.logistic import LinearScores
+from segdask.recognition.multiseg import Multiseg, Recogniser
+from segdask.store.shards import StoredShard
+from segdask.store.values import pack, unpack
+from segdask.vocabulary.learning import vocabulary_graph
+
+METHODS = ("multiseg",)
+_SHARD_SIZE = 16  # a description is about a megabyte
+_WORK_PER_IMAGE = 2  # as a multiple of predicting it
+
+log = logging.getLogger("segdask")
+
+
+class Kept(NamedTuple):
+    """A reference to one image's result in the work store. Sorted, these depend on no name and no order."""
+
+    digest: str
+    shard: str
+    row: int
+
+
+def train(
+    data: collection.Data | Iterable[collection.Data],
+    method: str = "multiseg",
+    config: Config | files.Where | None = None,
+    **changes: Any,
+) -> Model:
+    """Learn from the masks of one dataset or several. Keywords override the config: `classifier={"epochs": 6}`."""
+    if method not in METHODS:
+        raise UsageError(f"There is no method {method!r}. {suggest(method, METHODS)}")
+    settings = make_config(config, changes).multiseg()
+    sources = [data] if isinstance(data, collection.Collection | str | os.PathLike) else list(data)
+    datasets = _labelled([collection.open(source).url for source in sources], settings.sampling.training_images)
+    with current_session() as session:
+        session.work.create()
+        session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [session.work.root, *(d.url for d in datasets)])
+        legends = unite([read_legend(dataset, session) for dataset in datasets])
+        vocabularies = _learn_vocabularies(session, datasets, settings)
+        examples, areas, summary = _describe_all(session, datasets, legends, settings.description, vocabularies)
+        classifier = _fit(session, examples, areas, settings)
+    return Model(Recogniser(settings, legends[0].classes, vocabularies, classifier), summary)
+
+
+def _labelled(urls: list[str], limit: int) -> list[Dataset]:
+    if not urls:
+        raise UsageError("Training needs at least one dataset.")
+    datasets = []
+    for url in dict.fromkeys(urls):
+        everything = list_source(url)
+        datasets.append(labelled := everything.with_masks())
+        if not len(labelled):
+            raise SegdaskError(f"{url}: no image has a mask. A dataset holds images/<name>.jpg and masks/<name>.png.")
+        if n_bare := len(everything) - len(labelled):
+            log.warning(f"{url}: {n_bare:,} of {len(everything):,} images have no mask, and are not learned from.")
+    if (n_images := sum(map(len, datasets))) > limit:
+        log.warning(f"Learning from {limit:,} of the {n_images:,} images; sampling.training_images sets that.")
+    return sample(datasets, limit)
+
+
+def _learn_vocabularies(session: Session, datasets: list[Dataset], settings: Multiseg) -> list[Vocabulary]:
+    description, seed = settings.description, settings.seed
+    datasets = sample(datasets, settings.sampling.vocabulary_images)
+    n_images = sum(map(len, datasets))
+    count = max(-(-settings.sampling.descriptors // n_images), *(kind.size for kind in description.words))
+    words = [as_table(kind) for kind in description.words]
+    stage = Stage(
+        make_key("sample", words, description.max_pixels, count, seed), partial(_sample, description, count, seed)
+    )
+    job, summary = Job("sample", ("image",), (stage,), finish=_references), Summary()
+    tasks = chain.from_iterable(job.over(dataset, _SHARD_SIZE) for dataset in datasets)
+    samples = sorted(chain.from_iterable(session.run(tasks, job.name, n_images, summary)))
+    if not samples:
+        summary.conclude()
+
+    def learn() -> Any:
+        stacks = delayed(partial(_stack, samples), name="vocabulary-load")()
+        graphs = [
+            vocabulary_graph(stacks[i], count * len(samples), kind.size, kind.dimensions, seed)
+            for i, kind in enumerate(description.words)
+        ]
+        return session.compute(delayed(list, name="vocabularies")(graphs), "vocabularies")
+
+    key = make_key("vocabularies", stage.key, [kept.digest for kept in samples])
+    return [Vocabulary(*arrays) for arrays in session.work.remember(key, learn)]
+
+
+def _describe_all(
+    session: Session,
+    datasets: list[Dataset],
+    legends: list[Legend],
+    description: Description,
+    vocabularies: list[Vocabulary],
+) -> tuple[list[Kept], Doubles, Summary]:
+    """Return the examples that hold any label, each class's share of the frames, and what became of the images."""
+
+    def job(legend: Legend) -> Job:
+        key = make_key("describe", as_table(description), digest(pack(vocabularies)), legend.meanings)
+        stage = Stage(key, partial(_describe, description, vocabularies, legend))
+        return Job("describe", ("image", "mask"), (stage,), finish=_references_and_areas)
+
+    classes, summary = legends[0].classes, Summary()
+    tasks = chain.from_iterable(job(legend).over(d, _SHARD_SIZE) for d, legend in zip(datasets, legends, strict=True))
+    examples, areas = [], np.zeros(len(classes), np.int64)
+    for some, some_areas in session.run(tasks, "describe", sum(map(len, datasets)), summary):
+        examples += some
+        areas += some_areas[: len(classes)]
+    summary.conclude()
+    present = [name for name, area in zip(classes, areas, strict=True) if area]
+    if len(present) < 2:
+        found = f"only the class {present[0]!r}" if present else "nothing but void"
+        raise LabelError(f"{datasets[0].url}: the masks hold {found}. Learning needs examples of two classes or more.")
+    if absent := [name for name in classes if name not in present]:
+        log.warning(f"No mask holds {', '.join(absent)}, so the model will never give that.")
+    return sorted(examples), areas / areas.sum(), summary
+
+
+def _fit(session: Session, examples: list[Kept], areas: Doubles, settings: Multiseg) -> LinearScores:
+    key = make_key("fit", as_table(settings.classifier), settings.seed, areas.tolist(), [e.digest for e in examples])
+    graph = delayed(partial(_fit_here, examples, areas, settings), name="fit")()
+    return LinearScores(*session.work.remember(key, lambda: session.compute(graph, "fit")))
+
+
+def _sample(description: Description, count: int, seed: int, record: Record) -> dict[str, bytes]:
+    picture = Picture(decode(record.parts["image"], description.max_pixels)[0])
+    return {"value": pack(description.sample(picture, count, seed))}
+
+
+def _stack(samples: list[Kept]) -> list[Floats]:
+    return [np.concatenate(kind) for kind in zip(*_Stored(samples, list), strict=True)]
+
+
+def _describe(
+    description: Description, vocabularies: list[Vocabulary], legend: Legend, record: Record
+) -> dict[str, bytes]:
+    pixels, shape = decode(record.parts["image"], description.max_pixels)
+    mask = read_mask(record)
+    require_same_size(mask.shape, record.origins["mask"], shape, "its image")
+    mask = legend.translate(mask, record.origins["mask"])
+    example = make_example(description(Picture(pixels), vocabularies), mask)
+    areas = -(-count_values(mask)[:VOID] * 2**20 // mask.size)  # whole numbers, whose sum has no order
+    return {"value": pack(example), "areas": pack(areas)}
+
+
+def _fit_here(examples: list[Kept], areas: Doubles, settings: Multiseg) -> LinearScores:
+    with one_blas_thread():
+        return settings.classifier.fit(_Stored(examples, Example._make), areas, settings.seed)
+
+
+def _references(records: list[Record]) -> list[Kept]:
+    return [
+        Kept(digest(record.parts["value"]), *record.place) for record in records if record.place and not record.error
+    ]
+
+
+def _references_and_areas(records: list[Record]) -> tuple[list[Kept], Any]:
+    areas = [(record, unpack(record.parts["areas"])) for record in records if not record.error]
+    return _references([r for r, some in areas if some.any()]), sum(
+        (some for _, some in areas), np.zeros(VOID, np.int64)
+    )
+
+
+class _Stored(Sequence[Any]):
+    """Results that are read from the work store when they are asked for."""
+
+    def __init__(self, references: list[Kept], build: Any) -> None:
+        self.references, self.build, self.open = references, build, lru_cache(256)(StoredShard.open)
+
+    def __len__(self) -> int:
+        return len(self.references)
+
+    def __getitem__(self, index: Any) -> Any:
+        kept = self.references[index]
+        return self.build(unpack(next(self.open(kept.shard).read([kept.row], ["value"])).parts["value"]))

@@ -1,0 +1,1 @@
+"""Methods of recognition: describe one image, fit from tables, predict one image."""

@@ -1,0 +1,45 @@
+"""Intersections of regions: pixels that share a region in every partition (thesis, section 7.4)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from segdask.core.jit import kernel
+from segdask.core.types import Intersections, Labels, Partition
+
+
+def intersect(partitions: Sequence[Partition]) -> Intersections:
+    """Return the coarsest partition that refines them all, with each cell's region in each."""
+    cells, n_cells = np.zeros(partitions[0].labels.size, np.int32), 1
+    regions = np.empty((0, 1), np.int32)
+    for partition in partitions:
+        origins = _refine(cells, n_cells, partition.labels.ravel())
+        regions, n_cells = np.vstack([regions[:, origins[:, 0]], origins[:, 1]]), len(origins)
+    regions += np.cumsum([0, *(partition.n_regions for partition in partitions[:-1])], dtype=np.int32)[:, None]
+
+    # Two regions are the same if they have the same cells, which a sum of random 64-bit marks tells.
+    marks = np.random.default_rng(0).integers(2**64, size=n_cells, dtype=np.uint64)
+    signatures = np.zeros(regions.max() + 1, np.uint64)
+    np.add.at(signatures, regions.ravel(), np.tile(marks, len(partitions)))
+    distinct, numbers = np.unique(signatures, return_inverse=True)
+    shape = partitions[0].labels.shape
+    return Intersections(Partition(cells.reshape(shape), n_cells), numbers.astype(np.int32)[regions], len(distinct))
+
+
+@kernel
+def _refine(cells: Labels, n_cells: int, regions: Labels) -> Labels:
+    """Split `cells` in place by `regions`; return the old cell and the region of each new cell."""
+    origins = np.empty((len(cells), 2), np.int32)
+    newest, older = np.full(n_cells, -1, np.int32), np.empty(len(cells), np.int32)
+    n = 0
+    for i in range(len(cells)):
+        # An old cell's pieces form a chain, and the newest is nearly always the one that we want.
+        piece = newest[cells[i]]
+        while piece >= 0 and origins[piece, 1] != regions[i]:
+            piece = older[piece]
+        if piece < 0:
+            piece, n = n, n + 1
+            origins[piece, 0], origins[piece, 1] = cells[i], regions[i]
+            older[piece], newest[cells[i]] = newest[cells[i]], piece
+        cells[i] = piece
+    return origins[:n]

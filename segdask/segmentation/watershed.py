@@ -1,0 +1,33 @@
+"""Watershed by steepest descent: each pixel joins its lowest neighbour, so nothing is sorted."""
+
+import numpy as np
+
+from segdask.core.disjoint_sets import number_sets
+from segdask.core.jit import kernel
+from segdask.core.types import Floats, Labels, Partition
+
+
+def watershed(relief: Floats) -> Partition:
+    """Return the 4-connected basins of a map. On a plateau, water runs up and to the left."""
+    labels, n_basins = number_sets(_downhill(relief), relief.size)
+    return Partition(labels.reshape(relief.shape), n_basins)
+
+
+@kernel
+def _downhill(relief: Floats) -> Labels:
+    height, width = relief.shape
+    towards = np.empty(relief.size, np.int32)
+    for y in range(height):
+        above, row, below = relief[max(y - 1, 0)], relief[y], relief[min(y + 1, height - 1)]
+        for x in range(width):
+            lowest, step = row[x], 0
+            if x > 0 and row[x - 1] <= lowest:
+                lowest, step = row[x - 1], -1
+            if y > 0 and above[x] <= lowest:
+                lowest, step = above[x], -width
+            if x + 1 < width and row[x + 1] < lowest:
+                lowest, step = row[x + 1], 1
+            if below[x] < lowest:
+                step = width
+            towards[y * width + x] = y * width + x + step
+    return towards

@@ -1,0 +1,1 @@
+"""Our Zarr layouts: shards, stores of images and results, the work store, and model files."""

@@ -1,0 +1,84 @@
+"""A user's store: a Zarr group whose attributes list its shards. A shard belongs to it once it is listed."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
+
+from segdask.core.errors import DamageError, SegdaskError
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.store import metadata
+from segdask.store.shards import StoredShard
+
+
+class Member(msgspec.Struct, frozen=True):
+    shard: str  # its folder under shards/
+    source: str  # a digest of where its images came from
+    replaced: list[int] = []  # rows that a later shard supersedes
+
+
+class Contents(msgspec.Struct, frozen=True):
+    kind: str  # "images", "masks", "regions" or "values"
+    classes: tuple[str, ...] | None = None
+    members: list[Member] = []
+    complete: bool = True  # false while the first job that writes it is unfinished
+
+
+class Store(NamedTuple):
+    url: str
+
+    @property
+    def shards(self) -> str:
+        return f"{self.url}/shards"
+
+    def contents(self) -> Contents | None:
+        """Return what the store holds, or nothing if there is no Zarr here."""
+        if (root := files.read_if_present(f"{self.url}/zarr.json")) is None:
+            return None
+        if not (attributes := metadata.parse(root, self.url)[1]):
+            raise SegdaskError(f"{self.url} is a Zarr store that segdask did not write.")
+        try:
+            return msgspec.convert(attributes, Contents)
+        except msgspec.ValidationError as error:
+            raise DamageError(f"{self.url} is damaged: {error}") from None
+
+    def begin(self, kind: str) -> Contents:
+        """Return the store's contents, making it first if need be. Nothing but a store of that kind is touched."""
+        if contents := self.contents():
+            if contents.kind != kind:
+                raise SegdaskError(f"{self.url} is a store of {contents.kind}, not of {kind}. Choose another output.")
+            return contents
+        occupied = any(not item.name.startswith(".") and item.name != "shards" for item in files.listing(self.url))
+        if occupied or (files.exists(self.url) and not files.is_folder(self.url)):
+            raise SegdaskError(f"{self.url} holds other files and is not a store. Choose a new or empty folder.")
+        self.commit(contents := Contents(kind, complete=False))
+        return contents
+
+    def commit(self, contents: Contents) -> None:
+        files.write(
+            f"{self.url}/zarr.json", metadata.group(metadata.ours(**msgspec.to_builtins(contents))), durable=True
+        )
+        files.write(f"{self.shards}/zarr.json", metadata.group())
+
+    def rows(self, contents: Contents) -> Iterator[tuple[Member, StoredShard, int]]:
+        for member in contents.members:
+            shard, replaced = StoredShard.open(f"{self.shards}/{member.shard}"), set(member.replaced)
+            yield from ((member, shard, row) for row in range(len(shard.names)) if row not in replaced)
+
+    def list(self, contents: Contents) -> Dataset:
+        if not contents.complete:
+            raise SegdaskError(f"{self.url} is unfinished. Run the command that writes it again, and it will resume.")
+        entries = (_entry(shard, row) for _, shard, row in self.rows(contents))
+        return Dataset(self.url, read_rows, contents.classes).add(entries)
+
+
+def _entry(shard: StoredShard, row: int) -> Entry:
+    size = sum(offsets[row + 1] - offsets[row] for offsets in shard.offsets.values())
+    return Entry(shard.names[row], size, shard.url, shard.url if shard.has(row, "mask") else None, row)
+
+
+def read_rows(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
+    for url, run in groupby(entries, key=lambda entry: str(entry.image)):
+        yield from StoredShard.open(url).read([entry.row or 0 for entry in run], parts)

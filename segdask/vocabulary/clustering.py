@@ -1,0 +1,110 @@
+"""K-means as a Dask graph: mini-batches on a bounded sample, then Lloyd's steps over every block."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from segdask.core.errors import UsageError
+from segdask.core.graphs import sum_rows
+from segdask.core.nearest import nearest
+from segdask.core.types import Doubles, Floats
+
+BLOCK_ROWS = 2**14  # fixed, so that sums do not depend on how the input was chunked
+_SAMPLE_ROWS_PER_CENTRE = 400
+_FAN_IN = 8
+
+
+def kmeans(points: Any, k: int, seed: int = 0, steps: int = 1) -> Floats:
+    """Return `k` centres, (k, d), of the rows of a NumPy or Dask array. Both give the same bytes.
+
+    `steps` counts the passes over all rows that follow the mini-batches.
+    """
+    lazy = dask.is_dask_collection(points)
+    points = points if lazy else np.asarray(points)
+    if points.ndim != 2 or not points.shape[1]:
+        raise UsageError(f"K-means takes rows of shape (n, d), not {points.shape}.")
+    if lazy and np.isnan(points.shape).any():
+        points = points.copy().compute_chunk_sizes()
+    if not 1 <= k <= len(points):
+        raise UsageError(f"k must be from 1 to the number of rows, {len(points)}, not {k}.")
+    if lazy:
+        blocks = list(points.rechunk((BLOCK_ROWS, -1)).to_delayed().ravel())
+    else:
+        starts = range(0, len(points), BLOCK_ROWS)
+        blocks = [delayed(points[start : start + BLOCK_ROWS], traverse=False) for start in starts]
+    return kmeans_graph(blocks, len(points), k, seed, steps).compute(**({} if lazy else {"scheduler": "sync"}))
+
+
+def kmeans_graph(blocks: Sequence[Delayed], n_rows: int, k: int, seed: int, steps: int = 1) -> Delayed:
+    """Return the delayed centres of delayed blocks of rows."""
+    share = min(1.0, max(_SAMPLE_ROWS_PER_CENTRE * k, 2 * BLOCK_ROWS) / n_rows)
+    samples = [delayed(_sample, name="kmeans-sample")(block, share, [seed, i]) for i, block in enumerate(blocks)]
+    centres = delayed(_start, name="kmeans-start")(samples, k, seed)
+    for _ in range(steps):
+        sums = [delayed(_block_sums, name="kmeans-sum")(block, centres) for block in blocks]
+        while len(sums) > 1:
+            groups = (sums[i : i + _FAN_IN] for i in range(0, len(sums), _FAN_IN))
+            sums = [delayed(sum, name="kmeans-combine")(group) for group in groups]
+        centres = delayed(_move, name="kmeans-move")(centres, sums[0])
+    return centres
+
+
+def _sample(block: np.ndarray, share: float, seed: list[int]) -> Floats:
+    if not np.isfinite(block).all():
+        raise UsageError("K-means takes finite numbers, and some of these are NaN or infinite.")
+    if share < 1:
+        block = block[np.random.default_rng(seed).permutation(len(block))[: int(np.ceil(share * len(block)))]]
+    return np.asarray(block, np.float32)
+
+
+def _start(samples: list[Floats], k: int, seed: int) -> Floats:
+    rng = np.random.default_rng(seed)
+    points = np.concatenate(samples)
+    origin = points[:: max(1, len(points) // 1000)].mean(0)  # far from the origin, float32 products lose the distances
+    points -= origin
+    centres = _spread(points[rng.permutation(len(points))[: max(12 * k, 2000)]], k, rng)
+    counts = np.zeros(k)
+    size = min(len(points), max(6 * k, 1000))
+    for _ in range(100):
+        sums = _sums(points.take(rng.choice(len(points), size, replace=False), axis=0), centres)
+        # Old batches were assigned to centres that have since moved, so they fade.
+        counts = 0.8 * counts + sums[:, 0]
+        centres += ((sums[:, 1:] - sums[:, :1] * centres) / np.maximum(counts, 1)[:, None]).astype(np.float32)
+    return centres + origin
+
+
+def _spread(points: Floats, k: int, rng: np.random.Generator) -> Floats:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): of a few distant candidates, keep the best."""
+    norms = np.einsum("nd,nd->n", points, points)
+    columns = np.ascontiguousarray(-2 * points.T)
+    gaps = np.full(len(points), np.inf, np.float32)
+    candidates, chosen = np.zeros(1, np.intp), []
+    for _ in range(k):
+        trials = np.minimum(gaps, np.maximum(points[candidates] @ columns + norms + norms[candidates, None], 0))
+        best = trials.sum(1).argmin()
+        chosen.append(candidates[best])
+        gaps = trials[best]
+        cumulative = gaps.cumsum(dtype=np.float64)
+        draws = rng.random(2 + int(np.log(k))) * cumulative[-1]
+        candidates = np.searchsorted(cumulative, draws).clip(max=len(points) - 1)
+    return points[chosen]
+
+
+def _sums(points: Floats, centres: Floats) -> Doubles:
+    """Return, for each centre, the number of points nearest to it, then their sum."""
+    labels = nearest(points, centres)
+    sums = sum_rows(points, np.arange(len(points), dtype=np.int32), labels, len(centres))
+    return np.column_stack([np.bincount(labels, minlength=len(centres)), sums])
+
+
+def _block_sums(block: np.ndarray, centres: Floats) -> Doubles:
+    origin = centres.mean(0)
+    return _sums(np.subtract(block, origin, dtype=np.float32, order="C"), centres - origin)
+
+
+def _move(centres: Floats, sums: Doubles) -> Floats:
+    means = centres.mean(0) + sums[:, 1:] / np.maximum(sums[:, :1], 1)
+    return np.where(sums[:, :1] > 0, means, centres).astype(np.float32)

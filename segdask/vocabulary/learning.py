@@ -1,0 +1,42 @@
+"""A vocabulary from sampled descriptors: principal components, K-means, and each word's spread."""
+
+import numpy as np
+from dask.delayed import Delayed, delayed
+
+from segdask.core.graphs import sum_rows
+from segdask.core.nearest import nearest, project
+from segdask.core.types import Floats, Vocabulary
+from segdask.vocabulary.clustering import BLOCK_ROWS, kmeans_graph
+
+
+def vocabulary_graph(descriptors: Delayed, n_rows: int, size: int, dimensions: int, seed: int) -> Delayed:
+    """Return the delayed `Vocabulary` of `n_rows` delayed descriptors."""
+    axes = delayed(_principal_axes, name="vocabulary-axes")(descriptors, dimensions)
+    blocks = [
+        delayed(_block, name="vocabulary-project")(descriptors, axes, start) for start in range(0, n_rows, BLOCK_ROWS)
+    ]
+    return delayed(_finish, name="vocabulary")(axes, kmeans_graph(blocks, n_rows, size, seed), blocks)
+
+
+def _principal_axes(descriptors: Floats, dimensions: int) -> tuple[Floats, Floats]:
+    mean = descriptors.mean(0, dtype=np.float64).astype(np.float32)
+    centred = descriptors - mean
+    variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(centred))
+    variances, axes = variances[::-1][:dimensions], axes[:, ::-1][:, :dimensions]
+    # Whitening halfway keeps the first axes from taking all the words, without blowing up noise.
+    floor = 1e-4 * variances.max(initial=1e-4)
+    return mean, np.ascontiguousarray(axes / np.maximum(variances, floor) ** 0.25, np.float32)
+
+
+def _block(descriptors: Floats, axes: tuple[Floats, Floats], start: int) -> Floats:
+    return project(descriptors[start : start + BLOCK_ROWS], *axes)
+
+
+def _finish(axes: tuple[Floats, Floats], centres: Floats, blocks: list[Floats]) -> Vocabulary:
+    points = np.concatenate(blocks)
+    words = nearest(points, centres)
+    squares = np.square(points - centres[words])
+    sums = sum_rows(squares, np.arange(len(points), dtype=np.int32), words, len(centres))
+    # A word of identical descriptors, as a flat background gives, borrows from the common spread.
+    variances = sums / np.maximum(np.bincount(words, minlength=len(centres)), 1)[:, None] + 0.02 * squares.mean() + 1e-4
+    return Vocabulary(*axes, centres, np.sqrt(variances).astype(np.float32))
