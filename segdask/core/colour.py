@@ -16,7 +16,7 @@ _CUBE_ROOT = np.where(_ratio > 0.008856, np.cbrt(_ratio), 7.787 * _ratio + 16 / 
 
 def to_lab(image: Bytes) -> Floats:
     """Return the planes L*, a* and b*, (3, H, W), of an RGB image."""
-    pixels = np.require(image, requirements="CW").reshape(-1, 3)
+    pixels = np.require(image, requirements=["C", "W"]).reshape(-1, 3)
     return _to_lab(pixels, _LINEAR, _TO_STEPS, _CUBE_ROOT).reshape(3, *image.shape[:2])
 
 

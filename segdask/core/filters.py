@@ -8,6 +8,11 @@ from segdask.core.jit import kernel
 from segdask.core.types import Floats
 
 
+def gains(*factors: float) -> Floats:
+    """Return one factor for each plane, shaped to multiply a stack of planes."""
+    return np.array(factors, np.float32)[:, None, None]
+
+
 def blur(planes: Floats, sigma: float, truncate: float = 2.5) -> Floats:
     """Convolve each plane with a Gaussian that is cut off at `truncate` deviations."""
     return _convolve(np.ascontiguousarray(planes), _gaussian(sigma, truncate, planes.dtype))

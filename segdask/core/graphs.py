@@ -54,7 +54,8 @@ def _contract(
     new_length, new_strength = np.zeros(len(pairs), np.float32), np.zeros(len(pairs), np.float32)
     slot = np.full(n_groups, -1, np.int32)
     n = 0
-    for e in order:
+    for i in range(len(order)):
+        e = order[i]
         a, b = groups[pairs[e, 0]], groups[pairs[e, 1]]
         low, high = min(a, b), max(a, b)
         if low == high:

@@ -29,7 +29,7 @@ def enlarge(labels: Bytes, shape: Shape) -> Bytes:
 def overlaps(partition: Partition, mask: Bytes) -> Floats:
     """Return how much of each region, in its own pixels, has each value in a mask of any size: (regions, 256)."""
     rows, columns = map(nearest_indices, mask.shape, partition.labels.shape)
-    counts = _overlaps(partition.labels, partition.n_regions, np.require(mask, requirements="CW"), rows, columns)
+    counts = _overlaps(partition.labels, partition.n_regions, np.require(mask, requirements=["C", "W"]), rows, columns)
     return (counts * (partition.labels.size / mask.size)).astype(np.float32)
 
 

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import cloudpickle
 
-from segdask.core.threads import one_blas_thread
+from segdask.core.runtime import computing
 
 
 class WorkerDied(Exception):
@@ -109,7 +109,7 @@ def _unpack_and_call(packed: bytes) -> Any:
 
 
 def _compute_here(graph: Any) -> Any:
-    with one_blas_thread():
+    with computing():
         return graph.compute(scheduler="sync")
 
 

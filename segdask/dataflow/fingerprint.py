@@ -68,7 +68,8 @@ def _parts(value: Any) -> list[Any] | None:
 
 def _reached(function: types.FunctionType) -> dict[str, Any]:
     """Return the globals that a function names, and what it names in the user's other modules."""
-    names, codes = set(), [function.__code__]
+    names: set[str] = set()
+    codes = [function.__code__]
     while codes:
         names.update((code := codes.pop()).co_names)
         codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Self
 
 from segdask.core.errors import ImageError, SegdaskError
-from segdask.core.threads import one_blas_thread
+from segdask.core.runtime import computing
 from segdask.formats.dataset import Record
 
 Function = Callable[[Record], dict[str, bytes]]
@@ -105,7 +105,7 @@ class IsolatedGuard(Guard):
 def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a function prints must not mix with the answers
-    with suppress(EOFError), one_blas_thread():
+    with suppress(EOFError), computing():
         while True:
             function, record, timeout = pickle.load(sys.stdin.buffer)
             try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from segdask.core import stopwatch
-from segdask.core.threads import one_blas_thread
+from segdask.core.runtime import computing
 from segdask.dataflow.guard import Function, Guard, IsolatedGuard
 from segdask.dataflow.stage import Stage
 from segdask.formats.dataset import Dataset, Record, Shard
@@ -59,7 +59,7 @@ class Task:
 
     def __call__(self, work: WorkStore, timeout: float | None, isolated: bool) -> Outcome:
         guard = IsolatedGuard if isolated else Guard
-        with stopwatch.recording() as seconds, one_blas_thread():
+        with stopwatch.recording() as seconds, computing():
             records: Iterable[Record] = self.shard.read(*self.job.parts)
             n_reused = 0
             with guard(timeout) as call:

@@ -1,11 +1,10 @@
 """Colour words."""
 
-import numpy as np
-
+from segdask.core.filters import gains
 from segdask.core.picture import Picture
 from segdask.features.words import Grid, Words, interleave
 
-_WEIGHTS = np.float32([0.5, 1, 1])[:, None, None]  # lightness changes with the light, so it counts less
+_WEIGHTS = gains(0.5, 1, 1)  # lightness changes with the light, so it counts less
 
 
 class Colours(Words, tag="colour", frozen=True):

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.filters import blur, derivatives, halve
+from segdask.core.filters import blur, derivatives, gains, halve
 from segdask.core.jit import kernel
 from segdask.core.picture import Picture
 from segdask.core.settings import Weight
@@ -15,8 +15,8 @@ from segdask.features.words import Dimensions, Grid, VocabularySize, Words, inte
 _ANGLES = np.pi / 4 * np.arange(8)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
 _FLAT = 0.05  # gradient energy for each bin, below which a patch is not scaled up to unit length
-_MEAN_GAINS = np.float32([0.04, 0.1, 0.1])[:, None, None]
-_DEVIATION_GAINS = np.float32([1, 1.5, 1.5])[:, None, None]
+_MEAN_GAINS = gains(0.04, 0.1, 0.1)
+_DEVIATION_GAINS = gains(1, 1.5, 1.5)
 
 
 class Gradients(Words, tag="gradient", frozen=True):

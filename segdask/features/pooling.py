@@ -17,7 +17,9 @@ def count_words(grid: Grid, vocabulary: Vocabulary, cells: Partition, moments: b
     words, owners = nearest(points, vocabulary.centres), owners_of(grid, cells)
     if moments:
         points = np.ascontiguousarray(points)
-        return _sum_moments(points, words, owners, cells.n_regions, vocabulary.centres, 1 / vocabulary.spreads)
+        return _sum_moments(
+            points, words, owners, cells.n_regions, vocabulary.centres, np.reciprocal(vocabulary.spreads)
+        )
     return count_pairs(owners, words, cells.n_regions, len(vocabulary.centres))
 
 

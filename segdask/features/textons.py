@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from segdask.core.filters import blur, derivatives
+from segdask.core.filters import blur, derivatives, gains
 from segdask.core.picture import Picture
 from segdask.features.words import Grid, VocabularySize, Words, interleave
 
 # Two first derivatives and a Laplacian at each of three scales, evened out across the scales.
-_GAINS = np.float32([1, 1, 1.5, 1, 1, 2, 2, 2, 6])[:, None, None]
-_COLOUR_GAINS = np.float32([0.03, 0.08, 0.08])[:, None, None]
+_GAINS = gains(1, 1, 1.5, 1, 1, 2, 2, 2, 6)
+_COLOUR_GAINS = gains(0.03, 0.08, 0.08)
 
 
 class Textons(Words, tag="texton", frozen=True):

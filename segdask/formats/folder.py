@@ -116,7 +116,8 @@ def _pair(index: sqlite3.Connection, images: str, masks: str | None) -> Iterator
     """Yield the images in the order of their names, each with its mask."""
     # Where two images would share a name, both keep the suffix. Some systems take `a` and `A` for one name.
     key = "name" if sys.platform == "linux" else "lower(name)"
-    twins = f"UPDATE images SET name = path WHERE name != path AND {key} IN (SELECT {key} FROM images GROUP BY 1 HAVING count(*) > 1)"
+    shared = f"SELECT {key} FROM images GROUP BY 1 HAVING count(*) > 1"
+    twins = f"UPDATE images SET name = path WHERE name != path AND {key} IN ({shared})"
     while index.execute(twins).rowcount:
         continue
     index.execute("CREATE INDEX masks_by_stem ON masks (lower(stem))")

@@ -14,7 +14,7 @@ class Smoothing(Settings, frozen=True):
     def __call__(self, scores: Floats, areas: Floats, graph: RegionGraph) -> Counts:
         """Return a class for each cell, given its probabilities, (cells, classes)."""
         plausible = np.unique(scores.argmax(1))  # each class costs a cut, so only those that lead somewhere
-        costs = -np.log(scores[:, plausible].astype(np.float64) + 1e-4) * areas[:, None]
+        costs = (-np.log(scores[:, plausible] + 1e-4) * areas[:, None]).astype(np.float64)
         average = (graph.strength.sum() + 1e-6) / (graph.length.sum() + 1e-6)
         weights = self.strength * graph.length * np.exp(-self.contrast * graph.strength / graph.length / average)
         return plausible[alpha_expansion(costs, graph.pairs, weights.astype(np.float64))]

@@ -42,7 +42,8 @@ def evaluate(out: files.Where, truth: collection.Data) -> Result:
         legends = _match(read_legend(true, session), predicted, true)
         n_classes, summary = len(legends[0].classes), Summary()
         tasks = (_task(shard, predicted, legends) for shard in true.shards(4 * shard_size(len(true))))
-        matrix, worst = np.zeros((n_classes, n_classes + 1), np.int64), []
+        matrix = np.zeros((n_classes, n_classes + 1), np.int64)
+        worst: list[tuple[float, str]] = []
         for some, accuracies in session.run(tasks, "evaluate", len(true), summary):
             matrix, worst = matrix + some, sorted(worst + accuracies)[:_N_WORST]
     summary.conclude()
@@ -91,7 +92,7 @@ def _match(legend: Legend, predicted: Dataset, true: Dataset) -> list[Legend]:
 
 
 def _task(shard: Shard, predicted: Dataset, legends: list[Legend]) -> Task:
-    compare = _Comparison(predicted.select(entry.name for entry in shard.entries), *legends)
+    compare = _Comparison(predicted.select(entry.name for entry in shard.entries), legends[0], legends[1])
     return Task(Job("evaluate", ("mask",), then=compare, finish=partial(_total, len(legends[0].classes))), shard)
 
 

@@ -11,7 +11,7 @@ from segdask.core.errors import DamageError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table, from_table, override
 from segdask.core.stopwatch import timed
-from segdask.core.threads import one_blas_thread
+from segdask.core.runtime import computing
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.dataset import Record
@@ -42,7 +42,7 @@ class Model:
     def predict(self, image: Any) -> Prediction:
         """Label one image: an array, a Pillow image, or a file's path or URL."""
         pixels, shape = read_image(image, self.settings.description.max_pixels)
-        with one_blas_thread():
+        with computing():
             return self.recogniser.predict(Picture(pixels), shape)
 
     def save(self, path: files.Where) -> None:

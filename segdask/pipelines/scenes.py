@@ -33,7 +33,7 @@ def draw_scene(seed: int, height: int = 160, width: int = 240) -> tuple[Bytes, B
         if label == _HOUSE:
             texture = texture - 45 * ((ys % 6 == 0) | ((xs + ys // 6 * 6) % 12 == 0))
         image[mask == label] = (texture[..., None] + rng.normal(colour, 13))[mask == label]
-    image *= rng.uniform(0.75, 1.1) * (1 + rng.uniform(-0.2, 0.2) * (xs / width - 0.5))[..., None]
+    image *= rng.uniform(0.75, 1.1) * (1 + rng.uniform(-0.2, 0.2) * np.linspace(-0.5, 0.5, width)[:, None])
     soft = Image.fromarray(image.clip(0, 255).astype(np.uint8)).filter(ImageFilter.GaussianBlur(0.5))
     return np.asarray(soft), mask
 

@@ -14,7 +14,7 @@ from segdask.core.digests import digest
 from segdask.core.errors import LabelError, SegdaskError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table, suggest
-from segdask.core.threads import one_blas_thread
+from segdask.core.runtime import computing
 from segdask.core.types import VOID, Doubles, Floats, Vocabulary
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.sources import list_source
@@ -175,7 +175,7 @@ def _describe(
 
 
 def _fit_here(examples: list[Kept], areas: Doubles, settings: Multiseg) -> LinearScores:
-    with one_blas_thread():
+    with computing():
         return settings.classifier.fit(_Stored(examples, Example._make), areas, settings.seed)
 
 

@@ -29,7 +29,9 @@ def make_example(described: Described, mask: Bytes) -> Example:
     values = np.flatnonzero(in_cells.any(0))
     members = np.tile(np.arange(cells.n_regions, dtype=np.int32), len(regions))
     sums = sum_rows(np.ascontiguousarray(in_cells[:, values]), members, regions.ravel(), n_regions)
-    sums /= sum(np.bincount(row, minlength=n_regions) > 0 for row in regions)[:, None]  # once for each partition
+    sums /= np.sum([np.bincount(row, minlength=n_regions) > 0 for row in regions], 0)[
+        :, None
+    ]  # once for each partition
     truth = sums[:, values != VOID]
     labelled = truth.any(1)
     rows = described.table.rows[labelled]

@@ -91,7 +91,7 @@ class _Descent:
 
     def __init__(self, pool: _Pool, present: NDArray[np.bool_]) -> None:
         some = slice(None, None, max(1, len(pool.codes) // 2000))
-        self.mean = pool.scales[some] @ pool.codes[some] / np.float32(len(pool.scales[some]))
+        self.mean: Floats = (pool.scales[some] @ pool.codes[some] / len(pool.scales[some])).astype(np.float32)
         self.context_mean = pool.contexts.mean(0)
         shapes = [(len(present), size) for size in (len(self.mean), len(self.context_mean), 1)]
         self.values = [np.zeros(shape, np.float32) for shape in shapes]
@@ -132,7 +132,7 @@ def _decode(codes: NDArray[np.int8], scales: Floats, chosen: Counts, mean: Float
 
 
 @kernel
-def _update(values: Floats, velocity: Floats, gradient: Floats, rate: float, decay: float) -> None:
+def _update(values: Floats, velocity: Floats, gradient: Floats, rate: np.float32, decay: np.float32) -> None:
     for i in range(len(values)):
         velocity[i] = _MOMENTUM * velocity[i] + gradient[i] + decay * values[i]
         values[i] -= rate * velocity[i]

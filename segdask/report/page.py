@@ -35,7 +35,7 @@ def write_report(out: files.Where) -> str:
         raise SegdaskError(f"{url} holds the results of `map`, and a report shows masks or regions.")
     results = list_output(url, kind)
     classes = evaluation.classes if evaluation else results.classes or ()
-    gallery = _Gallery(results, kind, classes, _source(run and run.source), evaluation)
+    gallery = _Gallery(results, kind, classes, _source(run.source) if run else None, evaluation)
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     page = environment.get_template("page.html").render(
         title=url.rpartition("/")[2],
@@ -54,9 +54,9 @@ def write_report(out: files.Where) -> str:
     return f"{url}/report.html"
 
 
-def _source(url: str | None) -> Dataset | None:
+def _source(url: str) -> Dataset | None:
     try:
-        return list_source(url) if url else None
+        return list_source(url)
     except SegdaskError as error:
         logging.getLogger("segdask").warning(f"The report goes without these images: {error}")
         return None
@@ -72,7 +72,7 @@ class _Gallery:
         evaluation: Evaluation | None,
     ) -> None:
         self.results, self.kind, self.classes, self.evaluation = results, kind, classes, evaluation
-        self.truth = _source(evaluation and evaluation.truth)
+        self.truth = _source(evaluation.truth) if evaluation else None
         self.images = self.truth if images is None else images
 
     def card(self, name: str) -> dict[str, Any]:

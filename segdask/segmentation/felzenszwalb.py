@@ -36,7 +36,7 @@ def cluster_pixels(planes: Floats, scale: float, min_size: int, neighbours: int)
     costs = _edge_costs(planes, steps).ravel()
     n_edges = sum((height - down) * (width - abs(along)) for down, along in steps)
     edges = ascending(costs)[:n_edges]
-    parents = _merge(edges, costs.take(edges), steps @ (width, 1), height * width, np.float32(scale), min_size)
+    parents = _merge(edges, costs.take(edges), steps @ (width, 1), height * width, float(scale), min_size)
     labels, n_regions = number_sets(parents, len(parents))
     return Partition(labels.reshape(height, width), n_regions)
 

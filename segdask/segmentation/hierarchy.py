@@ -3,7 +3,7 @@
 import numpy as np
 
 from segdask.core.disjoint_sets import number_sets
-from segdask.core.filters import blur, gradient_magnitude
+from segdask.core.filters import blur, gains, gradient_magnitude
 from segdask.core.graphs import contract, region_graph, sum_planes, sum_rows
 from segdask.core.jit import kernel
 from segdask.core.ordering import ascending
@@ -13,7 +13,7 @@ from segdask.core.types import Floats, Labels, Partition, RegionTree
 from segdask.segmentation.segmenter import Segmenter
 from segdask.segmentation.watershed import watershed
 
-_CHANNEL_WEIGHTS = np.float32([1, 2, 2])[:, None, None]
+_CHANNEL_WEIGHTS = gains(1, 2, 2)
 
 
 class Hierarchy(Segmenter, tag="hierarchy", frozen=True):

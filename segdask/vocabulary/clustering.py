@@ -14,10 +14,11 @@ from segdask.core.types import Doubles, Floats
 
 BLOCK_ROWS = 2**14  # fixed, so that sums do not depend on how the input was chunked
 _SAMPLE_ROWS_PER_CENTRE = 400
+_SPARE_CENTRES = 500
 _FAN_IN = 8
 
 
-def kmeans(points: Any, k: int, seed: int = 0, steps: int = 1) -> Floats:
+def kmeans(points: Any, k: int, seed: int = 0, steps: int = 2) -> Floats:
     """Return `k` centres, (k, d), of the rows of a NumPy or Dask array. Both give the same bytes.
 
     `steps` counts the passes over all rows that follow the mini-batches.
@@ -65,15 +66,41 @@ def _start(samples: list[Floats], k: int, seed: int) -> Floats:
     points = np.concatenate(samples)
     origin = points[:: max(1, len(points) // 1000)].mean(0)  # far from the origin, float32 products lose the distances
     points -= origin
-    centres = _spread(points[rng.permutation(len(points))[: max(12 * k, 2000)]], k, rng)
-    counts = np.zeros(k)
-    size = min(len(points), max(6 * k, 1000))
-    for _ in range(100):
+    # Spare centres find the clusters that seeding would miss, and merging then drops those least needed.
+    n_seeds = min(len(points), k + min(k, _SPARE_CENTRES))
+    centres = _spread(points[rng.permutation(len(points))[: max(6 * n_seeds, 2000)]], n_seeds, rng)
+    centres = _merge_down(*_descend(points, centres, 12, rng), k)
+    return _descend(points, centres, 100, rng)[0] + origin
+
+
+def _descend(points: Floats, centres: Floats, n_batches: int, rng: np.random.Generator) -> tuple[Floats, Doubles]:
+    """Mini-batch K-means (Sculley, 2010); return the centres and how many points each has drawn of late."""
+    counts = np.zeros(len(centres))
+    size = min(len(points), max(6 * len(centres), 1000))
+    for _ in range(n_batches):
         sums = _sums(points.take(rng.choice(len(points), size, replace=False), axis=0), centres)
         # Old batches were assigned to centres that have since moved, so they fade.
         counts = 0.8 * counts + sums[:, 0]
         centres += ((sums[:, 1:] - sums[:, :1] * centres) / np.maximum(counts, 1)[:, None]).astype(np.float32)
-    return centres + origin
+    return centres, counts
+
+
+def _merge_down(centres: Floats, counts: Doubles, k: int) -> Floats:
+    """Merge the pairs that add least to the inertia (Ward's criterion), in rounds, until `k` centres are left."""
+    counts = counts + 1e-3
+    while len(centres) > k:
+        norms = np.einsum("kd,kd->k", centres, centres)
+        costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (1 / counts[:, None] + 1 / counts).astype(np.float32)
+        np.fill_diagonal(costs, np.inf)
+        free, kept = np.ones(len(centres), bool), np.ones(len(centres), bool)
+        partners = costs.argmin(1)
+        for a in np.argsort(costs.min(1), kind="stable")[: (len(centres) - k + 1) // 2]:
+            if free[a] and free[b := partners[a]]:
+                centres[a] += (centres[b] - centres[a]) * (counts[b] / (counts[a] + counts[b]))
+                counts[a] += counts[b]
+                free[a] = free[b] = kept[b] = False
+        centres, counts = centres[kept], counts[kept]
+    return centres
 
 
 def _spread(points: Floats, k: int, rng: np.random.Generator) -> Floats:
