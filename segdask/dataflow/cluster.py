@@ -9,11 +9,12 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import dask
 from distributed import Client, KilledWorker, LocalCluster
 
 from segdask.core.errors import SegdaskError
-from segdask.dataflow.executors import WorkerDied
+from segdask.dataflow.executors import WorkerDied, unpack_and_call
 
 log = logging.getLogger("segdask")
 
@@ -65,7 +66,9 @@ class Cluster:
         return max(1, self.n_threads)
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
-        return partial(_wait, self.client.submit(call, key=(f"{name}-{self.token}", next(self.numbers))))
+        # Packed by us, a task is one string of bytes to the scheduler, which need not look inside.
+        key = (f"{name}-{self.token}", next(self.numbers))
+        return partial(_wait, self.client.submit(unpack_and_call, cloudpickle.dumps(call), key=key))
 
     def compute(self, graph: Any) -> Callable[[], Any]:
         return partial(_wait, self.client.compute(graph))

@@ -14,8 +14,6 @@ from typing import Any, Protocol
 
 import cloudpickle
 
-from segdask.core.runtime import computing
-
 
 class WorkerDied(Exception):
     """The process that ran a task has gone."""
@@ -87,7 +85,7 @@ class Processes(Threads):
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
         packed = cloudpickle.dumps(call)
         with suppress(BrokenExecutor):
-            return partial(_wait, self.pool.submit(_unpack_and_call, packed))
+            return partial(_wait, self.pool.submit(unpack_and_call, packed))
         self.pool = self._start()
         return self.submit(call, name)
 
@@ -104,13 +102,12 @@ def _wait(future: Any) -> Any:
         raise WorkerDied from None
 
 
-def _unpack_and_call(packed: bytes) -> Any:
+def unpack_and_call(packed: bytes) -> Any:
     return cloudpickle.loads(packed)()
 
 
 def _compute_here(graph: Any) -> Any:
-    with computing():
-        return graph.compute(scheduler="sync")
+    return graph.compute(scheduler="sync")
 
 
 def _follow_parent() -> None:

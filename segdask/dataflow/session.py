@@ -62,7 +62,7 @@ class Session:
         self._executor = None
 
     def prepare(self, n_images: int, urls: Iterable[str]) -> None:
-        """Start workers, if there are none yet, and make sure that they can see the job's files."""
+        """Start workers for about as much work as labelling `n_images`, and make sure that they see these files."""
         self._executor = self._executor or self._start(n_images)
         self._executor.check(list(urls))
 
@@ -102,7 +102,7 @@ class Session:
             return Cluster.join(self.scheduler)
         if self.workers is None:
             return _current_cluster() or Threads(count_cores())
-        n_workers = self.workers if isinstance(self.workers, int) else min(n_images, count_cores())
+        n_workers = self.workers if isinstance(self.workers, int) else min(1 + n_images // 16, count_cores())
         if n_workers == 1 or (self.workers == "all" and n_images < _CLUSTER_FROM):
             return (Processes if Processes.available else Threads)(n_workers)
         return _local_cluster(n_workers)

@@ -9,9 +9,9 @@ import msgspec
 from segdask.core.digests import digest
 from segdask.core.errors import DamageError, UsageError
 from segdask.core.picture import Picture
+from segdask.core.runtime import computing
 from segdask.core.settings import as_table, from_table, override
 from segdask.core.stopwatch import timed
-from segdask.core.runtime import computing
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.dataset import Record

@@ -3,18 +3,16 @@
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import delayed
 
 from segdask.core.digests import digest
 from segdask.core.errors import LabelError, SegdaskError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table, suggest
-from segdask.core.runtime import computing
 from segdask.core.types import VOID, Doubles, Floats, Vocabulary
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.sources import list_source
@@ -36,6 +34,7 @@ from segdask.recognition.multiseg import Multiseg, Recogniser
 from segdask.store.shards import StoredShard
 from segdask.store.values import pack, unpack
 from segdask.vocabulary.learning import vocabulary_graph
+from segdask.vocabulary.steps import step
 
 METHODS = ("multiseg",)
 _SHARD_SIZE = 16  # a description is about a megabyte
@@ -106,12 +105,12 @@ def _learn_vocabularies(session: Session, datasets: list[Dataset], settings: Mul
         summary.conclude()
 
     def learn() -> Any:
-        stacks = delayed(partial(_stack, samples), name="vocabulary-load")()
+        stacks = step(partial(_stack, samples), "vocabulary-load")()
         graphs = [
             vocabulary_graph(stacks[i], count * len(samples), kind.size, kind.dimensions, seed)
             for i, kind in enumerate(description.words)
         ]
-        return session.compute(delayed(list, name="vocabularies")(graphs), "vocabularies")
+        return session.compute(step(list, "vocabularies")(graphs), "vocabularies")
 
     key = make_key("vocabularies", stage.key, [kept.digest for kept in samples])
     return [Vocabulary(*arrays) for arrays in session.work.remember(key, learn)]
@@ -149,7 +148,7 @@ def _describe_all(
 
 def _fit(session: Session, examples: list[Kept], areas: Doubles, settings: Multiseg) -> LinearScores:
     key = make_key("fit", as_table(settings.classifier), settings.seed, areas.tolist(), [e.digest for e in examples])
-    graph = delayed(partial(_fit_here, examples, areas, settings), name="fit")()
+    graph = step(partial(settings.classifier.fit, _Stored(examples, Example._make), areas, settings.seed), "fit")()
     return LinearScores(*session.work.remember(key, lambda: session.compute(graph, "fit")))
 
 
@@ -174,11 +173,6 @@ def _describe(
     return {"value": pack(example), "areas": pack(areas)}
 
 
-def _fit_here(examples: list[Kept], areas: Doubles, settings: Multiseg) -> LinearScores:
-    with computing():
-        return settings.classifier.fit(_Stored(examples, Example._make), areas, settings.seed)
-
-
 def _references(records: list[Record]) -> list[Kept]:
     return [
         Kept(digest(record.parts["value"]), *record.place) for record in records if record.place and not record.error
@@ -196,11 +190,11 @@ class _Stored(Sequence[Any]):
     """Results that are read from the work store when they are asked for."""
 
     def __init__(self, references: list[Kept], build: Any) -> None:
-        self.references, self.build, self.open = references, build, lru_cache(256)(StoredShard.open)
+        self.references, self.build = references, build
 
     def __len__(self) -> int:
         return len(self.references)
 
     def __getitem__(self, index: Any) -> Any:
         kept = self.references[index]
-        return self.build(unpack(next(self.open(kept.shard).read([kept.row], ["value"])).parts["value"]))
+        return self.build(unpack(next(StoredShard.open(kept.shard).read([kept.row], ["value"])).parts["value"]))

@@ -11,6 +11,7 @@ from segdask.core.errors import UsageError
 from segdask.core.graphs import sum_rows
 from segdask.core.nearest import nearest
 from segdask.core.types import Doubles, Floats
+from segdask.vocabulary.steps import step
 
 BLOCK_ROWS = 2**14  # fixed, so that sums do not depend on how the input was chunked
 _SAMPLE_ROWS_PER_CENTRE = 400
@@ -42,14 +43,14 @@ def kmeans(points: Any, k: int, seed: int = 0, steps: int = 2) -> Floats:
 def kmeans_graph(blocks: Sequence[Delayed], n_rows: int, k: int, seed: int, steps: int = 1) -> Delayed:
     """Return the delayed centres of delayed blocks of rows."""
     share = min(1.0, max(_SAMPLE_ROWS_PER_CENTRE * k, 2 * BLOCK_ROWS) / n_rows)
-    samples = [delayed(_sample, name="kmeans-sample")(block, share, [seed, i]) for i, block in enumerate(blocks)]
-    centres = delayed(_start, name="kmeans-start")(samples, k, seed)
+    samples = [step(_sample, "kmeans-sample")(block, share, [seed, i]) for i, block in enumerate(blocks)]
+    centres = step(_start, "kmeans-start")(samples, k, seed)
     for _ in range(steps):
-        sums = [delayed(_block_sums, name="kmeans-sum")(block, centres) for block in blocks]
+        sums = [step(_block_sums, "kmeans-sum")(block, centres) for block in blocks]
         while len(sums) > 1:
             groups = (sums[i : i + _FAN_IN] for i in range(0, len(sums), _FAN_IN))
-            sums = [delayed(sum, name="kmeans-combine")(group) for group in groups]
-        centres = delayed(_move, name="kmeans-move")(centres, sums[0])
+            sums = [step(sum, "kmeans-combine")(group) for group in groups]
+        centres = step(_move, "kmeans-move")(centres, sums[0])
     return centres
 
 
@@ -90,7 +91,9 @@ def _merge_down(centres: Floats, counts: Doubles, k: int) -> Floats:
     counts = counts + 1e-3
     while len(centres) > k:
         norms = np.einsum("kd,kd->k", centres, centres)
-        costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (1 / counts[:, None] + 1 / counts).astype(np.float32)
+        costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (1 / counts[:, None] + 1 / counts).astype(
+            np.float32
+        )
         np.fill_diagonal(costs, np.inf)
         free, kept = np.ones(len(centres), bool), np.ones(len(centres), bool)
         partners = costs.argmin(1)

@@ -1,21 +1,20 @@
 """A vocabulary from sampled descriptors: principal components, K-means, and each word's spread."""
 
 import numpy as np
-from dask.delayed import Delayed, delayed
+from dask.delayed import Delayed
 
 from segdask.core.graphs import sum_rows
 from segdask.core.nearest import nearest, project
 from segdask.core.types import Floats, Vocabulary
 from segdask.vocabulary.clustering import BLOCK_ROWS, kmeans_graph
+from segdask.vocabulary.steps import step
 
 
 def vocabulary_graph(descriptors: Delayed, n_rows: int, size: int, dimensions: int, seed: int) -> Delayed:
     """Return the delayed `Vocabulary` of `n_rows` delayed descriptors."""
-    axes = delayed(_principal_axes, name="vocabulary-axes")(descriptors, dimensions)
-    blocks = [
-        delayed(_block, name="vocabulary-project")(descriptors, axes, start) for start in range(0, n_rows, BLOCK_ROWS)
-    ]
-    return delayed(_finish, name="vocabulary")(axes, kmeans_graph(blocks, n_rows, size, seed), blocks)
+    axes = step(_principal_axes, "vocabulary-axes")(descriptors, dimensions)
+    blocks = [step(_block, "vocabulary-project")(descriptors, axes, start) for start in range(0, n_rows, BLOCK_ROWS)]
+    return step(_finish, "vocabulary")(axes, kmeans_graph(blocks, n_rows, size, seed), blocks)
 
 
 def _principal_axes(descriptors: Floats, dimensions: int) -> tuple[Floats, Floats]:

@@ -1,0 +1,65 @@
+import logging
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import segdask
+from segdask.cli import main
+from segdask.pipelines.scenes import write_scenes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """The default work store is relative, so each test gets an empty one."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder with the datasets train/ and test/, which tests only read."""
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(f"{folder}/train", range(20))
+    write_scenes(f"{folder}/test", range(100, 106))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model_path(scenes):
+    with segdask.Session(work=scenes / "work"):
+        segdask.train(scenes / "train").save(scenes / "scenes.model")
+    return scenes / "scenes.model"
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Run the command line in this process. An exception that would show as a traceback fails the test."""
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        for attribute in ("handlers", "propagate"):  # so that they are put back
+            monkeypatch.setattr(logger := logging.getLogger("segdask"), attribute, getattr(logger, attribute))
+        monkeypatch.setattr(sys, "argv", ["segdask", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        ran = Ran(stop.value.code, *capfd.readouterr())
+        assert ran.status == status, ran.err
+        return ran
+
+    return run

@@ -1,0 +1,1 @@
+"""A slow, obvious twin of each kernel. Nothing here imports segdask."""

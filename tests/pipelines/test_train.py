@@ -1,0 +1,81 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import segdask
+from tests.shared import DATA, needs_shared
+from tests.tools import read
+
+
+@pytest.fixture
+def data(scenes):
+    return Path(shutil.copytree(scenes / "train", "data"))
+
+
+def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, model_path):
+    assert segdask.train(data).packed == model_path.read_bytes()
+    refitted = segdask.train(data, classifier={"rate": 1})
+    assert (refitted.summary.n_reused, refitted.packed == model_path.read_bytes()) == (20, False)
+    Image.fromarray(read(data / "masks/004.png")[::-1]).save(data / "masks/004.png")
+    relabelled = segdask.train(data)
+    assert (relabelled.summary.n_reused, relabelled.packed == model_path.read_bytes()) == (19, False)
+
+
+def test_a_store_gives_the_same_model_as_its_folder(data, model_path):
+    segdask.ingest(data, "data.zarr")
+    assert segdask.train("data.zarr").packed == model_path.read_bytes()
+
+
+def test_datasets_that_number_their_classes_differently_are_matched_by_name(data, model_path):
+    other = Path(shutil.copytree(data, "other"))
+    (other / "classes.txt").write_text("\n".join((data / "classes.txt").read_text().upper().split()[::-1]))
+    for i, mask in enumerate(sorted((other / "masks").iterdir())):
+        Image.fromarray(5 - read(mask)).save(mask)
+        for kind in ("images", "masks"):
+            ((data, other)[i % 2] / kind / mask.name).unlink()
+    assert segdask.train([data, other]).packed == model_path.read_bytes()
+
+
+def test_a_broken_image_is_listed_and_the_rest_are_learned_from(cli, data):
+    (data / "images/002.png").write_text("")
+    (data / "masks/003.png").unlink()
+    ran = cli("train", data, "-o", "m.model", status=3)
+    assert "18 images done, 1 failed" in ran.out
+    assert "1 of 20 images have no mask" in ran.err
+    assert "002" in Path("m.model.failed.csv").read_text()
+
+
+def test_white_stays_void_where_another_mask_holds_the_object(data):
+    (data / "classes.txt").write_text("ground\nsky\n")
+    for i, path in enumerate(sorted((data / "masks").iterdir())):
+        mask = read(path)
+        Image.fromarray(np.where(mask == 0, 255 if i % 2 else 1, np.where(mask == 1, 0, 255)).astype(np.uint8)).save(
+            path
+        )
+    shutil.copytree(data / "masks", "out/masks")
+    scores = segdask.evaluate("out", data).as_dict()
+    assert scores["classes"]["sky"]["pixels"] == sum((read(path) == 1).sum() for path in (data / "masks").iterdir())
+
+
+def test_masks_of_one_class_are_refused(cli, data):
+    for path in (data / "masks").iterdir():
+        Image.fromarray(np.ones((160, 240), np.uint8)).save(path)
+    assert "only the class 'grass'" in cli("train", data, "-o", "m.model", status=1).err
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "splits", "floors"),
+    [
+        ("msrc21", ("train", "val"), {"global_accuracy": 84, "class_accuracy": 75}),
+        ("horses", ("train",), {"mean_iou": 82}),
+    ],
+)
+def test_the_default_is_accurate_on_real_photographs(name, splits, floors):
+    model = segdask.train([DATA / name / split for split in splits])
+    segdask.predict(model, DATA / name / "test").write("out")
+    scores = segdask.evaluate("out", DATA / name / "test").as_dict()
+    assert all(scores[measure] >= floor for measure, floor in floors.items()), scores
