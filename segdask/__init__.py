@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from segdask import evaluation, vocabulary
     from segdask.core.errors import SegdaskError
     from segdask.dataflow.session import Session
-    from segdask.pipelines.collection import Collection, open, predict
+    from segdask.pipelines.collection import Collection, open
     from segdask.pipelines.evaluate import evaluate
     from segdask.pipelines.ingest import ingest
     from segdask.pipelines.model import Model, load
+    from segdask.pipelines.predict import predict
     from segdask.pipelines.segment import segment
     from segdask.pipelines.train import train
     from segdask.report import write_report
@@ -29,7 +30,7 @@ _HOMES = {
     "ingest": "pipelines.ingest",
     "load": "pipelines.model",
     "open": "pipelines.collection",
-    "predict": "pipelines.collection",
+    "predict": "pipelines.predict",
     "segment": "pipelines.segment",
     "train": "pipelines.train",
     "write_report": "report",

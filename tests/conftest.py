@@ -9,6 +9,7 @@ from hypothesis import settings
 import segdask
 from segdask.cli import main
 from segdask.pipelines.scenes import write_scenes
+from tests.tools import contents
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -39,6 +40,20 @@ def model_path(scenes):
     with segdask.Session(work=scenes / "work"):
         segdask.train(scenes / "train").save(scenes / "scenes.model")
     return scenes / "scenes.model"
+
+
+@pytest.fixture(scope="session")
+def many(tmp_path_factory):
+    write_scenes(str(folder := tmp_path_factory.mktemp("many")), range(200, 360))
+    return folder / "images"
+
+
+@pytest.fixture(scope="session")
+def undisturbed(many, model_path, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    with segdask.Session(workers=1, work=folder / "work"):
+        segdask.predict(model_path, many).write(folder / "out")
+    return contents(folder / "out")
 
 
 class Ran(NamedTuple):

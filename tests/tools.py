@@ -1,8 +1,13 @@
 """Small things that several tests do."""
 
 import io
+import os
+import signal
+import socket
+import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -45,3 +50,30 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(*command, **options):
+    """Run a server for the length of the block, then kill it and its children."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, command)), start_new_session=True, **(quiet | options)) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def markers(work="segdask-work"):
+    """Return the finished shards of `predict`, with the times at which they were written."""
+    return {path: path.stat().st_mtime_ns for path in Path(work).glob("*/predict-*/*/*/zarr.json")}

@@ -9,6 +9,7 @@ import click
 
 import segdask as api
 from segdask.cli import steps
+from segdask.cli.members import certificates, scheduler, worker
 from segdask.cli.options import Options, computes, work_option
 from segdask.cli.progress import show_messages
 
@@ -22,6 +23,10 @@ def segdask() -> None:
     Exit status: 0 all done; 1 the job could not be done; 2 wrong usage; 3 done, but some images failed.
     """
     show_messages()
+
+
+for command in (certificates, scheduler, worker):
+    segdask.add_command(command)
 
 
 @segdask.result_callback()
@@ -54,7 +59,9 @@ def demo(options: Options, out: str) -> int:
 def ingest(options: Options, source: str, store: str) -> int:
     """Copy images and their labels into a Zarr store, or add them to one."""
     with options.session():
-        return steps.announce(api.ingest(source, store), f"The store is {store}.", os.path.join(store, "failed.csv"))
+        return steps.announce(
+            api.ingest(source, store, options.config()), f"The store is {store}.", os.path.join(store, "failed.csv")
+        )
 
 
 @segdask.command()

@@ -41,7 +41,8 @@ class Options:
     def session(self) -> "Session":
         from segdask.dataflow.session import Session
 
-        return Session(self.workers or "all", self.scheduler, self.work, self.config().timeout, progress)
+        config = self.config()
+        return Session(self.workers or "all", self.scheduler, self.work, config.cluster, config.timeout, progress)
 
 
 def computes(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -39,11 +39,13 @@ def train(data: Sequence[str], model_path: str, method: str, config: "Config") -
     )
 
 
-def predict(model_path: str, images: str, out: str, changes: Iterable[dict[str, Any]] = ()) -> int:
+def predict(model_path: str, images: str, out: str, changes: Sequence[dict[str, Any]] = ()) -> int:
+    from segdask.pipelines.config import make_config
+
     model = segdask.load(model_path)
     for some in changes:
         model = model.adjusted(some)
-    summary = segdask.predict(model, images).write(out)
+    summary = segdask.predict(model, images, tiles=make_config(None, *changes).tiles).write(out)
     return announce(summary, f"The masks are in {out}.", os.path.join(out, "failed.csv"))
 
 
@@ -68,7 +70,7 @@ def report(out: str) -> int:
     return 0
 
 
-def follow(plan: "Plan", config: "Config", changes: Iterable[dict[str, Any]]) -> int:
+def follow(plan: "Plan", config: "Config", changes: Sequence[dict[str, Any]]) -> int:
     """Take each step that the plan has paths for."""
     n_failed = train(plan.train, plan.model, "multiseg", config) if plan.train else 0
     if plan.output:

@@ -11,11 +11,12 @@ from segdask.core.limits import MAX_PIXELS
 from segdask.core.types import Bytes
 
 Shape = tuple[int, int]  # height, width
+PAST_THE_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} megapixels; `predict` takes a larger TIFF file on its own"
 
 
 def require_within_limit(shape: Shape) -> None:
     if shape[0] * shape[1] > MAX_PIXELS:
-        raise ImageError(f"{shape[1]}×{shape[0]} pixels is past the limit of {MAX_PIXELS // 10**6} megapixels")
+        raise ImageError(f"{shape[1]}×{shape[0]} pixels is {PAST_THE_LIMIT}")
 
 
 def as_rgb(image: Any) -> Bytes:

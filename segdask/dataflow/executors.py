@@ -31,8 +31,8 @@ class Executor(Protocol):
     def compute(self, graph: Any) -> Callable[[], Any]:
         """The same, for a Dask collection."""
 
-    def check(self, urls: list[str]) -> None:
-        """Raise an error that names any worker that is unfit for a job on these files."""
+    def check(self, read: list[str], written: list[str]) -> None:
+        """Raise an error that names any worker that is unfit for a job that reads and writes these."""
 
     def close(self) -> None:
         """Stop whatever was started."""
@@ -63,7 +63,7 @@ class Threads:
     def compute(self, graph: Any) -> Callable[[], Any]:
         return self.submit(partial(_compute_here, graph), "graph")
 
-    def check(self, urls: list[str]) -> None:
+    def check(self, read: list[str], written: list[str]) -> None:
         """These workers see what this process sees."""
 
     def close(self) -> None:
@@ -85,7 +85,7 @@ class Processes(Threads):
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
         packed = cloudpickle.dumps(call)
         with suppress(BrokenExecutor):
-            return partial(_wait, self.pool.submit(unpack_and_call, packed))
+            return partial(_wait, self.pool.submit(_unpack_and_call, packed))
         self.pool = self._start()
         return self.submit(call, name)
 
@@ -102,7 +102,7 @@ def _wait(future: Any) -> Any:
         raise WorkerDied from None
 
 
-def unpack_and_call(packed: bytes) -> Any:
+def _unpack_and_call(packed: bytes) -> Any:
     return cloudpickle.loads(packed)()
 
 

@@ -3,14 +3,16 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from typing import Any, Self
 
 from segdask.core.errors import SegdaskError, UsageError
+from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
 from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
+from segdask.dataflow.security import config_to_reach, tls_config
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Task
 from segdask.formats import files
@@ -21,7 +23,7 @@ Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], No
 
 _TASKS_PER_SLOT = 4
 _ATTEMPTS = 5
-_CLUSTER_FROM = 1000  # images; fewer are done in about the time that a cluster takes to start
+_LARGE = 1000  # images; for fewer, a cluster would not earn the time that it takes to start
 
 _current: ContextVar["Session | None"] = ContextVar("session", default=None)
 
@@ -29,9 +31,9 @@ _current: ContextVar["Session | None"] = ContextVar("session", default=None)
 class Session:
     """Inside `with Session(...)`, every job runs on these workers and keeps its results in this work store.
 
-    `workers` is a number of processes on this machine, or "all"; `scheduler` is a cluster's address. With
-    neither, jobs run on the current Dask client, or else in threads. `timeout` is the seconds that a
-    worker process may spend on one image.
+    `workers` is a number of processes on this machine, or "all"; `scheduler` is a cluster's address, and `cluster`
+    one to start. With none of them, jobs run on the current Dask client, or else on this machine's cores.
+    `timeout` is the seconds that a worker process may spend on one image.
     """
 
     def __init__(
@@ -39,13 +41,14 @@ class Session:
         workers: int | str | None = None,
         scheduler: str | None = None,
         work: files.Where = DEFAULT_WORK,
+        cluster: Deployment | None = None,
         timeout: float = 600,
         progress: Progress = lambda name, total: nullcontext(lambda count: None),
     ) -> None:
         if workers not in (None, "all") and not (isinstance(workers, int) and workers > 0):
             raise UsageError(f'workers must be "all" or a whole number from 1, not {workers!r}.')
-        self.workers, self.scheduler, self.timeout, self.progress = workers, scheduler, timeout, progress
-        self.work = WorkStore(files.absolute(work))
+        self.workers, self.scheduler, self.cluster = workers, scheduler, cluster or Local()
+        self.work, self.timeout, self.progress = WorkStore(files.absolute(work)), timeout, progress
         self._executor: Executor | None = None
 
     def __enter__(self) -> Self:
@@ -61,51 +64,62 @@ class Session:
             self._executor.close()
         self._executor = None
 
-    def prepare(self, n_images: int, urls: Iterable[str]) -> None:
+    def prepare(self, n_images: int, read: Iterable[str] = (), written: Iterable[str] = ()) -> None:
         """Start workers for about as much work as labelling `n_images`, and make sure that they see these files."""
         self._executor = self._executor or self._start(n_images)
-        self._executor.check(list(urls))
+        self._executor.check(list(read), list(written))
 
     def run(self, tasks: Iterable[Task], name: str, total: int | None, summary: Summary) -> Iterator[Any]:
-        """Yield the tasks' values in order, with only a few tasks for each worker submitted at any time."""
-        executor, waiting = self._executor, iter(tasks)
-        assert executor is not None, "prepare comes first"
-        timeout = self.timeout if executor.expendable else None
-
-        def start(task: Task, again: bool) -> Callable[[], Any]:
-            return executor.submit(partial(task, self.work, timeout, again), name)
-
-        window: deque[tuple[Task, Callable[[], Any]]] = deque()
+        """Yield the tasks' values in order."""
+        timeout = self.timeout if self.executor.expendable else None
         with self.progress(name, total) as advance:
-            while True:
-                room = max(0, _TASKS_PER_SLOT * executor.slots() - len(window))
-                window.extend((task, start(task, False)) for task in islice(waiting, room))
-                if not window:
-                    return
-                task, wait = window.popleft()
-                outcome = _persist(wait, partial(start, task, True), f"{name}, from {task.shard.entries[0].name}")
+            for outcome in self.stream((partial(task, self.work, timeout) for task in tasks), name):
                 summary.add(outcome)
                 advance(outcome.n_done + len(outcome.failures))
                 yield outcome.value
 
+    def stream(self, calls: Iterable[Callable[[bool], Any]], name: str) -> Iterator[Any]:
+        """Yield the calls' results in order, with only a few for each worker submitted at any time.
+
+        A call is told whether a worker has died under it before.
+        """
+        window: deque[tuple[Callable[[bool], Any], Callable[[], Any]]] = deque()
+        waiting, submit = iter(calls), self.executor.submit
+        while True:
+            room = max(0, _TASKS_PER_SLOT * self.executor.slots() - len(window))
+            window.extend((call, submit(partial(call, False), name)) for call in islice(waiting, room))
+            if not window:
+                return
+            call, wait = window.popleft()
+            yield _persist(wait, partial(submit, partial(call, True), name), name)
+
     def compute(self, graph: Any, name: str) -> Any:
         """Return the value of a Dask collection."""
-        assert self._executor is not None, "prepare comes first"
-        start = partial(self._executor.compute, graph)
+        start = partial(self.executor.compute, graph)
         with self.progress(name, None):
             return _persist(start(), start, name)
 
-    def _start(self, n_images: int) -> Executor:
-        if self.scheduler:
-            from segdask.dataflow.cluster import Cluster
+    @property
+    def executor(self) -> Executor:
+        assert self._executor is not None, "prepare comes first"
+        return self._executor
 
-            return Cluster.join(self.scheduler)
+    def _start(self, n_images: int) -> Executor:
+        cluster, large = self.cluster, n_images >= _LARGE
+        if address := self.scheduler:
+            config = config_to_reach(address, cluster.certificates, cluster.insecure)
+            return _cluster(
+                lambda owned: Started(address, 1, 1), config, f"No scheduler answers at {address}", cluster.wait
+            )
+        if not isinstance(cluster, Local):
+            return _cluster(cluster.start, tls_config(cluster.certificates), "The cluster did not start", cluster.wait)
         if self.workers is None:
-            return _current_cluster() or Threads(count_cores())
+            return _current_cluster() or (Processes if large and Processes.available else Threads)(count_cores())
         n_workers = self.workers if isinstance(self.workers, int) else min(1 + n_images // 16, count_cores())
-        if n_workers == 1 or (self.workers == "all" and n_images < _CLUSTER_FROM):
+        if n_workers == 1 or (self.workers == "all" and not large):
             return (Processes if Processes.available else Threads)(n_workers)
-        return _local_cluster(n_workers)
+        config = {"distributed.worker.multiprocessing-method": _start_method()}
+        return _cluster(partial(start_local, n_workers), config, "The workers did not start", cluster.wait)
 
 
 def _persist(wait: Callable[[], Any], restart: Callable[[], Callable[[], Any]], what: str) -> Any:
@@ -114,7 +128,7 @@ def _persist(wait: Callable[[], Any], restart: Callable[[], Callable[[], Any]], 
             return wait()
         except WorkerDied:
             wait = restart()
-    raise SegdaskError(f"{what}: its worker died {_ATTEMPTS} times. It may be out of memory: try fewer workers.")
+    raise SegdaskError(f"{what}: a worker died {_ATTEMPTS} times. It may be out of memory: try fewer workers.")
 
 
 def _current_cluster() -> Executor | None:
@@ -130,16 +144,23 @@ def _current_cluster() -> Executor | None:
         return None
 
 
-def _local_cluster(n_workers: int) -> Executor:
-    if Processes.available:
-        # Workers fork from a server that imports all they need while we import Dask and its dashboard.
-        from multiprocessing import forkserver
+def _cluster(start: Callable[[ExitStack], Started], config: dict[str, Any], what: str, wait: float) -> Executor:
+    from segdask.dataflow.cluster import Cluster  # Dask's scheduler takes a second to import
 
-        forkserver.set_forkserver_preload(["distributed", *sorted(m for m in sys.modules if m.startswith("segdask."))])
-        forkserver.ensure_running()
-    from segdask.dataflow.cluster import Cluster
+    return Cluster.start(start, config, what, wait)
 
-    return Cluster.local(n_workers, "forkserver" if Processes.available else "spawn")
+
+def _start_method() -> str:
+    if not Processes.available:
+        return "spawn"
+    # Workers fork from a server that imports all they need while we import Dask and its dashboard.
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(
+        ["segdask.dataflow.cluster", *(m for m in sys.modules if m.startswith("segdask."))]
+    )
+    forkserver.ensure_running()
+    return "forkserver"
 
 
 @contextmanager

@@ -1,10 +1,17 @@
 """From a path or URL to its listing, whatever the format."""
 
+from functools import partial
+
 from segdask.core.errors import SegdaskError
+from segdask.dataflow.session import current_session
 from segdask.formats import files
-from segdask.formats.dataset import Dataset
-from segdask.formats.folder import list_folder
+from segdask.formats.dataset import Dataset, Entry
+from segdask.formats.folder import list_folder, walk
+from segdask.formats.url_list import is_url_list
+from segdask.formats.webdataset import list_archive, read_members
 from segdask.store.collection import Store
+
+_WORK_PER_ARCHIVE = 200  # in images labelled
 
 
 def require_source(url: str) -> None:
@@ -15,12 +22,32 @@ def require_source(url: str) -> None:
 def list_source(url: str, annotated: bool = False) -> Dataset:
     """List the images at `url` as they are now. A folder's tags and boxes are read only if `annotated`."""
     require_source(url)
-    if contents := Store(url).contents():
+    is_folder = files.is_folder(url)
+    if is_folder and (contents := Store(url).contents()):
         if contents.kind != "images":
             raise SegdaskError(f"{url} is a store of {contents.kind}; it holds no images.")
         dataset = Store(url).list(contents)
-    else:
-        dataset = list_folder(url, annotated)
+    elif is_url_list(url):
+        raise SegdaskError(f"{url}: a list of URLs is fetched once, with `segdask ingest`. Then give its store here.")
+    elif not is_folder and url.lower().endswith(".tar"):
+        dataset = _list_archives(url, [(url, url.rpartition("/")[2])])
+    elif not len(dataset := list_folder(url, annotated)):
+        dataset = _list_archives(url, [(f"{url}/{path}", path) for path, _ in sorted(walk(url, frozenset(["tar"])))])
     if not len(dataset):
         raise SegdaskError(f"{url}: there are no images in it.")
     return dataset
+
+
+def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
+    """A tar file has no index, so listing it means reading it. The workers do that."""
+    dataset = Dataset(url, read_members)
+    if archives:
+        with current_session() as session:
+            session.prepare(_WORK_PER_ARCHIVE * len(archives), [url])
+            for entries in session.stream((partial(_list_archive, *archive) for archive in archives), "list"):
+                dataset.add(entries)
+    return dataset
+
+
+def _list_archive(url: str, path: str, again: bool) -> list[Entry]:
+    return files.patiently(url, lambda: list_archive(url, path))

@@ -22,6 +22,13 @@ def split_tags(cell: str) -> list[str]:
     return [" ".join(tag.split()) for tag in cell.split("|") if tag.strip()]
 
 
+def encode_labels(tags: Any, caption: Any, url: Any) -> str | None:
+    """Return the labels of an image from the web as JSON. Its tags may be a list, or joined by bars."""
+    names = split_tags("|".join(map(str, tags)) if isinstance(tags, list) else str(tags or ""))
+    labels = {"caption": caption, "tags": list(dict.fromkeys(names)), "url": url}
+    return json.dumps({key: value for key, value in labels.items() if value}) if any(labels.values()) else None
+
+
 class Annotations:
     def __init__(self, index: sqlite3.Connection, tags: str | None, boxes: str | None) -> None:
         self.index, self.urls = index, {"tags": tags, "boxes": boxes}

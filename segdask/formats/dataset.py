@@ -17,8 +17,9 @@ class Entry(NamedTuple):
     size: int  # in bytes, of the image
     image: str | None
     mask: str | None
-    row: int | None = None  # in a store's shard, or in a list
+    row: int | None = None  # in a store's shard or a list, or the offset in an archive
     labels: str | None = None  # tags and boxes, as JSON
+    error: str | None = None  # found while listing
 
 
 class Record(NamedTuple):
@@ -53,7 +54,9 @@ def lot(name: str) -> int:
 def new_index() -> sqlite3.Connection:
     """Return a temporary database with the table `entries`. Names and paths are bytes, as not all are text."""
     index = sqlite3.connect("", check_same_thread=False)
-    index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE entries (name, size, image, mask, row, labels, lot)")
+    index.executescript(
+        "PRAGMA journal_mode = OFF; CREATE TABLE entries (name, size, image, mask, row, labels, error, lot)"
+    )
     return index
 
 
@@ -62,23 +65,16 @@ class Dataset:
     url: str
     reader: Reader
     classes: tuple[str, ...] | None = None
-    bundled: bool = False  # an entry is an archive of images whose names and number are not known yet
     index: sqlite3.Connection = field(default_factory=new_index)
     condition: str = "1"
 
     def add(self, entries: Iterable[Entry]) -> "Dataset":
-        rows = (
-            (os.fsencode(name), size, image and os.fsencode(image), mask and os.fsencode(mask), row, labels, lot(name))
-            for name, size, image, mask, row, labels in entries
-        )
-        self.index.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        rows = ([os.fsencode(v) if isinstance(v, str) else v for v in (*entry, lot(entry.name))] for entry in entries)
+        self.index.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
         return self
 
     def __len__(self) -> int:
         return self.index.execute(f"SELECT count(*) FROM entries WHERE {self.condition}").fetchone()[0]
-
-    def n_images(self) -> int | None:
-        return None if self.bundled else len(self)
 
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entry, _ in self._select("1 ORDER BY rowid"))
@@ -100,7 +96,7 @@ class Dataset:
         n_bytes = 0
         for entry, number in self._select("1 ORDER BY rowid"):
             border = len(run) >= size // 2 and number % max(1, size // 2) == 0
-            if run and (border or self.bundled or len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES):
+            if run and (border or len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES):
                 yield Shard(run, self.reader)
                 run, n_bytes = [], 0
             run.append(entry)
@@ -110,11 +106,8 @@ class Dataset:
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
         query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
-        for name, size, image, mask, row, labels, number in self.index.execute(query, values):
-            yield (
-                Entry(os.fsdecode(name), size, image and os.fsdecode(image), mask and os.fsdecode(mask), row, labels),
-                number,
-            )
+        for *cells, number in self.index.execute(query, values):
+            yield Entry._make([os.fsdecode(cell) if isinstance(cell, bytes) else cell for cell in cells]), number
 
 
 def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:

@@ -121,6 +121,14 @@ def open_binary(url: str) -> BinaryIO:
     return _remote(url, "open", "rb") if is_remote(url) else open(url, "rb")
 
 
+def read_range(url: str, start: int, stop: int) -> bytes:
+    if is_remote(url):
+        return _remote(url, "cat_file", start=start, end=stop)
+    with open(url, "rb") as file:
+        file.seek(start)
+        return file.read(stop - start)
+
+
 def read_if_present(url: str) -> bytes | None:
     try:
         return read(url)

@@ -19,7 +19,19 @@ from segdask.formats.text import read_classes
 RECORD = ".segdask/run.json"  # marks a folder that we have written results into
 RESULT_FOLDERS = ("masks", "regions")
 _LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth")
-_NOT_IMAGES = {"txt", "csv", "json", "xml", "md", "html", "db", "ini", "toml", "model"}  # no need to mention these
+_NOT_IMAGES = {
+    "txt",
+    "csv",
+    "json",
+    "xml",
+    "md",
+    "html",
+    "parquet",
+    "db",
+    "ini",
+    "toml",
+    "model",
+}  # no need to mention these
 
 log = logging.getLogger("segdask")
 
@@ -61,9 +73,9 @@ def layout(url: str) -> dict[str, str]:
     return top if len(members) > 1 or all(path.lower().startswith(inside) for path, _ in walk(url)) else {}
 
 
-def walk(url: str) -> Iterator[tuple[str, int]]:
+def walk(url: str, suffixes: frozenset[str] = SUFFIXES) -> Iterator[tuple[str, int]]:
     """Yield the path and size of each image under a folder, less hidden files, stores and our own results."""
-    passed_over, example = 0, ""
+    passed_over, example, only_archives = 0, "", True  # a folder of nothing but those is read as WebDataset
     pending: list[tuple[str, bool, tuple[str, ...]]] = [("", False, ())]
     while pending:
         prefix, among_results, above = pending.pop()
@@ -79,12 +91,13 @@ def walk(url: str) -> Iterator[tuple[str, int]]:
             if is_folder:
                 results = among_results or (is_output and name in RESULT_FOLDERS)
                 pending.append((f"{prefix}{name}/", results, (*above, real)))
-            elif suffix in SUFFIXES and "." in name:
+            elif suffix in suffixes and "." in name:
                 if not (among_results and is_ours(files.read_if_present(f"{folder}/{name}") or b"")):
+                    only_archives = False
                     yield prefix + name, size
-            elif suffix not in _NOT_IMAGES:
-                passed_over, example = passed_over + 1, prefix + name
-    if passed_over:
+            elif suffix not in _NOT_IMAGES and suffixes is SUFFIXES:
+                passed_over, example, only_archives = passed_over + 1, prefix + name, only_archives and suffix == "tar"
+    if passed_over and not only_archives:
         log.info(f"{url}: passed over {passed_over:,} files without an image's suffix, such as {example}.")
 
 

@@ -4,14 +4,15 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from segdask.core.errors import ImageError, SegdaskError
 from segdask.core.limits import MAX_PIXELS
-from segdask.core.pixels import Shape, as_rgb, fit_within, flatten, require_within_limit, shrink
+from segdask.core.pixels import PAST_THE_LIMIT, Shape, as_rgb, fit_within, flatten, require_within_limit, shrink
 from segdask.core.stopwatch import timed
 from segdask.core.types import Bytes
 from segdask.formats import files
@@ -38,7 +39,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         cause = "it is a web page" if page else f"it is none of {', '.join(_FORMATS)}"
         raise ImageError(f"not an image: {cause}" if data else "the file is empty") from None
     except Image.DecompressionBombError:
-        raise ImageError(f"it is past the limit of {MAX_PIXELS // 10**6} megapixels") from None
+        raise ImageError(f"it is {PAST_THE_LIMIT}") from None
     except SegdaskError:
         raise
     except Exception as error:  # decoders raise many types
@@ -56,13 +57,29 @@ def turn_upright(image: Image.Image) -> bool:
 
 def decode(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Bytes, Shape]:
     """Return RGB pixels, shrunk to about `max_pixels` if there are more, and the shape before shrinking."""
-    with timed("decode"), opened(data) as image:
-        shape = (image.height, image.width)
-        if shape[0] * shape[1] > max_pixels:
-            image.draft(None, fit_within(shape, max_pixels)[::-1])  # a JPEG decodes straight to a smaller size
-        if turn_upright(image):
-            shape = shape[::-1]
-        return shrink(flatten(image), fit_within(shape, max_pixels)), shape
+    with timed("decode"):
+        if (
+            b"Exif\0" not in data
+            and b"tiff:Orientation" not in data
+            and (pixels := _plain_jpeg(data, max_pixels)) is not None
+        ):
+            return pixels, pixels.shape[:2]
+        with opened(data) as image:
+            shape = (image.height, image.width)
+            if shape[0] * shape[1] > max_pixels:
+                image.draft(None, fit_within(shape, max_pixels)[::-1])  # a JPEG decodes straight to a smaller size
+            if turn_upright(image):
+                shape = shape[::-1]
+            return shrink(flatten(image), fit_within(shape, max_pixels)), shape
+
+
+def _plain_jpeg(data: bytes, max_pixels: int, **options: Any) -> Bytes | None:
+    """Decode a sound JPEG file without Pillow, whose parsing takes longer than a thumbnail's pixels do."""
+    with suppress(ValueError, KeyError):
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        if height * width <= max_pixels and space in ("YCbCr", "Gray"):
+            return simplejpeg.decode_jpeg(data, **options)
+    return None
 
 
 def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
@@ -78,6 +95,7 @@ def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
 
 def verify(data: bytes) -> None:
     """Raise an `ImageError` unless the image decodes."""
-    with timed("verify"), opened(data) as image:
-        image.draft("L", (1, 1))
-        image.load()
+    with timed("verify"):
+        if _plain_jpeg(data, MAX_PIXELS, colorspace="GRAY", min_height=1, min_width=1) is None:
+            with opened(data) as image:
+                image.load()

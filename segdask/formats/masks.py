@@ -4,6 +4,7 @@ import colorsys
 import io
 import struct
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image
@@ -17,8 +18,6 @@ from segdask.formats.images import opened, turn_upright
 _TONES = ((0.75, 0.95), (0.9, 0.65), (0.45, 1.0))
 _COLOURS = [colorsys.hsv_to_rgb((0.6 + i * 0.381966) % 1, *_TONES[i % 3]) for i in range(255)]
 PALETTE = (255 * np.array([*_COLOURS, (0, 0, 0)])).astype(np.uint8)
-
-_END = 12  # bytes in the chunk that ends a PNG file
 
 
 def decode_mask(data: bytes, origin: str) -> Bytes:
@@ -54,13 +53,13 @@ def count_values(mask: Bytes) -> np.ndarray:
 def encode_mask(labels: Bytes) -> bytes:
     image = Image.fromarray(labels)
     image.putpalette(PALETTE.tobytes())
-    return _stamped(image)
+    return _encode(image)
 
 
 def encode_regions(partition: Partition) -> bytes:
     if partition.n_regions > MAX_REGIONS:
         raise ImageError(f"its {partition.n_regions:,} regions do not fit a 16-bit PNG; choose coarser settings")
-    return _stamped(Image.fromarray(partition.labels.astype(np.uint16)))
+    return _encode(Image.fromarray(partition.labels.astype(np.uint16)))
 
 
 def decode_regions(data: bytes) -> np.ndarray:
@@ -68,20 +67,33 @@ def decode_regions(data: bytes) -> np.ndarray:
         return np.asarray(image)
 
 
+def encode_mask_in_strips(strips: Iterable[Bytes], shape: tuple[int, int]) -> bytes:
+    """Encode a mask that is too large to hold, which Pillow cannot do."""
+    header = struct.pack(">IIBBBBB", shape[1], shape[0], 8, 3, 0, 0, 0)  # 8 bits, indexed
+    chunks, deflate = (
+        [b"\x89PNG\r\n\x1a\n", _chunk(b"IHDR", header), _chunk(b"PLTE", PALETTE.tobytes())],
+        zlib.compressobj(2),
+    )
+    for strip in strips:
+        pieces = (deflate.compress(b"\0" + row.tobytes()) for row in strip)  # each row starts with its filter: none
+        chunks.append(_chunk(b"IDAT", b"".join(pieces)))
+    return _stamped(b"".join([*chunks, _chunk(b"IDAT", deflate.flush())]))
+
+
 def is_ours(data: bytes) -> bool:
     """Tell whether segdask wrote this file, and nobody has edited it since."""
-    length = len(_stamp(b"")) + _END
-    return data[-length:-_END] == _stamp(data[:-length])
+    return data == _stamped(data[: -len(_stamped(b""))])
 
 
-def _stamped(image: Image.Image) -> bytes:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=2)
-    body, end = file.getvalue()[:-_END], file.getvalue()[-_END:]
-    return body + _stamp(body) + end
+def _encode(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG", compress_level=2)
+    return _stamped(file.getvalue().removesuffix(_chunk(b"IEND", b"")))
 
 
-def _stamp(body: bytes) -> bytes:
-    """Return a PNG text chunk that holds a checksum of all that comes before it."""
-    chunk = b"tEXtSoftware\0segdask, model-labelled %08x" % zlib.crc32(body)
-    return struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+def _stamped(body: bytes) -> bytes:
+    """End a PNG file with a text chunk that holds a checksum of all before it."""
+    return body + _chunk(b"tEXt", b"Software\0segdask, model-labelled %08x" % zlib.crc32(body)) + _chunk(b"IEND", b"")
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from segdask.core.digests import digest
+import numpy as np
+
 from segdask.core.limits import MAX_PIXELS
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table
@@ -20,7 +21,6 @@ from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import decode, verify
 from segdask.formats.masks import decode_mask, decode_regions, encode_regions
-from segdask.pipelines.model import Labeller, Model, load
 from segdask.pipelines.output import Run, open_output
 from segdask.segmentation import Segmenter
 from segdask.store.values import pack, unpack
@@ -53,17 +53,17 @@ class Collection:
         """
         name = getattr(function, "__name__", "map").strip("<>").replace("lambda", "map")
         apply = partial(_apply, function)
-        return self._then("values", name, lambda work: Stage(make_key("map", fingerprint([function, version])), apply))
+        return self.then("values", name, lambda work: Stage(make_key("map", fingerprint([function, version])), apply))
 
     def segment(self, segmenter: Segmenter) -> "Collection":
         stage = Stage(make_key("segment", as_table(segmenter)), partial(_segment, segmenter))
-        return self._then("regions", "segment", lambda work: stage)
+        return self.then("regions", "segment", lambda work: stage)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         with current_session() as session:
             dataset, job = self._plan(session, _successes)
             self.summary = Summary()
-            for records in session.run(job.over(dataset), job.name, dataset.n_images(), self.summary):
+            for records in session.run(job.over(dataset), job.name, len(dataset), self.summary):
                 yield from ((record.name, _value(record)) for record in records)
         self.summary.conclude()
 
@@ -78,13 +78,14 @@ class Collection:
             dataset, job = self._plan(session, output.writer())
             run = Run(self.kind, self.url, [stage.key for stage in job.stages], self.classes_out)
             output.begin(run, dataset)
-            session.prepare(len(dataset), [output.url])
+            session.prepare(len(dataset), written=[output.url])
             self.summary = Summary()
-            output.finish(session.run(job.over(dataset), job.name, dataset.n_images(), self.summary), run, self.summary)
+            output.finish(session.run(job.over(dataset), job.name, len(dataset), self.summary), run, self.summary)
         self.summary.conclude()
         return self.summary
 
-    def _then(self, kind: str, name: str, make: Callable[[WorkStore], Stage]) -> "Collection":
+    def then(self, kind: str, name: str, make: Callable[[WorkStore], Stage]) -> "Collection":
+        """Return the collection after one more stage, which is made when a job starts."""
         return Collection(self.url, kind, (*self.steps, (name, make)))
 
     def _plan(self, session: Session, finish: Callable[[list[Record]], Any]) -> tuple[Dataset, Job]:
@@ -93,7 +94,7 @@ class Collection:
             session.prepare(len(dataset), [self.url])
             return dataset, Job("read", ("image",), then=_checked, finish=finish)
         session.work.create()
-        session.prepare(len(dataset), [self.url, session.work.root])
+        session.prepare(len(dataset), [self.url], [session.work.root])
         stages = tuple(make(session.work) for _, make in self.steps)
         return dataset, Job(self.steps[-1][0], ("image",), stages, finish=finish)
 
@@ -109,19 +110,10 @@ def open(source: Data) -> Collection:
     return Collection(url)
 
 
-def predict(model: Model | files.Where, images: Data) -> Collection:
-    """Return the lazy collection of the images' masks."""
-    known = model if isinstance(model, Model) else load(model)
-    key = make_key("predict", digest(known.packed))
-    masks = open(images)._then("masks", "predict", lambda work: Stage(key, Labeller.publish(known, work)))
-    masks.classes_out = known.classes
-    return masks
-
-
 def _value(record: Record) -> Any:
     ((part, data),) = record.parts.items()
     if part == "image":
-        return decode(data)[0].copy()  # one that the user may write to
+        return np.require(decode(data)[0], requirements=["W"])  # one that the user may write to
     if part == "mask":
         return decode_mask(data, record.name)
     return decode_regions(data) if part == "regions" else unpack(data)

@@ -8,9 +8,12 @@ from typing import Any
 
 from segdask.core.errors import UsageError
 from segdask.core.settings import Positive, Settings, override, suggest
+from segdask.dataflow.deployments import AnyDeployment, Local
 from segdask.formats import files
+from segdask.formats.download import Download
 from segdask.formats.text import read_text
 from segdask.recognition.multiseg import Multiseg
+from segdask.recognition.windows import Tiles
 from segdask.segmentation import AnySegmenter, Hierarchy
 
 _NAMED = Path(__file__).parents[1] / "configs"
@@ -45,6 +48,9 @@ class Plan(Settings, frozen=True):
 class Config(Multiseg, frozen=True):
     segmenter: AnySegmenter = Hierarchy()  # of `segdask segment`
     timeout: Positive = 600.0  # seconds that one image may take
+    cluster: AnyDeployment = Local()
+    download: Download = Download()
+    tiles: Tiles = Tiles()
     run: Plan = Plan()
 
     def multiseg(self) -> Multiseg:

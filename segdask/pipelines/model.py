@@ -11,12 +11,9 @@ from segdask.core.errors import DamageError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table, from_table, override
-from segdask.core.stopwatch import timed
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.dataset import Record
-from segdask.formats.images import decode, read_image
-from segdask.formats.masks import encode_mask
+from segdask.formats.images import read_image
 from segdask.pipelines.config import Config
 from segdask.recognition.multiseg import Multiseg, Recogniser
 from segdask.recognition.prediction import Prediction
@@ -79,25 +76,12 @@ def load(path: files.Where) -> Model:
     return model
 
 
-class Labeller:
-    """The function of the `predict` stage. It travels as the model's address, and each worker loads that once."""
-
-    def __init__(self, url: str) -> None:
-        self.url = url
-
-    @classmethod
-    def publish(cls, model: Model, work: WorkStore) -> "Labeller":
-        url = f"{work.root}/models/{digest(model.packed)}.model"
-        if files.read_if_present(url) != model.packed:
-            files.write(url, model.packed)
-        return cls(url)
-
-    def __call__(self, record: Record) -> dict[str, bytes]:
-        recogniser = _load_once(self.url).recogniser
-        pixels, shape = decode(record.parts["image"], recogniser.settings.description.max_pixels)
-        prediction = recogniser.predict(Picture(pixels), shape)
-        with timed("encode"):
-            return {"mask": encode_mask(prediction.labels)}
+def publish(model: Model, work: WorkStore) -> str:
+    """Put a model in the work store, and return its address: that is what travels in tasks."""
+    url = f"{work.root}/models/{digest(model.packed)}.model"
+    if files.read_if_present(url) != model.packed:
+        files.write(url, model.packed)
+    return url
 
 
-_load_once = lru_cache(4)(load)
+load_once = lru_cache(4)(load)

@@ -71,7 +71,7 @@ class FolderOutput(Output):
             raise not_ours(classes)
         ours = Dataset(folder, dataset.reader)
         ours.add(self._own_files(folder, dataset, trusted=previous is not None))
-        resuming = previous and (previous.source, previous.keys) == (run.source, run.keys) and not dataset.bundled
+        resuming = previous and (previous.source, previous.keys) == (run.source, run.keys)
         for entry in ours:
             if not (resuming and dataset.find(entry.name)):
                 files.remove(f"{folder}/{entry.name}.png")
@@ -84,7 +84,7 @@ class FolderOutput(Output):
                 files.remove(f"{folder}/{path}")
             elif path.lower().endswith(".png") and trusted and is_ours(files.read(f"{folder}/{path}")):
                 yield Entry(name, 0, None, None)
-            elif path.lower().endswith(".png") and (dataset.find(path[:-4]) or (dataset.bundled and not trusted)):
+            elif path.lower().endswith(".png") and dataset.find(path[:-4]):
                 raise not_ours(f"{folder}/{path}")
 
     def _commit(self, written: Iterable[Any], run: Run) -> None:
@@ -145,6 +145,8 @@ def write_member(folder: str, records: list[Record]) -> str | None:
 def _write_files(folder: str, records: list[Record]) -> None:
     with timed("write"):
         for record in records:
+            if ".." in record.name.replace("\\", "/").split("/"):  # a store's names may be anyone's text
+                raise SegdaskError(f"The image name {record.name!r} would lead out of {folder}.")
             url, new = (f"{folder}/{record.name}.png", None if record.error else next(iter(record.parts.values())))
             if (old := files.read_if_present(url)) == new:
                 continue

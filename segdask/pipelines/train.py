@@ -1,6 +1,7 @@
 """Training: sample descriptors → vocabularies → describe the labelled images → fit."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -49,6 +50,7 @@ class Kept(NamedTuple):
     digest: str
     shard: str
     row: int
+    shape: tuple[int, ...] = ()  # of the image
 
 
 def train(
@@ -65,12 +67,15 @@ def train(
     datasets = _labelled([collection.open(source).url for source in sources], settings.sampling.training_images)
     with current_session() as session:
         session.work.create()
-        session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [session.work.root, *(d.url for d in datasets)])
+        session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
         legends = unite([read_legend(dataset, session) for dataset in datasets])
         vocabularies = _learn_vocabularies(session, datasets, settings)
         examples, areas, summary = _describe_all(session, datasets, legends, settings.description, vocabularies)
         classifier = _fit(session, examples, areas, settings)
-    return Model(Recogniser(settings, legends[0].classes, vocabularies, classifier), summary)
+    height, width = sorted((kept.shape for kept in examples), key=lambda shape: (math.prod(shape), shape))[
+        len(examples) // 2
+    ]
+    return Model(Recogniser(settings, legends[0].classes, vocabularies, classifier, (height, width)), summary)
 
 
 def _labelled(urls: list[str], limit: int) -> list[Dataset]:
@@ -170,12 +175,14 @@ def _describe(
     mask = legend.translate(mask, record.origins["mask"])
     example = make_example(description(Picture(pixels), vocabularies), mask)
     areas = -(-count_values(mask)[:VOID] * 2**20 // mask.size)  # whole numbers, whose sum has no order
-    return {"value": pack(example), "areas": pack(areas)}
+    return {"value": pack(example), "areas": pack(areas), "shape": pack(shape)}
 
 
 def _references(records: list[Record]) -> list[Kept]:
     return [
-        Kept(digest(record.parts["value"]), *record.place) for record in records if record.place and not record.error
+        Kept(digest(r.parts["value"]), *r.place, tuple(unpack(r.parts["shape"])) if "shape" in r.parts else ())
+        for r in records
+        if r.place and not r.error
     ]
 
 

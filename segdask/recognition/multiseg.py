@@ -36,6 +36,7 @@ class Recogniser(NamedTuple):
     classes: tuple[str, ...]
     vocabularies: list[Vocabulary]
     classifier: LinearScores
+    frame: Shape  # the median size of the training images
 
     def predict(self, picture: Picture, shape: Shape) -> Prediction:
         """Label a picture that was shrunk to the working size from an image of `shape`."""
@@ -50,7 +51,8 @@ class Recogniser(NamedTuple):
         """Return all that was learned, by name."""
         parts: dict[str, Any] = {f"vocabulary{i}": vocabulary for i, vocabulary in enumerate(self.vocabularies)}
         parts["classifier"] = self.classifier
-        return {f"{name}.{field}": array for name, part in parts.items() for field, array in part._asdict().items()}
+        arrays = {f"{name}.{field}": array for name, part in parts.items() for field, array in part._asdict().items()}
+        return arrays | {"frame": np.array(self.frame)}
 
     @classmethod
     def from_arrays(cls, settings: Multiseg, classes: tuple[str, ...], arrays: dict[str, np.ndarray]) -> "Recogniser":
@@ -58,4 +60,4 @@ class Recogniser(NamedTuple):
             return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
 
         vocabularies = [part(Vocabulary, f"vocabulary{i}") for i in range(len(settings.description.words))]
-        return cls(settings, classes, vocabularies, part(LinearScores, "classifier"))
+        return cls(settings, classes, vocabularies, part(LinearScores, "classifier"), tuple(arrays["frame"].tolist()))

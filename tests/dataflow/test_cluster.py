@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import urllib.request
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,22 +11,7 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 
 import segdask
-from segdask.pipelines.scenes import write_scenes
-from tests.tools import COMMAND, contents, wait_until
-
-
-@pytest.fixture(scope="module")
-def many(tmp_path_factory):
-    write_scenes(str(folder := tmp_path_factory.mktemp("many")), range(200, 360))
-    return folder / "images"
-
-
-@pytest.fixture(scope="module")
-def undisturbed(many, model_path, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("undisturbed")
-    with segdask.Session(workers=1, work=folder / "work"):
-        segdask.predict(model_path, many).write(folder / "out")
-    return contents(folder / "out")
+from tests.tools import COMMAND, contents, markers, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +58,6 @@ def test_two_workers_give_the_same_masks_and_listen_on_loopback_only(model_path,
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_killed_run_redoes_only_its_unfinished_shards(cli, model_path, many, undisturbed, workers):
     arguments = ["predict", model_path, many, "-o", "out", "--workers", str(workers)]
-
-    def markers():
-        return {path: path.stat().st_mtime_ns for path in Path().glob("segdask-work/*/predict-*/*/*/zarr.json")}
 
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: len(markers()) >= 2)

@@ -80,8 +80,8 @@ def test_only_a_window_of_shards_is_submitted():
     with segdask.Session(progress=lambda name, total: nullcontext(lambda count: None)) as session:
         values = iter(segdask.open(write_swatches("images", range(690))).map(red))
         next(values)
-        slots = session._executor.slots()
-        session._executor.pool.shutdown()
+        slots = session.executor.slots()
+        session.executor.pool.shutdown()
     assert len(Path("calls").read_text()) <= 4 * slots * 32
 
 

@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -7,7 +8,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from segdask.core.errors import ImageError, LabelError
-from segdask.formats.images import decode
+from segdask.formats.images import decode, verify
 from segdask.formats.masks import decode_mask, encode_mask, is_ours
 from tests.shared import DATA, needs_shared
 from tests.tools import encode
@@ -26,6 +27,17 @@ def test_an_image_is_turned_as_a_viewer_turns_it(rng, kind, orientation):
     assert (small.shape[:2], shape) == ((shape[0] // 4, shape[1] // 4), upright.shape[:2])
 
 
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_jpeg_has_the_pixels_that_pillow_gives(rng, mode, options):
+    data = encode(Image.fromarray(rng.integers(256, size=(37, 53, 3), dtype=np.uint8)).convert(mode), "JPEG", **options)
+    assert_array_equal(decode(data)[0], Image.open(io.BytesIO(data)).convert("RGB"))
+    for check in (decode, verify):
+        with pytest.raises(ImageError, match="cut short"):
+            check(data[:-200])
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13_300, 100_000])
 def test_an_image_past_the_limit_is_refused_by_its_header(side):
     data = encode(np.zeros((1, 1), np.uint8))

@@ -1,0 +1,98 @@
+"""Each fault ends with the bytes of an undisturbed run."""
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import segdask
+from tests.tools import COMMAND, answers, contents, free_port, markers, running, wait_until, write_swatches
+
+# Run by every worker as it starts: the first to write its third shard dies between the chunk and the marker.
+SABOTEUR = """
+import os, signal
+replace, markers = os.replace, []
+def replace_or_die(source, target):
+    if "/predict-" in str(target) and str(target).endswith("zarr.json"):
+        markers.append(target)
+        if len(markers) == 3 and not os.path.exists("struck"):
+            open("struck", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+    replace(source, target)
+os.replace = replace_or_die
+"""
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_worker_killed_in_mid_write(model_path, many, undisturbed, tmp_path, workers):
+    Path("sitecustomize.py").write_text(SABOTEUR)
+    command = [*COMMAND, "predict", model_path, many, "-o", "out", "--workers", workers]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
+    assert Path("struck").exists()
+    assert contents("out") == undisturbed
+    assert not list(Path().rglob("*.segdask-part"))
+
+
+def test_a_scheduler_killed_and_the_command_run_again(cli, model_path, many, undisturbed):
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    arguments = ["predict", model_path, many, "-o", "out"]
+    with running(*COMMAND, "scheduler", "--port", port, "--dashboard-port", 0) as scheduler:
+        wait_until(lambda: answers(port))
+        with (
+            running(*COMMAND, "worker", address, "--workers", 1),
+            running(*COMMAND, *arguments, "--scheduler", address, stderr=subprocess.PIPE, text=True) as client,
+        ):
+            wait_until(markers)
+            scheduler.kill()
+            errors = client.communicate(timeout=90)[1]
+    assert (client.returncode, "Traceback" in errors) == (1, False)
+    assert "The scheduler has gone" in errors
+    assert "from earlier runs" in cli(*arguments).out
+    assert contents("out") == undisturbed
+
+
+def test_two_runs_at_once_on_one_work_store(model_path, many, undisturbed):
+    runs = [subprocess.Popen([*COMMAND, "predict", model_path, many, "-o", out, "--workers", "1"]) for out in "ab"]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert contents("a") == contents("b") == undisturbed
+
+
+def test_a_full_disk(model_path, many, undisturbed):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs the right to mount a small file system")
+    Path("disk").mkdir()
+    predict = f"{sys.executable} -m segdask predict {model_path} {many} -o disk/out --work disk/work --workers 1"
+    size = model_path.stat().st_size + 400_000
+    script = f"""mount -t tmpfs -o size={size} none disk
+        {predict} 2>first; echo $? >>first
+        mount -o remount,size=50m disk && {predict} >second && cp -r disk/out out"""
+    subprocess.run(["unshare", "--mount", "sh", "-c", script], check=True)
+    *_, message, status = Path("first").read_text().splitlines()
+    assert (status, message.endswith("cannot be written: No space left on device.")) == ("1", True)
+    assert "from earlier runs" in Path("second").read_text()
+    assert contents("out") == undisturbed
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_image_that_crashes_or_hangs_its_worker_costs_no_other(workers):
+    def treacherous(image):
+        level = int(image[0, 0, 0])
+        if level == 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if level == 30:
+            ctypes.PyDLL(None).sleep(600)  # holding the GIL, as a stuck library may
+        return level
+
+    start, levels = time.monotonic(), segdask.open(write_swatches("images", range(40))).map(treacherous)
+    with segdask.Session(workers=workers, timeout=2):
+        levels.write("levels.zarr")
+    assert time.monotonic() - start < 300
+    assert levels.summary.n_done == 38
+    _, crashed, hung = Path("levels.zarr/failed.csv").read_text().splitlines()
+    assert (crashed[:4], "crashed" in crashed, hung[:4], "hung" in hung) == ("0005", True, "0030", True)

@@ -1,0 +1,27 @@
+import kubernetes_validate
+import pytest
+
+from segdask.dataflow.security import make_certificates
+from segdask.pipelines.config import make_config
+from tests.shared import ROOT
+
+
+def test_the_objects_for_the_operator_fit_kubernetes_schemas_and_expose_no_dashboard():
+    changes = {"cluster.image": "segdask", "cluster.certificates": str(make_certificates("tls"))}
+    secret, cluster = make_config(ROOT / "deploy/kubernetes.toml", changes).cluster.objects("job")
+    scheduler, worker = cluster["spec"]["scheduler"], cluster["spec"]["worker"]
+
+    def validate(kind, spec):
+        whole = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "job"}, "spec": spec}
+        kubernetes_validate.validate(secret if kind == "Secret" else whole, "1.33", strict=True)
+
+    for kind, spec in (
+        ("Secret", {}),
+        ("Pod", scheduler["spec"]),
+        ("Pod", worker["spec"]),
+        ("Service", scheduler["service"]),
+    ):
+        validate(kind, spec)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        validate("Pod", worker["spec"] | {"volume": []})
+    assert [port["port"] for port in scheduler["service"]["ports"]] == [8786]
