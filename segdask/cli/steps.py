@@ -40,12 +40,8 @@ def train(data: Sequence[str], model_path: str, method: str, config: "Config") -
 
 
 def predict(model_path: str, images: str, out: str, changes: Sequence[dict[str, Any]] = ()) -> int:
-    from segdask.pipelines.config import make_config
-
     model = segdask.load(model_path)
-    for some in changes:
-        model = model.adjusted(some)
-    summary = segdask.predict(model, images, tiles=make_config(None, *changes).tiles).write(out)
+    summary = segdask.predict(model, images, model.config(*changes)).write(out)
     return announce(summary, f"The masks are in {out}.", os.path.join(out, "failed.csv"))
 
 

@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -32,10 +32,12 @@ def _cache_folder() -> Path:
     return folder
 
 
-@cache
-def _cache_lock() -> Any:
-    folder = _cache_folder()
-    return FileLock(folder / "lock") if os.access(folder, os.W_OK) else nullcontext()
+@contextmanager
+def _cache_lock() -> Iterator[None]:
+    """Numba's cache takes no lock, and workers on one machine share it."""
+    folder, outermost = _cache_folder(), not global_compiler_lock.is_locked()
+    with global_compiler_lock, FileLock(folder / "lock") if outermost and os.access(folder, os.W_OK) else nullcontext():
+        yield
 
 
 class _SayWhyWeWait(event.Listener):
@@ -65,8 +67,7 @@ def kernel(function: Function) -> Function:
     compile_unlocked = dispatcher.compile
 
     def compile_locked(signature: Any) -> Any:
-        # Numba's cache takes no lock, and workers on one machine share it.
-        with global_compiler_lock, _cache_lock(), event.install_listener("numba:compile", _NOTICE):
+        with _cache_lock(), event.install_listener("numba:compile", _NOTICE):
             return compile_unlocked(signature)
 
     dispatcher.compile = compile_locked

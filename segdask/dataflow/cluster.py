@@ -20,7 +20,7 @@ from segdask import __version__
 from segdask.core.digests import code_version
 from segdask.core.errors import SegdaskError
 from segdask.dataflow.deployments.deployment import DASK_CONFIG, Started
-from segdask.dataflow.executors import WorkerDied
+from segdask.dataflow.executors import WorkerDied, unpack_and_call
 from segdask.dataflow.fitness import make_probe
 from segdask.formats import files
 
@@ -109,7 +109,7 @@ def _run_if_fit(probe: bytes, call: bytes) -> Any:
         if fault := cloudpickle.loads(probe)():
             raise SegdaskError(_fault(get_worker().name, get_worker().address, fault))
         _passed.add(probe)
-    return cloudpickle.loads(call)()
+    return unpack_and_call(call)
 
 
 def _fault(name: object, address: str, fault: object) -> str:

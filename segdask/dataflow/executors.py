@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -13,6 +14,9 @@ from functools import partial
 from typing import Any, Protocol
 
 import cloudpickle
+
+from segdask.core.errors import SegdaskError
+from segdask.formats import files
 
 
 class WorkerDied(Exception):
@@ -76,16 +80,18 @@ class Processes(Threads):
 
     def _start(self) -> ProcessPoolExecutor:
         others = multiprocessing.active_children()
-        pool = ProcessPoolExecutor(self.n_workers, multiprocessing.get_context("fork"), _follow_parent)
+        method = "spawn" if files.has_connections() else "fork"  # a child must not share our sockets
+        pool = ProcessPoolExecutor(self.n_workers, multiprocessing.get_context(method), _follow_parent)
         with warnings.catch_warnings(action="ignore"):  # of forking beside Zarr's idle thread, which it restarts
-            pool.submit(int)
+            for _ in range(self.n_workers):
+                pool.submit(time.sleep, 0.001)
         self.children = [child for child in multiprocessing.active_children() if child not in others]
         return pool
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
         packed = cloudpickle.dumps(call)
         with suppress(BrokenExecutor):
-            return partial(_wait, self.pool.submit(_unpack_and_call, packed))
+            return partial(_wait, self.pool.submit(unpack_and_call, packed))
         self.pool = self._start()
         return self.submit(call, name)
 
@@ -102,8 +108,12 @@ def _wait(future: Any) -> Any:
         raise WorkerDied from None
 
 
-def _unpack_and_call(packed: bytes) -> Any:
-    return cloudpickle.loads(packed)()
+def unpack_and_call(packed: bytes) -> Any:
+    try:
+        return cloudpickle.loads(packed)()
+    except SegdaskError as error:
+        bare = type(error)(str(error))  # Dask would send its causes along, and not all of those survive the trip
+    raise bare
 
 
 def _compute_here(graph: Any) -> Any:

@@ -114,7 +114,8 @@ class Session:
         if not isinstance(cluster, Local):
             return _cluster(cluster.start, tls_config(cluster.certificates), "The cluster did not start", cluster.wait)
         if self.workers is None:
-            return _current_cluster() or (Processes if large and Processes.available else Threads)(count_cores())
+            forks = large and Processes.available and not files.has_connections()  # spawning needs a __main__ guard
+            return _current_cluster() or (Processes if forks else Threads)(count_cores())
         n_workers = self.workers if isinstance(self.workers, int) else min(1 + n_images // 16, count_cores())
         if n_workers == 1 or (self.workers == "all" and not large):
             return (Processes if Processes.available else Threads)(n_workers)

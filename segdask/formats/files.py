@@ -71,6 +71,21 @@ def filesystem(url: str) -> tuple[Any, str]:
     return url_to_fs(url, use_listings_cache=False)
 
 
+def zarr_store(url: str) -> Any:
+    """Return a read-only Zarr store. A remote one shares our connections: its own would not be closed cleanly."""
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+    from zarr.storage import FsspecStore, LocalStore
+
+    if not is_remote(url):
+        return LocalStore(url, read_only=True)
+    system, path = filesystem(url)
+    return FsspecStore(AsyncFileSystemWrapper(system, asynchronous=True), read_only=True, path=path)
+
+
+def has_connections() -> bool:
+    return bool(_have_answered)
+
+
 def _remote(url: str, method: str, *arguments: Any, **options: Any) -> Any:
     def request() -> Any:
         system, path = filesystem(url)

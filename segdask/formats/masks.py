@@ -70,14 +70,12 @@ def decode_regions(data: bytes) -> np.ndarray:
 def encode_mask_in_strips(strips: Iterable[Bytes], shape: tuple[int, int]) -> bytes:
     """Encode a mask that is too large to hold, which Pillow cannot do."""
     header = struct.pack(">IIBBBBB", shape[1], shape[0], 8, 3, 0, 0, 0)  # 8 bits, indexed
-    chunks, deflate = (
-        [b"\x89PNG\r\n\x1a\n", _chunk(b"IHDR", header), _chunk(b"PLTE", PALETTE.tobytes())],
-        zlib.compressobj(2),
+    deflate = zlib.compressobj(2)
+    rows = (b"\0" + row.tobytes() for strip in strips for row in strip)  # each starts with its filter: none
+    pixels = b"".join(map(deflate.compress, rows)) + deflate.flush()
+    return _stamped(
+        b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header) + _chunk(b"PLTE", PALETTE.tobytes()) + _chunk(b"IDAT", pixels)
     )
-    for strip in strips:
-        pieces = (deflate.compress(b"\0" + row.tobytes()) for row in strip)  # each row starts with its filter: none
-        chunks.append(_chunk(b"IDAT", b"".join(pieces)))
-    return _stamped(b"".join([*chunks, _chunk(b"IDAT", deflate.flush())]))
 
 
 def is_ours(data: bytes) -> bool:

@@ -66,7 +66,7 @@ def open_raster(url: str) -> Iterator[Raster]:
 def _open_zarr(url: str) -> Any:
     if b"pickle" in json.dumps(json.loads(files.read(f"{url}/zarr.json")).get("codecs")).lower().encode():
         raise ImageError("it names a codec that would unpickle its chunks")
-    return zarr.open_array(url, mode="r", zarr_format=3)
+    return zarr.open_array(files.zarr_store(url), mode="r", zarr_format=3)
 
 
 def _open_tiff(url: str, stack: ExitStack) -> Any:

@@ -10,11 +10,11 @@ from segdask.core.digests import digest
 from segdask.core.errors import DamageError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
-from segdask.core.settings import as_table, from_table, override
+from segdask.core.settings import as_table, from_table
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.images import read_image
-from segdask.pipelines.config import Config
+from segdask.pipelines.config import Config, make_config
 from segdask.recognition.multiseg import Multiseg, Recogniser
 from segdask.recognition.prediction import Prediction
 from segdask.store.models import pack_model, read_model, require_replaceable, unpack_model
@@ -46,9 +46,13 @@ class Model:
         require_replaceable(url := files.absolute(path))
         files.write(url, self.packed, durable=True)
 
-    def adjusted(self, changes: Mapping[str, Any]) -> "Model":
+    def config(self, *changes: Mapping[str, Any]) -> Config:
+        """Return the model's own settings, overridden by each set of changes."""
+        return make_config(from_table(as_table(self.settings), Config), *changes)
+
+    def adjusted(self, config: Config) -> "Model":
         """Return the model under other settings. Those that shaped what it learned cannot change."""
-        settings = override(from_table(as_table(self.settings), Config), changes).multiseg()
+        settings = config.multiseg()
         for name, value in msgspec.structs.asdict(settings).items():
             if name not in _ADJUSTABLE and value != getattr(self.settings, name):
                 raise UsageError(f"The model was trained with other settings of {name}. Train again to change them.")

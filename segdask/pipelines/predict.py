@@ -13,15 +13,18 @@ from segdask.formats.dataset import Record
 from segdask.formats.images import decode
 from segdask.formats.masks import encode_mask
 from segdask.pipelines import collection
-from segdask.pipelines.config import make_config
+from segdask.pipelines.config import Config, make_config, read_changes
 from segdask.pipelines.huge import HugeMask, is_huge
 from segdask.pipelines.model import Model, load, load_once, publish
 
 
-def predict(model: Model | files.Where, images: collection.Data, **changes: Any) -> collection.Collection | HugeMask:
+def predict(
+    model: Model | files.Where, images: collection.Data, config: Config | files.Where | None = None, **changes: Any
+) -> collection.Collection | HugeMask:
     """Return the lazy masks of the images. Keywords override settings: `smoothing={"strength": 0}`."""
-    known = (model if isinstance(model, Model) else load(model)).adjusted(changes)
-    source, tiles = collection.open(images), make_config(None, changes).tiles
+    known = model if isinstance(model, Model) else load(model)
+    settings = make_config(config if isinstance(config, Config) else known.config(read_changes(config)), changes)
+    known, source, tiles = known.adjusted(settings), collection.open(images), settings.tiles
     if source.kind != "images":
         raise UsageError(f"A model labels images, and this is a collection of {source.kind}.")
     if is_huge(source.url, tiles):

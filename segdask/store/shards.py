@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from segdask.core.digests import digest, digest_of
 from segdask.core.errors import DamageError, SegdaskError
@@ -68,14 +68,14 @@ class StoredShard:
 
     def _fetch(self, start: int, stop: int) -> memoryview:
         def request() -> memoryview:
-            remote = files.is_remote(self.url)
-            store = FsspecStore.from_url(self.url, read_only=True) if remote else LocalStore(self.url, read_only=True)
             try:
-                return np.asarray(zarr.Array.from_dict(StorePath(store), dict(self.array))[start:stop]).data
+                return np.asarray(
+                    zarr.Array.from_dict(StorePath(files.zarr_store(self.url)), dict(self.array))[start:stop]
+                ).data
             except (ValueError, TypeError, KeyError, IndexError, FileNotFoundError) as error:
                 raise DamageError(f"{self.url} is damaged: {error}") from None
             except OSError as error:
-                if remote:
+                if files.is_remote(self.url):
                     raise
                 raise DamageError(f"{self.url} is damaged: {error.strerror}") from None
 

@@ -2,16 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 SEGDASK = [str(Path(sys.executable).with_name("segdask"))]
-ONE_CORE = {min(os.sched_getaffinity(0))}
+ALL_CORES = os.sched_getaffinity(0)
+ONE_CORE = {min(ALL_CORES)}
 
 
 def run(*command, cores=ONE_CORE, cwd=None):
@@ -68,3 +73,28 @@ def gather(folder, sources, copies=1):
 
 def row(what, peer, segdask, ratio=None):
     print(f"| {what} | {peer} | {segdask} | {'' if ratio is None else f'{ratio:.2f}'} |", flush=True)
+
+
+def watched(scratch, *command, cores=ONE_CORE):
+    """Run a command; return its seconds, and the peak megabytes of its own process and of its largest child."""
+    start, peaks = time.perf_counter(), {}
+    with subprocess.Popen(
+        list(map(str, command)),
+        cwd=scratch,
+        stdout=subprocess.DEVNULL,
+        stderr=(log := tempfile.TemporaryFile("w+")),
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    ) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error, OSError, TypeError):
+                for pid in (
+                    process.pid,
+                    *(child.pid for child in psutil.Process(process.pid).children(recursive=True)),
+                ):
+                    peaks[pid] = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.3)
+    if process.returncode:
+        log.seek(0)
+        sys.exit(f"{command} failed:\n{log.read()}")
+    return time.perf_counter() - start, peaks.pop(process.pid), max(peaks.values(), default=0)

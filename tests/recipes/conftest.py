@@ -69,7 +69,8 @@ class Network(ExitStack):
         return {int(at.rpartition(":")[2]) for at in listeners if not at.startswith("127.")}
 
     def speaks_http(self, host, port):
-        script = f"import urllib.request as u; u.build_opener(u.ProxyHandler({{}})).open('http://{host}:{port}/health', timeout=5)"
+        opener = "import urllib.request as u; u.build_opener(u.ProxyHandler({}))"
+        script = f"{opener}.open('http://{host}:{port}/health', timeout=5)"
         return self.run("head", "python3", "-c", script).returncode == 0
 
     def _ip(self, host, arguments):

@@ -70,13 +70,15 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 NodeName=node1 CPUs=2 RealMemory=8000
 PartitionName=main Nodes=node1 Default=YES State=UP
 """)
+    Path("cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # so that it does not look for one
+    Path("spool").mkdir()
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     places = {"socket": "munge", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
     network.serve("head", "munged", "--foreground", "--force", *(f"--{k}={tmp_path}/{v}" for k, v in places.items()))
     wait_until(Path("munge").exists)
-    network.serve("head", "slurmctld", "-D")
-    network.serve("node1", "slurmd", "-D")
-    wait_until(lambda: "idle" in network.run("head", "sinfo").stdout)
+    network.serve("head", "slurmctld", "-D", stderr=None)
+    network.serve("node1", "slurmd", "-D", stderr=None)
+    wait_until(lambda: "idle" in network.run("head", "sinfo").stdout, 15)
 
     def pages():
         return [
