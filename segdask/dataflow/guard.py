@@ -43,7 +43,7 @@ class Guard:
         if self.timeout and self._deadlines.get(id(self), 0) < (due := time.monotonic() + self.timeout):
             self._set_deadline(due + 1)
         try:
-            return record._replace(parts=function(record))
+            return Record(record.name, function(record), record.origins)
         except ImageError as error:
             return record._replace(parts={}, error=str(error))
         except SegdaskError:

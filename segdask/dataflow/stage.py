@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from segdask.core.digests import code_version, digest, digest_of
 from segdask.core.errors import DamageError
 from segdask.dataflow.guard import Function
-from segdask.formats.dataset import Record, lot
+from segdask.formats.dataset import Record, lot, to_bytes
 from segdask.store.shards import StoredShard, write_shard
 from segdask.store.work import WorkStore
 
@@ -34,12 +34,12 @@ class Stage:
         Results are filed under the first anchor, which is the shard's first name. They are also looked
         for under the others, since a new image can split a shard in two.
         """
-        folders = [f"{self.key}/{lot(anchor):012x}" for anchor in anchors]
+        folders = [f"{self.key}/{lot(to_bytes(anchor)):010x}" for anchor in anchors]
         earlier = _Earlier(shard for folder in folders for shard in work.finished(folder))
         results, inputs, n_reused = [], [], 0
         for record in records:
             if record.error is None:
-                mark = digest("".join(part + digest(data) for part, data in sorted(record.parts.items())).encode())
+                mark = "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
                 parts = earlier.get(mark)
                 n_reused += parts is not None
                 record = call(self.function, record) if parts is None else record._replace(parts=parts)
@@ -50,7 +50,7 @@ class Stage:
             return results, 0
         shard = earlier.same_as(done, inputs) or write_shard(f"{work.root}/{folders[0]}", done, inputs)
         rows = iter(range(len(done)))
-        return [r if r.error else r._replace(place=(shard.url, next(rows))) for r in results], n_reused
+        return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], n_reused
 
 
 class _Earlier:

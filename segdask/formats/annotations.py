@@ -3,14 +3,13 @@
 import json
 import logging
 import math
-import os
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from segdask.core.errors import LabelError
-from segdask.formats.dataset import Entry
+from segdask.formats.dataset import Entry, to_bytes, to_text
 from segdask.formats.text import read_table
 
 _CORNERS = ("x0", "y0", "x1", "y1")
@@ -57,13 +56,11 @@ class Annotations:
             yield entry._replace(labels=json.dumps(labels, sort_keys=True) if labels else None)
         unused = "SELECT kind, count(*), min(line), image FROM annotations WHERE NOT used GROUP BY kind"
         for kind, count, line, image in self.index.execute(unused):
-            log.warning(
-                f"{self.urls[kind]}: {count:,} rows name a missing image, first line {line}: {os.fsdecode(image)}"
-            )
+            log.warning(f"{self.urls[kind]}: {count:,} rows name a missing image, first line {line}: {to_text(image)}")
 
 
 def _path(image: str) -> bytes:
-    return os.fsencode(image.replace("\\", "/").removeprefix("./"))
+    return to_bytes(image.replace("\\", "/").removeprefix("./"))
 
 
 def _key(image: str) -> bytes:

@@ -1,11 +1,10 @@
 """A listing of images, whatever their source. It spills to a temporary file, so its length costs no memory."""
 
-import hashlib
-import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _SHARD_BYTES = 2**25
 
@@ -45,18 +44,35 @@ class Shard:
     def read(self, *parts: str) -> Iterator[Record]:
         return self.reader(self.entries, parts)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_columns, (list(zip(*self.entries, strict=True)), self.reader)  # five times as fast to send
 
-def lot(name: str) -> int:
+
+def _from_columns(columns: list[tuple[Any, ...]], reader: Reader) -> Shard:
+    return Shard(list(map(Entry._make, zip(*columns, strict=True))), reader)
+
+
+def to_bytes(text: str) -> bytes:
+    """Names and paths are kept as bytes, since those from a file system need not be valid text."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def to_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def lot(name: bytes) -> int:
     """Return a number that looks random, yet is the name's own. Samples and shards are drawn by it."""
-    return int.from_bytes(hashlib.blake2b(os.fsencode(name), digest_size=6).digest())
+    return zlib.crc32(name) * 0x9E3779B97F4A7C15 >> 24 & 0xFFFFFFFFFF
 
 
 def new_index() -> sqlite3.Connection:
-    """Return a temporary database with the table `entries`. Names and paths are bytes, as not all are text."""
+    """Return a temporary database with the table `entries`."""
     index = sqlite3.connect("", check_same_thread=False)
     index.executescript(
         "PRAGMA journal_mode = OFF; CREATE TABLE entries (name, size, image, mask, row, labels, error, lot)"
     )
+    index.create_function("lot", 1, lot, deterministic=True)
     return index
 
 
@@ -69,8 +85,8 @@ class Dataset:
     condition: str = "1"
 
     def add(self, entries: Iterable[Entry]) -> "Dataset":
-        rows = ([os.fsencode(v) if isinstance(v, str) else v for v in (*entry, lot(entry.name))] for entry in entries)
-        self.index.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        rows = ([to_bytes(cell) if isinstance(cell, str) else cell for cell in entry] for entry in entries)
+        self.index.executemany("INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, lot(?1))", rows)
         return self
 
     def __len__(self) -> int:
@@ -81,7 +97,7 @@ class Dataset:
 
     def find(self, name: str) -> Entry | None:
         self.index.execute("CREATE INDEX IF NOT EXISTS by_name ON entries (name)")
-        return next((entry for entry, _ in self._select("name = ?", os.fsencode(name))), None)
+        return next((entry for entry, _ in self._select("name = ?", to_bytes(name))), None)
 
     def select(self, names: Iterable[str]) -> Shard:
         """Return those of the named images that are here."""
@@ -106,8 +122,9 @@ class Dataset:
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
         query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
-        for *cells, number in self.index.execute(query, values):
-            yield Entry._make([os.fsdecode(cell) if isinstance(cell, bytes) else cell for cell in cells]), number
+        for name, size, image, mask, row, labels, error, number in self.index.execute(query, values):
+            texts = image and to_text(image), mask and to_text(mask)
+            yield Entry(to_text(name), size, *texts, row, labels and to_text(labels), error and to_text(error)), number
 
 
 def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:

@@ -13,6 +13,7 @@ from segdask.core.errors import SegdaskError
 
 PATIENCE_SECONDS = 180
 PARTIAL = ".segdask-part"  # the ending of a file that is still being written
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 Where = str | os.PathLike[str]
 Answer = TypeVar("Answer")
@@ -127,8 +128,13 @@ def read(url: str) -> bytes:
     if is_remote(url):
         return _remote(url, "cat_file")
     # Without blocking, so that a named pipe among the images reads as empty and does not hang the job.
-    with open(url, "rb", 0, opener=lambda path, flags: os.open(path, flags | getattr(os, "O_NONBLOCK", 0))) as file:
-        return file.read(os.fstat(file.fileno()).st_size) or b""
+    descriptor = os.open(url, _READ_FLAGS)
+    try:
+        return os.read(descriptor, os.fstat(descriptor).st_size)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, url) from None
+    finally:
+        os.close(descriptor)
 
 
 def open_binary(url: str) -> BinaryIO:

@@ -11,7 +11,7 @@ from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.stopwatch import timed
 from segdask.formats import files
 from segdask.formats.annotations import Annotations
-from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
 from segdask.formats.images import SUFFIXES
 from segdask.formats.masks import is_ours
 from segdask.formats.text import read_classes
@@ -47,11 +47,17 @@ def list_folder(url: str, annotated: bool = False) -> Dataset:
     images = top.get("images", url)
     _fill(dataset.index, "images", walk(images))
     _fill(dataset.index, "masks", walk(top["masks"]) if "masks" in top else ())
+    _name(dataset.index)
+    if not top.keys() & {"masks", *["tags.csv", "boxes.csv"] * annotated}:  # nothing to look up for each image
+        columns = "name, size, CAST(? || path AS BLOB), NULL, NULL, NULL, NULL, lot(name)"
+        dataset.index.execute(
+            f"INSERT INTO entries SELECT {columns} FROM images ORDER BY name", [to_bytes(f"{images}/")]
+        )
+        return dataset
     entries = _pair(dataset.index, images, top.get("masks"))
-    if not annotated:
-        return dataset.add(entries)
-    annotations = Annotations(dataset.index, top.get("tags.csv"), top.get("boxes.csv"))
-    return dataset.add(annotations.attach(entries, images))
+    if annotated:
+        entries = Annotations(dataset.index, top.get("tags.csv"), top.get("boxes.csv")).attach(entries, images)
+    return dataset.add(entries)
 
 
 def list_results(url: str) -> Dataset:
@@ -121,18 +127,21 @@ def read_files(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Recor
 
 def _fill(index: sqlite3.Connection, table: str, found: Iterable[tuple[str, int]]) -> None:
     index.execute(f"CREATE TABLE {table} (path, stem, name, size)")
-    rows = ((os.fsencode(path), stem := os.fsencode(path.rpartition(".")[0]), stem, size) for path, size in found)
-    index.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?)", rows)
+    rows = (((path := to_bytes(text)), path.rpartition(b".")[0], size) for text, size in found)
+    index.executemany(f"INSERT INTO {table} VALUES (?1, ?2, ?2, ?3)", rows)
+
+
+def _name(index: sqlite3.Connection) -> None:
+    """Where two images would share a name, both keep the suffix. Some systems take `a` and `A` for one name."""
+    key = "name" if sys.platform == "linux" else "lower(name)"
+    index.execute(f"CREATE INDEX images_by_name ON images ({key})")
+    shared = f"SELECT {key} FROM images GROUP BY 1 HAVING count(*) > 1"
+    while index.execute(f"UPDATE images SET name = path WHERE name != path AND {key} IN ({shared})").rowcount:
+        continue
 
 
 def _pair(index: sqlite3.Connection, images: str, masks: str | None) -> Iterator[Entry]:
     """Yield the images in the order of their names, each with its mask."""
-    # Where two images would share a name, both keep the suffix. Some systems take `a` and `A` for one name.
-    key = "name" if sys.platform == "linux" else "lower(name)"
-    shared = f"SELECT {key} FROM images GROUP BY 1 HAVING count(*) > 1"
-    twins = f"UPDATE images SET name = path WHERE name != path AND {key} IN ({shared})"
-    while index.execute(twins).rowcount:
-        continue
     index.execute("CREATE INDEX masks_by_stem ON masks (lower(stem))")
     candidates = "SELECT path, stem, size FROM masks WHERE lower(stem) IN (lower(?), lower(?))"
     n_masks, n_paired = index.execute("SELECT count(*) FROM masks").fetchone()[0], 0
@@ -143,8 +152,8 @@ def _pair(index: sqlite3.Connection, images: str, masks: str | None) -> Iterator
                 found, key=lambda row: (row[1] == name, row[1] == stem, row[0].lower().endswith(b".png"), row[0])
             )
             if best[1] in (name, stem, path) or not _has_image(index, best[1]):
-                mask, size, n_paired = f"{masks}/{os.fsdecode(best[0])}", max(size, best[2]), n_paired + 1
-        yield Entry(os.fsdecode(name), size, f"{images}/{os.fsdecode(path)}", mask)
+                mask, size, n_paired = f"{masks}/{to_text(best[0])}", max(size, best[2]), n_paired + 1
+        yield Entry(to_text(name), size, f"{images}/{to_text(path)}", mask)
     if n_paired < n_masks:
         log.warning(f"{masks}: {n_masks - n_paired:,} of {n_masks:,} masks have no image of the same name.")
 

@@ -1,6 +1,7 @@
 """Encoded images, taken as a viewer shows them."""
 
 import io
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -58,12 +59,11 @@ def turn_upright(image: Image.Image) -> bool:
 def decode(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Bytes, Shape]:
     """Return RGB pixels, shrunk to about `max_pixels` if there are more, and the shape before shrinking."""
     with timed("decode"):
-        if (
-            b"Exif\0" not in data
-            and b"tiff:Orientation" not in data
-            and (pixels := _plain_jpeg(data, max_pixels)) is not None
-        ):
-            return pixels, pixels.shape[:2]
+        # Pillow's parsing takes longer than a thumbnail's pixels do, so a JPEG with nothing to turn goes around it.
+        if _jpeg_pixels(data) <= max_pixels and not _has_orientation(data):
+            with suppress(ValueError):
+                pixels = simplejpeg.decode_jpeg(data)
+                return pixels, pixels.shape[:2]
         with opened(data) as image:
             shape = (image.height, image.width)
             if shape[0] * shape[1] > max_pixels:
@@ -73,13 +73,18 @@ def decode(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Bytes, Shape]:
             return shrink(flatten(image), fit_within(shape, max_pixels)), shape
 
 
-def _plain_jpeg(data: bytes, max_pixels: int, **options: Any) -> Bytes | None:
-    """Decode a sound JPEG file without Pillow, whose parsing takes longer than a thumbnail's pixels do."""
-    with suppress(ValueError, KeyError):
+def _jpeg_pixels(data: bytes) -> float:
+    """Return the size of an ordinary JPEG file, or infinity for anything else."""
+    try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-        if height * width <= max_pixels and space in ("YCbCr", "Gray"):
-            return simplejpeg.decode_jpeg(data, **options)
-    return None
+    except (ValueError, KeyError):
+        return math.inf
+    return height * width if space in ("YCbCr", "Gray") else math.inf
+
+
+def _has_orientation(jpeg: bytes) -> bool:
+    """Tell whether there is an APP1 segment, where EXIF and XMP are. The scans cannot hold its marker."""
+    return b"\xff\xe1" in jpeg
 
 
 def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
@@ -96,6 +101,7 @@ def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
 def verify(data: bytes) -> None:
     """Raise an `ImageError` unless the image decodes."""
     with timed("verify"):
-        if _plain_jpeg(data, MAX_PIXELS, colorspace="GRAY", min_height=1, min_width=1) is None:
+        # The decoder forgives anything inside a JPEG's scans, so a sound header and an end after the last scan will do.
+        if not (_jpeg_pixels(data) <= MAX_PIXELS and data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")):
             with opened(data) as image:
                 image.load()

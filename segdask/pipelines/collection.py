@@ -5,11 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from segdask.core.limits import MAX_PIXELS
-from segdask.core.picture import Picture
-from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
 from segdask.dataflow.fingerprint import fingerprint
 from segdask.dataflow.session import Session, current_session
@@ -20,9 +15,8 @@ from segdask.dataflow.task import Job
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import decode, verify
-from segdask.formats.masks import decode_mask, decode_regions, encode_regions
+from segdask.formats.masks import decode_mask, decode_regions
 from segdask.pipelines.output import Run, open_output
-from segdask.segmentation import Segmenter
 from segdask.store.values import pack, unpack
 from segdask.store.work import WorkStore
 
@@ -55,16 +49,19 @@ class Collection:
         apply = partial(_apply, function)
         return self.then("values", name, lambda work: Stage(make_key("map", fingerprint([function, version])), apply))
 
-    def segment(self, segmenter: Segmenter) -> "Collection":
-        stage = Stage(make_key("segment", as_table(segmenter)), partial(_segment, segmenter))
+    def segment(self, segmenter: Any = None, **settings: Any) -> "Collection":
+        """Cut each image into regions, as `segdask.segment` does."""
+        from segdask.pipelines.segment import segmenting  # here, so that `map` does not wait for Numba to load
+
+        stage = segmenting(segmenter, **settings)
         return self.then("regions", "segment", lambda work: stage)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         with current_session() as session:
             dataset, job = self._plan(session, _successes)
             self.summary = Summary()
-            for records in session.run(job.over(dataset), job.name, len(dataset), self.summary):
-                yield from ((record.name, _value(record)) for record in records)
+            for results in session.run(job.over(dataset), job.name, len(dataset), self.summary):
+                yield from ((name, _value(parts)) for name, parts in results)
         self.summary.conclude()
 
     def compute(self) -> dict[str, Any]:
@@ -110,27 +107,20 @@ def open(source: Data) -> Collection:
     return Collection(url)
 
 
-def _value(record: Record) -> Any:
-    ((part, data),) = record.parts.items()
+def _value(parts: dict[str, bytes]) -> Any:
+    ((part, data),) = parts.items()
     if part == "image":
-        return np.require(decode(data)[0], requirements=["W"])  # one that the user may write to
+        pixels = decode(data)[0]
+        return pixels if pixels.flags.writeable else pixels.copy()
     if part == "mask":
-        return decode_mask(data, record.name)
+        return decode_mask(data, "a result")
     return decode_regions(data) if part == "regions" else unpack(data)
 
 
 def _apply(function: Callable[[Any], Any], record: Record) -> dict[str, bytes]:
-    value = _value(record)
+    value = _value(record.parts)
     with timed("map"):
         return {"value": pack(function(value))}
-
-
-def _segment(segmenter: Segmenter, record: Record) -> dict[str, bytes]:
-    picture = Picture(decode(record.parts["image"], MAX_PIXELS)[0])
-    with timed("segment"):
-        partition = segmenter(picture)
-    with timed("encode"):
-        return {"regions": encode_regions(partition)}
 
 
 def _checked(record: Record) -> dict[str, bytes]:
@@ -138,5 +128,5 @@ def _checked(record: Record) -> dict[str, bytes]:
     return record.parts
 
 
-def _successes(records: list[Record]) -> list[Record]:
-    return [record for record in records if record.error is None]
+def _successes(records: list[Record]) -> list[tuple[str, dict[str, bytes]]]:
+    return [(record.name, record.parts) for record in records if record.error is None]

@@ -1,7 +1,6 @@
 """Ingest: copy images and their labels, still encoded, into a store. It only ever adds to the store."""
 
 import logging
-import os
 import sqlite3
 import time
 from collections import defaultdict
@@ -16,7 +15,7 @@ from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Reader, Record, Shard
+from segdask.formats.dataset import Dataset, Entry, Reader, Record, Shard, to_bytes
 from segdask.formats.images import verify
 from segdask.formats.url_list import is_url_list, list_urls
 from segdask.pipelines import collection
@@ -91,7 +90,7 @@ class _Appender:
         query = "SELECT digest, source, shard, row FROM held WHERE name = ?"
         for shard in self.dataset.shards(_URL_SHARD_SIZE if statuses else _SHARD_SIZE):
             rows = (
-                (entry.name, self.held.execute(query, (os.fsencode(entry.name),)).fetchone()) for entry in shard.entries
+                (entry.name, self.held.execute(query, (to_bytes(entry.name),)).fetchone()) for entry in shard.entries
             )
             held = {name: Held(*row) for name, row in rows if row}
             if statuses:  # nothing is fetched twice, and a name is its URL's, whichever list gives it
@@ -141,7 +140,7 @@ def _index(target: Store, contents: Contents) -> sqlite3.Connection:
     index.execute("CREATE TABLE held (name PRIMARY KEY, digest, source, shard, row) WITHOUT ROWID")
     rows = (
         (
-            os.fsencode(shard.names[row]),
+            to_bytes(shard.names[row]),
             _mark({p: d[row] for p, d in shard.digests.items()}),
             member.source,
             member.shard,

@@ -1,5 +1,6 @@
-"""Segmenting one image."""
+"""Segmenting one image, or each of a collection."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,14 @@ import numpy as np
 from segdask.core.limits import MAX_PIXELS
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
+from segdask.core.settings import as_table
+from segdask.core.stopwatch import timed
 from segdask.core.types import Labels
-from segdask.formats.images import read_image
-from segdask.segmentation import choose
+from segdask.dataflow.stage import Stage, make_key
+from segdask.formats.dataset import Record
+from segdask.formats.images import decode, read_image
+from segdask.formats.masks import encode_regions
+from segdask.segmentation import Segmenter, choose
 
 
 def segment(image: Any, segmenter: str | None = None, **settings: Any) -> Labels:
@@ -19,3 +25,17 @@ def segment(image: Any, segmenter: str | None = None, **settings: Any) -> Labels
         pixels = pixels[..., :1]  # distances in one channel, as scikit-image takes them
     with computing():
         return chosen(Picture(pixels)).labels
+
+
+def segmenting(segmenter: str | Segmenter | None = None, **settings: Any) -> Stage:
+    """Return the stage that segments each image of a collection."""
+    chosen = segmenter if isinstance(segmenter, Segmenter) else choose(segmenter, **settings)
+    return Stage(make_key("segment", as_table(chosen)), partial(_segment, chosen))
+
+
+def _segment(segmenter: Segmenter, record: Record) -> dict[str, bytes]:
+    picture = Picture(decode(record.parts["image"], MAX_PIXELS)[0])
+    with timed("segment"):
+        partition = segmenter(picture)
+    with timed("encode"):
+        return {"regions": encode_regions(partition)}

@@ -105,14 +105,19 @@ def bench_ingest(scratch):
 
 
 def bench_map(scratch):
-    folder = thumbnails(scratch, 100_000, 128)
+    for side in (32, 128):
+        compare_maps(scratch, side)
+
+
+def compare_maps(scratch, side):
+    folder = thumbnails(scratch, 100_000, side)
     shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
     (own, total), *peers = (
         run(*PROGRAM, name, folder, cores=ALL_CORES, cwd=scratch) for name in ("mapped", "bag", "pool")
     )
     for name, (peer, peer_total) in zip(("a Dask bag", "`multiprocessing.Pool`"), peers, strict=True):
         assert np.isclose(float(total), float(peer_total))
-        row(f"`map`, 100,000 JPEG files of 128×128, beside {name}", f"{peer:.1f} s", f"{own:.1f} s", peer / own)
+        row(f"`map`, 100,000 JPEG files of {side}×{side}, beside {name}", f"{peer:.1f} s", f"{own:.1f} s", peer / own)
 
 
 def bench_overhead(scratch):
