@@ -48,17 +48,8 @@ def predict(model_path: str, images: str, out: str, changes: Sequence[dict[str, 
 def evaluate(out: str, data: str, as_json: bool = False) -> int:
     result = segdask.evaluate(out, data)
     table = result.as_dict()
-    if as_json:
-        counts = {"images": result.summary.n_done, "missing": result.n_missing, "failed": result.summary.n_failed}
-        click.echo(json.dumps(table | counts, indent=2))
-    else:
-        width = max(5, *map(len, result.classes))
-        click.echo(f"{'Class':{width}}  Accuracy     IoU")
-        for name, row in table["classes"].items():
-            scores = f"{row['accuracy']:8.1f}{row['iou']:8.1f}" if row["pixels"] else "absent from the truth"
-            click.echo(f"{name:{width}}  {scores}")
-        click.echo(f"\n{result}, on {result.summary.n_done:,} images.")
-    return result.n_missing + result.summary.n_failed
+    click.echo(json.dumps(table, indent=2) if as_json else result)
+    return table["failed"] + table.get("missing", 0)
 
 
 def report(out: str) -> int:

@@ -1,4 +1,4 @@
-"""sRGB to CIE L*a*b*, under the D65 white point."""
+"""sRGB to CIE L*a*b* and L*u*v*, under the D65 white point."""
 
 import numpy as np
 
@@ -18,6 +18,16 @@ def to_lab(image: Bytes) -> Floats:
     """Return the planes L*, a* and b*, (3, H, W), of an RGB image."""
     pixels = np.require(image, requirements=["C", "W"]).reshape(-1, 3)
     return _to_lab(pixels, _LINEAR, _TO_STEPS, _CUBE_ROOT).reshape(3, *image.shape[:2])
+
+
+def to_luv(image: Bytes) -> Floats:
+    """Return the planes L*, u* and v*, (3, H, W), of an RGB image."""
+    x, y, z = _XYZ.astype(np.float32) @ _LINEAR.take(image).reshape(-1, 3).T
+    light = np.maximum(116 * _CUBE_ROOT.take((y * _STEPS).astype(np.int32), mode="clip") - 16, 0)
+    scale, (white_x, white_y, white_z) = light / (x + 15 * y + 3 * z + 1e-9), _XYZ.sum(1).tolist()
+    white = light / (white_x + 15 * white_y + 3 * white_z)
+    planes = [light, 52 * (x * scale - white_x * white), 117 * (y * scale - white_y * white)]
+    return np.reshape(planes, (3, *image.shape[:2]))
 
 
 @kernel

@@ -20,5 +20,5 @@ def digest_of(*values: Any) -> str:
 def code_version() -> str:
     """Return a digest of the package's code and weights: a version that nobody can forget to raise."""
     root = Path(__file__).parents[1]
-    paths = sorted(path for path in root.glob("*/*.*") if path.suffix in (".py", ".npz"))
+    paths = sorted(path for path in root.glob("*/**/*.*") if path.suffix in (".py", ".npz"))
     return digest(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in paths))

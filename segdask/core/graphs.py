@@ -13,6 +13,13 @@ def region_graph(partition: Partition, boundaries: Floats) -> RegionGraph:
     return contract(RegionGraph(partition.n_regions, pairs, length, strength), identity, partition.n_regions)
 
 
+def renumber(labels: Labels, n_values: int) -> Partition:
+    """Return the partition of a map in which some of the values below `n_values` may not occur."""
+    present = sum_planes(np.empty((0, 1, 1), np.float32), labels, n_values)[:, 0] > 0
+    numbers = np.cumsum(present, dtype=np.int32) - 1
+    return Partition(labels if present.all() else numbers[labels], int(present.sum()))
+
+
 def contract(graph: RegionGraph, groups: Labels, n_groups: int) -> RegionGraph:
     """Return the graph of the groups that the regions belong to."""
     return RegionGraph(n_groups, *_contract(graph.pairs, graph.length, graph.strength, groups, n_groups))

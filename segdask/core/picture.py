@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from segdask.core.colour import to_lab
+from segdask.core.colour import to_lab, to_luv
 from segdask.core.filters import halve
+from segdask.core.pixels import Shape, fit_within, shrink
 from segdask.core.types import Bytes, Floats
 
 Derived = TypeVar("Derived")
@@ -32,6 +33,14 @@ class Picture:
         """Return the planes L*, a* and b*, halved `octave` times."""
         return self.derive(_lab, octave)
 
+    def luv(self) -> Floats:
+        return self.derive(_luv)
+
+    def within(self, max_pixels: float) -> "Picture":
+        """Return the picture, shrunk if it has more pixels than that."""
+        shape = fit_within(self.shape, max(1, round(max_pixels)))
+        return self if shape == self.shape else self.derive(_shrunk, shape)
+
     def random(self, seed: int = 0) -> np.random.Generator:
         """Return a generator seeded by the pixels, so that no result depends on the order of the images."""
         return np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(self.pixels).data)])
@@ -40,4 +49,16 @@ class Picture:
 def _lab(picture: Picture, octave: int) -> Floats:
     if octave:
         return halve(picture.lab(octave - 1))
-    return to_lab(np.broadcast_to(picture.pixels, (*picture.shape, 3)))
+    return to_lab(_rgb(picture))
+
+
+def _luv(picture: Picture) -> Floats:
+    return to_luv(_rgb(picture))
+
+
+def _shrunk(picture: Picture, shape: Shape) -> Picture:
+    return Picture(shrink(_rgb(picture), shape))
+
+
+def _rgb(picture: Picture) -> Bytes:
+    return np.broadcast_to(picture.pixels, (*picture.shape, 3))

@@ -18,7 +18,7 @@ def stretch(labels: np.ndarray, shape: Shape) -> np.ndarray:
     return labels if labels.shape == shape else labels.take(columns, axis=1).take(rows, axis=0)
 
 
-def enlarge(labels: Bytes, shape: Shape) -> Bytes:
+def enlarge(labels: np.ndarray, shape: Shape) -> np.ndarray:
     """Like `stretch`, but the four nearest pixels vote by their bilinear weights, so outlines show no steps."""
     if labels.shape == shape:
         return labels
@@ -43,9 +43,9 @@ def _overlaps(labels: Labels, n_regions: int, mask: Bytes, rows: Counts, columns
 
 
 @kernel
-def _enlarge(labels: Bytes, ys: np.ndarray, xs: np.ndarray, starts: Counts) -> Bytes:
+def _enlarge(labels: np.ndarray, ys: np.ndarray, xs: np.ndarray, starts: Counts) -> np.ndarray:
     height, width = labels.shape
-    out = np.empty((len(ys), len(xs)), np.uint8)
+    out = np.empty((len(ys), len(xs)), labels.dtype)
     for y in range(len(ys)):
         upper, lower, down = labels[int(ys[y])], labels[min(int(ys[y]) + 1, height - 1)], ys[y] % 1
         for left in range(width):

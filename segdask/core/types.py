@@ -36,6 +36,7 @@ class RegionTree(NamedTuple):
 
     leaves: Partition
     parents: Labels  # the root is its own parent
+    heights: Floats  # the price of the dearest merge in each node
 
 
 class Intersections(NamedTuple):

@@ -46,7 +46,9 @@ def list_folder(url: str, annotated: bool = False) -> Dataset:
     dataset = Dataset(url, read_files, classes)
     images = top.get("images", url)
     _fill(dataset.index, "images", walk(images))
-    _fill(dataset.index, "masks", walk(top["masks"]) if "masks" in top else ())
+    if "groundtruth" in top:  # BSDS's regions take the place of masks
+        top.setdefault("masks", top["groundtruth"])
+    _fill(dataset.index, "masks", walk(top["masks"], SUFFIXES | {"mat"}) if "masks" in top else ())
     _name(dataset.index)
     if not top.keys() & {"masks", *["tags.csv", "boxes.csv"] * annotated}:  # nothing to look up for each image
         columns = "name, size, CAST(? || path AS BLOB), NULL, NULL, NULL, NULL, lot(name)"

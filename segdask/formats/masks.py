@@ -12,6 +12,7 @@ from PIL import Image
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.limits import MAX_REGIONS
 from segdask.core.types import Bytes, Partition
+from segdask.formats.bsds import is_bsds
 from segdask.formats.images import opened, turn_upright
 
 # Hues a golden angle apart, at three depths, so that classes close in number are far in colour. Void is black.
@@ -22,6 +23,8 @@ PALETTE = (255 * np.array([*_COLOURS, (0, 0, 0)])).astype(np.uint8)
 
 def decode_mask(data: bytes, origin: str) -> Bytes:
     """Return a mask's values: an indexed one's indices, a grey one's levels."""
+    if is_bsds(data):
+        raise LabelError(f"{origin} holds regions, not classes. It serves to evaluate `segdask segment`.")
     try:
         with opened(data) as image:
             lossy = image.format == "JPEG"

@@ -14,7 +14,7 @@ from segdask.formats.download import Download
 from segdask.formats.text import read_text
 from segdask.recognition.multiseg import Multiseg
 from segdask.recognition.windows import Tiles
-from segdask.segmentation import AnySegmenter, Hierarchy
+from segdask.segmentation import AnySegmenter, Contours
 
 _NAMED = Path(__file__).parents[1] / "configs"
 
@@ -46,7 +46,7 @@ class Plan(Settings, frozen=True):
 
 
 class Config(Multiseg, frozen=True):
-    segmenter: AnySegmenter = Hierarchy()  # of `segdask segment`
+    segmenter: AnySegmenter = Contours()  # of `segdask segment`
     timeout: Positive = 600.0  # seconds that one image may take
     cluster: AnyDeployment = Local()
     download: Download = Download()

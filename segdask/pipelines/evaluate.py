@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,13 @@ from segdask.dataflow.task import Job, Task, shard_size
 from segdask.evaluation import Scores, confusion
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, Shard
+from segdask.formats.folder import RESULT_FOLDERS
 from segdask.pipelines import collection
+from segdask.pipelines.evaluate_regions import RegionScores, evaluate_regions
 from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mask, require_same_size, unite
 from segdask.pipelines.notes import Evaluation, Notes
-from segdask.pipelines.output import list_output
+from segdask.pipelines.output import Counterparts, list_output
+from segdask.store.collection import Store
 from segdask.store.values import pack, unpack
 
 _N_WORST = 12
@@ -31,11 +35,34 @@ class Result(Scores):
     n_missing: int  # true masks with no prediction, all of whose pixels count as wrong
     summary: Summary
 
+    def as_dict(self) -> dict[str, Any]:
+        counts = {"images": self.summary.n_done, "missing": self.n_missing, "failed": self.summary.n_failed}
+        return super().as_dict() | counts
 
-def evaluate(out: files.Where, truth: collection.Data) -> Result:
-    """Score the masks in `out` against a dataset's, matching images and classes by name."""
+    def __str__(self) -> str:
+        width = max(5, *map(len, self.classes))
+        lines = [f"{'Class':{width}}  Accuracy     IoU"]
+        for name, row in self.as_dict()["classes"].items():
+            scores = f"{row['accuracy']:8.1f}{row['iou']:8.1f}" if row["pixels"] else "absent from the truth"
+            lines.append(f"{name:{width}}  {scores}")
+        return "\n".join([*lines, f"\n{self!r}, on {self.summary.n_done:,} images."])
+
+
+def evaluate(out: files.Where, truth: collection.Data) -> Result | RegionScores:
+    """Score the masks in `out` against a dataset's, matching images and classes by name; or else its regions."""
     require_source(url := files.absolute(out))
-    predicted, true = list_output(url, "masks"), list_source(collection.open(truth).url).with_masks()
+    true = list_source(collection.open(truth).url).with_masks()
+    if not len(true):
+        raise SegdaskError(f"{true.url}: no image has a mask to score against.")
+    contents = Store(url).contents()
+    kinds = [contents.kind] if contents else [kind for kind in RESULT_FOLDERS if files.is_folder(f"{url}/{kind}")]
+    if "regions" in kinds and ("masks" not in kinds or str(next(iter(true)).mask).lower().endswith(".mat")):
+        with current_session() as session:
+            return evaluate_regions(session, list_output(url, "regions"), true)
+    return _evaluate_masks(url, list_output(url, "masks"), true)
+
+
+def _evaluate_masks(url: str, predicted: Dataset, true: Dataset) -> Result:
     missing = _missing(predicted, true)
     with current_session() as session:
         session.prepare(len(true) // 10, [url, true.url])  # scoring is a tenth of the work of predicting
@@ -62,8 +89,6 @@ def evaluate(out: files.Where, truth: collection.Data) -> Result:
 
 
 def _missing(predicted: Dataset, true: Dataset) -> int:
-    if not len(true):
-        raise SegdaskError(f"{true.url}: no image has a mask to score against.")
     absent = (entry.name for entry in true if not predicted.find(entry.name))
     first = next(absent, None)
     count = (first is not None) + sum(1 for _ in absent)
@@ -92,32 +117,25 @@ def _match(legend: Legend, predicted: Dataset, true: Dataset) -> list[Legend]:
 
 
 def _task(shard: Shard, predicted: Dataset, legends: list[Legend]) -> Task:
-    compare = _Comparison(predicted.select(entry.name for entry in shard.entries), legends[0], legends[1])
+    compare = partial(_compare, Counterparts(predicted, shard), legends[0], legends[1])
     return Task(Job("evaluate", ("mask",), then=compare, finish=partial(_total, len(legends[0].classes))), shard)
 
 
-@dataclass
-class _Comparison:
-    predictions: Shard
-    true_legend: Legend
-    predicted_legend: Legend
-    by_name: dict[str, Record] | None = None
-
-    def __call__(self, record: Record) -> dict[str, bytes]:
-        if self.by_name is None:
-            self.by_name = {found.name: found for found in self.predictions.read("mask")}
-        truth = self.true_legend.translate(read_mask(record), record.origins["mask"])
-        labels = np.full_like(truth, VOID)
-        if found := self.by_name.get(record.name):
-            try:
-                if found.error:
-                    raise ImageError(found.error)
-                labels = self.predicted_legend.translate(read_mask(found), found.origins["mask"])
-            except ImageError as error:  # leaving the image out would flatter the scores
-                raise SegdaskError(f"The prediction for {record.name} cannot be scored: {error}.") from None
-            require_same_size(labels.shape, found.origins["mask"], truth.shape, record.origins["mask"])
-        n_classes = len(self.true_legend.classes)
-        return {"value": pack(confusion(truth, labels)[:n_classes, [*range(n_classes), VOID]])}
+def _compare(
+    predictions: Counterparts, true_legend: Legend, predicted_legend: Legend, record: Record
+) -> dict[str, bytes]:
+    truth = true_legend.translate(read_mask(record), record.origins["mask"])
+    labels = np.full_like(truth, VOID)
+    if found := predictions.get(record.name):
+        try:
+            if found.error:
+                raise ImageError(found.error)
+            labels = predicted_legend.translate(read_mask(found), found.origins["mask"])
+        except ImageError as error:  # leaving the image out would flatter the scores
+            raise SegdaskError(f"The prediction for {record.name} cannot be scored: {error}.") from None
+        require_same_size(labels.shape, found.origins["mask"], truth.shape, record.origins["mask"])
+    n_classes = len(true_legend.classes)
+    return {"value": pack(confusion(truth, labels)[:n_classes, [*range(n_classes), VOID]])}
 
 
 def _total(n_classes: int, records: list[Record]) -> tuple[Counts, list[tuple[float, str]]]:

@@ -15,6 +15,7 @@ from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files
+from segdask.formats.bsds import is_bsds
 from segdask.formats.dataset import Dataset, Entry, Reader, Record, Shard, to_bytes
 from segdask.formats.images import verify
 from segdask.formats.url_list import is_url_list, list_urls
@@ -180,7 +181,7 @@ def _admit(held: dict[str, Held], origin: str, record: Record) -> dict[str, byte
             raise ImageError("the store has a different image or labels under this name, from another source")
     verify(record.parts["image"])
     try:
-        if "mask" in record.parts:
+        if "mask" in record.parts and not is_bsds(record.parts["mask"]):
             read_mask(record)
     except LabelError as error:
         raise ImageError(str(error).rstrip(".")) from None

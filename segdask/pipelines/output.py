@@ -6,7 +6,7 @@ In a folder we replace and delete only what we wrote ourselves, which a stamp in
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from segdask.core.errors import SegdaskError, UsageError
 from segdask.core.stopwatch import timed
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.formats.dataset import Dataset, Entry, Record, Shard
 from segdask.formats.folder import RESULT_FOLDERS, list_results
 from segdask.formats.masks import is_ours
 from segdask.formats.text import read_classes
@@ -134,6 +134,20 @@ def list_output(url: str, kind: str) -> Dataset:
         raise SegdaskError(f"{url}: there is no folder {kind}/ in it, so it holds no such results.")
     classes = read_classes(f"{url}/classes.txt") if kind == "masks" and files.exists(f"{url}/classes.txt") else None
     return replace(list_results(f"{url}/{kind}"), classes=classes)
+
+
+class Counterparts:
+    """The results that belong to the images of one shard, read when the first is asked for."""
+
+    def __init__(self, results: Dataset, shard: Shard) -> None:
+        self.shard = results.select(entry.name for entry in shard.entries)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Record]:
+        return {record.name: record for record in self.shard.read("mask", "regions")}
+
+    def get(self, name: str) -> Record | None:
+        return self._by_name.get(name)
 
 
 def write_member(folder: str, records: list[Record]) -> str | None:

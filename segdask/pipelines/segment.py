@@ -24,7 +24,7 @@ def segment(image: Any, segmenter: str | None = None, **settings: Any) -> Labels
     if isinstance(image, np.ndarray) and image.shape[2:] in ((), (1,)):
         pixels = pixels[..., :1]  # distances in one channel, as scikit-image takes them
     with computing():
-        return chosen(Picture(pixels)).labels
+        return chosen.segment(Picture(pixels)).labels
 
 
 def segmenting(segmenter: str | Segmenter | None = None, **settings: Any) -> Stage:
@@ -36,6 +36,6 @@ def segmenting(segmenter: str | Segmenter | None = None, **settings: Any) -> Sta
 def _segment(segmenter: Segmenter, record: Record) -> dict[str, bytes]:
     picture = Picture(decode(record.parts["image"], MAX_PIXELS)[0])
     with timed("segment"):
-        partition = segmenter(picture)
+        partition = segmenter.segment(picture)
     with timed("encode"):
         return {"regions": encode_regions(partition)}

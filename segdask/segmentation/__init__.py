@@ -3,15 +3,20 @@
 from typing import Any
 
 from segdask.core.settings import Settings, override
+from segdask.segmentation.contours import Contours
+from segdask.segmentation.em import ExpectationMaximisation
 from segdask.segmentation.felzenszwalb import Felzenszwalb
 from segdask.segmentation.hierarchy import Hierarchy
+from segdask.segmentation.hybrid import Hybrid
+from segdask.segmentation.mean_shift import MeanShift
+from segdask.segmentation.normalized_cuts import NormalizedCuts
 from segdask.segmentation.segmenter import Segmenter
 
-AnySegmenter = Hierarchy | Felzenszwalb
+AnySegmenter = Contours | Hierarchy | Felzenszwalb | MeanShift | Hybrid | NormalizedCuts | ExpectationMaximisation
 
 
 class _Choice(Settings, frozen=True):
-    segmenter: AnySegmenter = Hierarchy()
+    segmenter: AnySegmenter = Contours()
 
 
 def choose(name: str | None = None, /, **settings: Any) -> Segmenter:

@@ -23,9 +23,12 @@ class Felzenszwalb(Segmenter, tag="felzenszwalb", frozen=True):
     sigma: Deviation = 0.8
     min_size: Size = 100
     neighbours: Literal[4, 8] = 8
+    colour: Literal["rgb", "luv"] = "rgb"  # the thesis has L*u*v*
 
     def __call__(self, picture: Picture) -> Partition:
-        planes = picture.pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+        planes = (
+            picture.luv() if self.colour == "luv" else picture.pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+        )
         return cluster_pixels(blur(planes, self.sigma, truncate=4.0), self.scale, self.min_size, self.neighbours)
 
 

@@ -1,15 +1,54 @@
 """What every segmenter is: its settings, callable on a picture."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
+from segdask.core.graphs import renumber
 from segdask.core.picture import Picture
-from segdask.core.settings import Settings
-from segdask.core.types import Partition
+from segdask.core.resampling import enlarge
+from segdask.core.settings import Count, Settings
+from segdask.core.types import Partition, RegionTree
+from segdask.segmentation.agglomeration import cut
 
 
 class Segmenter(Settings, tag_field="name", frozen=True):
+    image_scale: Annotated[float, Meta(gt=0, le=1)] = 1.0  # segment a copy that is smaller by this factor
+
     def __call__(self, picture: Picture) -> Partition:
-        """Cut the picture into regions."""
+        """Cut the picture, as it is, into connected regions."""
         raise NotImplementedError
+
+    def segment(self, picture: Picture) -> Partition:
+        return _restore(self(self._shrunk(picture)), picture)
 
     def partitions(self, picture: Picture) -> list[Partition]:
         """Return every partition that one run offers to a recogniser."""
+        return [_restore(partition, picture) for partition in self._levels(self._shrunk(picture))]
+
+    def _levels(self, picture: Picture) -> list[Partition]:
         return [self(picture)]
+
+    def _shrunk(self, picture: Picture) -> Picture:
+        return picture.within(self.image_scale**2 * picture.shape[0] * picture.shape[1])
+
+
+class TreeSegmenter(Segmenter, frozen=True):
+    """One pass gives a tree, so many partitions cost little more than one."""
+
+    levels: tuple[Count, ...] = (160, 64, 26, 10, 4)  # regions in each partition that a recogniser takes
+
+    def tree(self, picture: Picture) -> RegionTree:
+        raise NotImplementedError
+
+    def _levels(self, picture: Picture) -> list[Partition]:
+        if not self.levels:
+            return [self(picture)]
+        tree = self.tree(picture)
+        return [cut(tree, n_regions) for n_regions in self.levels]
+
+
+def _restore(partition: Partition, picture: Picture) -> Partition:
+    if partition.labels.shape == picture.shape:
+        return partition
+    return renumber(enlarge(partition.labels, picture.shape), partition.n_regions)

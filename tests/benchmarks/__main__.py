@@ -14,7 +14,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         for path in sorted(Path(__file__).parent.glob("bench_*.py")):
             module = importlib.import_module(f"tests.benchmarks.{path.stem}")
-            for name, function in vars(module).items():
+            for name, function in list(vars(module).items()):
                 full = f"{path.stem.removeprefix('bench_')}.{name.removeprefix('bench_')}"
                 if (
                     name.startswith("bench_")

@@ -49,10 +49,10 @@ def accuracy(scores):
     return "{global_accuracy:.1f} / {class_accuracy:.1f} / {mean_iou:.1f}".format(**scores)
 
 
-def interleaved(functions, inputs):
+def interleaved(functions, inputs, warm_up=None):
     """Return each function's mean seconds and its results, taking turns on every input after a warm-up."""
     for function in functions:
-        function(inputs[0])
+        function(inputs[0] if warm_up is None else warm_up)
     seconds, results = np.zeros(len(functions)), [[] for _ in functions]
     for value in inputs:
         for i, function in enumerate(functions):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from segdask.core import filters, graphs, resampling
-from segdask.core.colour import to_lab
+from segdask.core.colour import to_lab, to_luv
 from segdask.core.disjoint_sets import number_sets
 from segdask.core.nearest import nearest
 from segdask.core.ordering import ascending
@@ -13,10 +13,11 @@ from tests.naive import pixels, regions, words
 from tests.strategies import generators, random_partition, shapes
 
 
-def test_lab_agrees_with_scikit_image(rng):
+def test_lab_and_luv_agree_with_scikit_image(rng):
     image = rng.integers(256, size=(40, 50, 3), dtype=np.uint8)
     image[0, :2] = [[0], [255]]
     assert_allclose(to_lab(image), pixels.to_lab(image), atol=0.2)
+    assert_allclose(to_luv(image), pixels.to_luv(image), atol=0.2)
 
 
 @given(generators, shapes, st.sampled_from([0, 0.5, 1.2, 6]))

@@ -7,6 +7,10 @@ def to_lab(image):
     return color.rgb2lab(image).transpose(2, 0, 1)
 
 
+def to_luv(image):
+    return color.rgb2luv(image).transpose(2, 0, 1)
+
+
 def blur(planes, sigma, truncate):
     return ndimage.gaussian_filter(planes.astype(float), (0, sigma, sigma), truncate=truncate, mode="reflect")
 

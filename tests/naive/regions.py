@@ -73,3 +73,40 @@ def potts_energy(labels, costs, pairs, weights):
 def least_energy(choices, costs, pairs, weights):
     """Try every labelling that takes one of each node's choices."""
     return min(potts_energy(labels, costs, pairs, weights) for labels in itertools.product(*choices))
+
+
+def mean_shift(planes, spatial_bandwidth, range_bandwidth):
+    """Climb from every pixel of whole-numbered values, keeping to whole pixels and half units."""
+    places, values = np.indices(planes.shape[1:]).reshape(2, -1).T, planes.reshape(len(planes), -1).T
+    lowest, modes = values.min(0), []
+    for place, value in zip(places, values, strict=True):
+        for _ in range(30):
+            near = np.linalg.norm(places - place, axis=1) <= spatial_bandwidth
+            inside = near & (np.linalg.norm(values - value, axis=1) <= range_bandwidth)
+            if inside.any():
+                share = 1 / inside.sum()
+                place = place + np.rint((places[inside] - place).sum(0) * share)
+                value = lowest + np.rint(2 * (values[inside] - lowest).sum(0) * share) / 2
+        modes.append(value)
+    return np.transpose(modes).reshape(planes.shape)
+
+
+def connect(planes, tolerance):
+    labels = np.arange(planes[0].size).reshape(planes.shape[1:])
+    for a, b in neighbours(labels.shape):
+        if np.linalg.norm(planes[:, *a] - planes[:, *b]) <= tolerance:
+            labels[labels == labels[b]] = labels[a]
+    return labels
+
+
+def absorb_small(labels, planes, min_size):
+    """In rounds, every small region joins the neighbour whose mean is nearest."""
+    while small := [r for r in np.unique(labels) if (labels == r).sum() < min(min_size, labels.size)]:
+        means = {region: planes[:, labels == region].mean(1) for region in np.unique(labels)}
+        pairs, before = borders(labels, labels), labels.copy()
+        for region in small:
+            nearest = min(
+                (sum(p) - region for p in pairs if region in p), key=lambda r: np.linalg.norm(means[r] - means[region])
+            )
+            labels = np.where(labels == labels[before == region][0], labels[before == nearest][0], labels)
+    return labels

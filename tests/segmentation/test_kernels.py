@@ -1,15 +1,24 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import linalg, ndimage, special
 from skimage.segmentation import felzenszwalb
 from sklearn.metrics import adjusted_rand_score
+from sklearn.mixture import GaussianMixture
 
 import segdask
+from segdask.core.graphs import sum_planes
+from segdask.core.mixture import monomials
 from segdask.core.picture import Picture
 from segdask.pipelines.scenes import draw_scene
-from segdask.segmentation import Hierarchy, hierarchy
+from segdask.segmentation import Hierarchy, agglomeration, boundaries, cleanup
+from segdask.segmentation.em import ExpectationMaximisation
 from segdask.segmentation.felzenszwalb import cluster_pixels
 from segdask.segmentation.intersections import intersect
+from segdask.segmentation.mean_shift import find_modes
+from segdask.segmentation.normalized_cuts import relax
 from segdask.segmentation.watershed import watershed
 from tests.naive import regions
 from tests.strategies import generators, random_partition, shapes
@@ -50,7 +59,9 @@ def test_cells_share_a_region_in_every_partition(rng, shape):
 def test_a_round_merges_a_greedy_matching(rng):
     pairs = np.int32([rng.permutation(8)[:2] for _ in range(6)])
     parents = np.arange(15, dtype=np.int32)
-    groups, nodes = hierarchy._merge(pairs, np.arange(8, dtype=np.int32), parents)
+    groups, nodes = agglomeration._merge(
+        pairs, np.ones(6, np.float32), parents[:8].copy(), parents, np.zeros(15, np.float32)
+    )
     expected = regions.greedy_matching(pairs.tolist())
     assert [set(np.flatnonzero(parents[:8] == 8 + i)) for i in range(len(expected))] == expected
     assert (nodes[groups] == parents[:8]).all()
@@ -58,6 +69,67 @@ def test_a_round_merges_a_greedy_matching(rng):
 
 def test_cuts_of_a_tree_are_nested_and_have_the_regions_asked_for():
     tree = Hierarchy().tree(Picture(draw_scene(1)[0]))
-    fine, coarse = hierarchy.cut(tree, 40), hierarchy.cut(tree, 7)
+    fine, coarse = agglomeration.cut(tree, 40), agglomeration.cut(tree, 7)
     assert (fine.n_regions, coarse.n_regions) == (40, 7)
     assert same_partition(regions.intersect([fine.labels, coarse.labels]), fine.labels)
+    height = float(np.quantile(tree.heights, 0.99))
+    lower, higher = (agglomeration.cut_at(tree, h) for h in (height, 3 * height))
+    assert lower.n_regions == 1 + (tree.heights > height).sum() > higher.n_regions
+    assert same_partition(regions.intersect([lower.labels, higher.labels]), lower.labels)
+
+
+@given(generators, shapes)
+def test_distances_are_between_regions_means(rng, shape):
+    partition, planes = random_partition(rng, shape), rng.random((3, *shape), np.float32)
+    pairs = rng.integers(partition.n_regions, size=(4, 2), dtype=np.int32)
+    expected = [
+        np.linalg.norm(np.subtract(*(planes[:, partition.labels == r].mean(1) for r in pair))) for pair in pairs
+    ]
+    assert_allclose(agglomeration.mean_distances(pairs, sum_planes(planes, *partition)), expected, atol=1e-5)
+
+
+@given(generators, shapes, st.sampled_from([3, 9]), st.sampled_from([1, 2.5, 7]))
+def test_every_pixel_climbs_to_its_mode(rng, shape, n_planes, reach):
+    planes = rng.integers(-4, 5, (n_planes, *shape)).astype(np.float32)
+    assert_allclose(
+        find_modes(planes, reach, 2 + n_planes, shortcut=0), regions.mean_shift(planes, reach, 2 + n_planes)
+    )
+
+
+def test_the_shortcut_moves_few_modes_far():
+    planes = Picture(draw_scene(2)[0]).luv()
+    gaps = np.linalg.norm(find_modes(planes, 7, 7) - find_modes(planes, 7, 7, shortcut=0), axis=0)
+    assert (gaps < 3.5).mean() > 0.9
+
+
+@given(generators, shapes)
+def test_pixels_are_connected_and_small_regions_absorbed(rng, shape):
+    planes = rng.random((2, *shape), np.float32)
+    connected = cleanup.connect(planes, 0.3)
+    assert same_partition(connected.labels, regions.connect(planes, 0.3))
+    assert same_partition(cleanup.tidy(connected, planes, 5).labels, regions.absorb_small(connected.labels, planes, 5))
+
+
+@given(generators, shapes, st.sampled_from([1, 2]))
+def test_a_layer_is_a_rectified_correlation(rng, shape, stride):
+    planes, taps = rng.standard_normal((2, *shape), np.float32), rng.standard_normal((3, 3, 2), np.float32)
+    expected = 0.5 + sum(ndimage.correlate(planes[c], taps[..., c], mode="constant") for c in range(2))
+    found = boundaries.convolve(planes, np.float32([[*taps.ravel(), 0.5]]), stride)
+    assert_allclose(found[0], np.maximum(expected, 0)[::stride, ::stride], atol=1e-4)
+
+
+def test_the_relaxed_cut_solves_the_generalised_eigenproblem(rng):
+    affinities = (half := rng.random((9, 9))) + half.T
+    degrees, vectors = relax(affinities)
+    assert_allclose(abs(vectors), abs(linalg.eigh(np.diag(degrees) - affinities, np.diag(degrees))[1]), atol=1e-8)
+
+
+def test_a_mixture_is_as_likely_as_scikit_learns_and_bic_finds_its_size(rng):
+    points = rng.normal(0, 4, (4, 5))[rng.integers(4, size=6000)] + rng.normal(size=(6000, 5)) @ rng.random((5, 5))
+    points = np.float32((points - points.mean(0)) / points.std())
+    mixture = ExpectationMaximisation().fit(points.T, rng)
+    assert len(mixture.weights) == 4
+    likelihood = special.logsumexp(mixture.log_joint(monomials(points.T)), axis=0).mean()
+    assert likelihood == pytest.approx(
+        GaussianMixture(4, reg_covar=1e-4, random_state=0).fit(points).score(points), abs=0.01
+    )
