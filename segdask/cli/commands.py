@@ -99,11 +99,13 @@ def train(options: Options, data: tuple[str, ...], model: str, method: str) -> i
 @click.argument("model")
 @click.argument("images")
 @click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
+@click.option("--detections", metavar="CSV", help="A detector's boxes, as priors: image,label,x0,y0,x1,y1,score.")
+@click.option("--confidence", is_flag=True, help="Also write OUT/confidence/, and confidence.csv, least sure first.")
 @computes
-def predict(options: Options, model: str, images: str, out: str) -> int:
+def predict(options: Options, model: str, images: str, out: str, detections: str | None, confidence: bool) -> int:
     """Label images: OUT/masks/<name>.png and OUT/classes.txt."""
     with options.session():
-        return steps.predict(model, images, out, options.changes())
+        return steps.predict(model, images, out, options.changes(), detections=detections, confidence=confidence)
 
 
 @segdask.command()

@@ -39,9 +39,9 @@ def train(data: Sequence[str], model_path: str, method: str, config: "Config") -
     )
 
 
-def predict(model_path: str, images: str, out: str, changes: Sequence[dict[str, Any]] = ()) -> int:
+def predict(model_path: str, images: str, out: str, changes: Sequence[dict[str, Any]] = (), **options: Any) -> int:
     model = segdask.load(model_path)
-    summary = segdask.predict(model, images, model.config(*changes)).write(out)
+    summary = segdask.predict(model, images, model.config(*changes), **options).write(out)
     return announce(summary, f"The masks are in {out}.", os.path.join(out, "failed.csv"))
 
 

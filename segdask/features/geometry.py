@@ -33,6 +33,10 @@ def sum_positions(labels: Labels, n_regions: int) -> Floats:
     return sums.astype(np.float32)
 
 
+def centroids(sums: Floats) -> Floats:
+    return sums[:, 1:3] / sums[:, :1]
+
+
 def describe_geometry(sums: Floats) -> Floats:
     """Turn rows of `sum_positions` into features, each of about unit range."""
     area = sums[:, 0]

@@ -10,7 +10,8 @@ from segdask.core.jit import kernel
 from segdask.core.picture import Picture
 from segdask.core.settings import Weight
 from segdask.core.types import Floats
-from segdask.features.words import Dimensions, Grid, VocabularySize, Words, interleave, patches
+from segdask.features.pooling import Grid
+from segdask.features.words import Dimensions, VocabularySize, Words, interleave, patches
 
 _ANGLES = np.pi / 4 * np.arange(8)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
@@ -28,11 +29,13 @@ class Gradients(Words, tag="gradient", frozen=True):
     weight: Weight = 1.6
     octave: Annotated[int, Meta(ge=0, le=4)] = 0
     bins: Annotated[int, Meta(ge=1, le=6)] = 4  # along each side
+    spacing: Annotated[int, Meta(ge=1, le=4)] = 2  # between bins, in pairs of pixels
+    channel: Annotated[int, Meta(ge=0, le=2)] = 0  # of L*, a* and b*
 
     def grid(self, picture: Picture) -> Grid:
         step = 1 if self.octave else 2
-        roots = np.sqrt(picture.derive(orientation_maps, self.octave))
-        descriptors = patches(roots, self.bins, 2, step)
+        roots = np.sqrt(picture.derive(orientation_maps, self.octave, self.channel))
+        descriptors = patches(roots, self.bins, self.spacing, step)
         energy = np.einsum("yxd,yxd->yx", descriptors, descriptors) + np.float32(_FLAT * self.bins**2)
         descriptors *= (1 / np.sqrt(energy))[..., None]
         return Grid(descriptors, step * 2 ** (self.octave + 1))
@@ -47,15 +50,15 @@ class Surfaces(Words, tag="surface", frozen=True):
     weight: Weight = 1.6
 
     def grid(self, picture: Picture) -> Grid:
-        energy, mean = halve(picture.derive(orientation_maps, 0)), picture.lab(2)
+        energy, mean = halve(picture.derive(orientation_maps, 0, 0)), picture.lab(2)
         variance = np.maximum(halve(halve(np.square(picture.lab()))) - mean * mean, 0)
         planes = [2 * np.sqrt(energy), mean * _MEAN_GAINS, np.sqrt(np.sqrt(variance)) * _DEVIATION_GAINS]
         return Grid(interleave(np.concatenate(planes)), 4)
 
 
-def orientation_maps(picture: Picture, octave: int) -> Floats:
+def orientation_maps(picture: Picture, octave: int, channel: int) -> Floats:
     """Return the local gradient energy in each of eight directions, at half the octave's resolution."""
-    gradient = derivatives(blur(picture.lab(octave)[:1], 0.5)[0])
+    gradient = derivatives(blur(picture.lab(octave)[channel, None], 0.5)[0])
     return blur(halve(_orient(gradient, _DIRECTIONS)), 0.9)
 
 

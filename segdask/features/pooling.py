@@ -1,35 +1,82 @@
 """Words counted into regions. Each point is visited once, for its cell; regions are sums of cells."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from segdask.core.graphs import sum_rows
 from segdask.core.jit import kernel
 from segdask.core.nearest import nearest, project
-from segdask.core.types import Floats, Labels, Partition, Vocabulary
-from segdask.features.words import Grid
+from segdask.core.types import Counts, Floats, Intersections, Labels, Partition, Vocabulary
 
 _COUNT_GAIN = np.float32(2)  # of a word's count, beside its moments
 _VARIANCE_GAIN = np.float32(0.7)  # brings the second moment's deviation to that of the first
 
 
+class Grid(NamedTuple):
+    descriptors: Floats  # (rows, columns, d)
+    step: int  # pixels between points; each describes the middle of its step × step block
+
+
+class Pooled(NamedTuple):
+    """One kind of word, as blocks of sums that are each normalised by themselves."""
+
+    own: list[Floats]  # (regions, width); the first columns of each are counts
+    whole: list[Floats]  # (1, width), of the whole image
+    weights: list[float]
+    around: Floats | None  # counts in the cells that border each region
+
+
+class Membership:
+    """Which cells lie in each region, and which border it."""
+
+    def __init__(self, intersections: Intersections, pairs: Labels) -> None:
+        self.intersections, owners, n_cells = (
+            intersections,
+            intersections.regions.astype(np.int64),
+            intersections.cells.n_regions,
+        )
+        here, there = np.concatenate([pairs, pairs[:, ::-1]]).T
+        self._inside = _distinct((owners * n_cells + np.arange(n_cells)).ravel(), n_cells)
+        self._around = _distinct((owners[:, here] * n_cells + there)[owners[:, here] != owners[:, there]], n_cells)
+
+    def inside(self, table: Floats) -> Floats:
+        return sum_rows(table, *self._inside, self.intersections.n_regions)
+
+    def around(self, table: Floats) -> Floats:
+        return sum_rows(np.ascontiguousarray(table), *self._around, self.intersections.n_regions)
+
+
+def _distinct(codes: Counts, n_cells: int) -> tuple[Labels, Labels]:
+    codes = np.sort(codes)
+    regions, cells = np.divmod(codes[np.diff(codes, prepend=-1) > 0], n_cells)
+    return cells.astype(np.int32), regions.astype(np.int32)
+
+
+def quantise(grid: Grid, vocabulary: Vocabulary) -> tuple[Floats, Labels]:
+    """Return the grid's points in the vocabulary's space, and their words."""
+    points = project(grid.descriptors.reshape(-1, grid.descriptors.shape[2]), *vocabulary[:2])
+    return points, nearest(points, vocabulary.centres)
+
+
 def count_words(grid: Grid, vocabulary: Vocabulary, cells: Partition, moments: bool) -> Floats:
     """Return each cell's count of each word, followed, if asked, by each word's first and second moments."""
-    points = project(grid.descriptors.reshape(-1, grid.descriptors.shape[2]), *vocabulary[:2])
-    words, owners = nearest(points, vocabulary.centres), owners_of(grid, cells)
+    (points, words), owners = quantise(grid, vocabulary), owners_of(grid, cells).ravel()
     if moments:
-        points = np.ascontiguousarray(points)
-        return _sum_moments(
-            points, words, owners, cells.n_regions, vocabulary.centres, np.reciprocal(vocabulary.spreads)
-        )
+        scales = np.reciprocal(vocabulary.spreads)
+        return _sum_moments(np.ascontiguousarray(points), words, owners, cells.n_regions, vocabulary.centres, scales)
     return count_pairs(owners, words, cells.n_regions, len(vocabulary.centres))
 
 
+def grid_points(grid: Grid, cells: Partition) -> list[Counts]:
+    """Return the rows and the columns of pixels that the grid's points lie on."""
+    sizes = zip(grid.descriptors.shape, cells.labels.shape, strict=False)
+    return [np.minimum(np.arange(n_points) * grid.step + grid.step // 2, n_pixels - 1) for n_points, n_pixels in sizes]
+
+
 def owners_of(grid: Grid, cells: Partition) -> Labels:
-    """Return the cell under each point of the grid."""
-    ys, xs = (
-        np.minimum(np.arange(n_points) * grid.step + grid.step // 2, n_pixels - 1)
-        for n_points, n_pixels in zip(grid.descriptors.shape, cells.labels.shape, strict=False)
-    )
-    return cells.labels.take(ys, axis=0).take(xs, axis=1).ravel()
+    ys, xs = grid_points(grid, cells)
+    return cells.labels.take(ys, axis=0).take(xs, axis=1)
 
 
 @kernel

@@ -3,12 +3,16 @@
 import numpy as np
 
 from segdask.core.filters import blur, derivatives, gains
+from segdask.core.graphs import sum_planes
 from segdask.core.picture import Picture
-from segdask.features.words import Grid, VocabularySize, Words, interleave
+from segdask.core.types import Floats, Partition, Vocabulary
+from segdask.features.pooling import Grid, owners_of, quantise
+from segdask.features.words import VocabularySize, Words, interleave
 
 # Two first derivatives and a Laplacian at each of three scales, evened out across the scales.
 _GAINS = gains(1, 1, 1.5, 1, 1, 2, 2, 2, 6)
 _COLOUR_GAINS = gains(0.03, 0.08, 0.08)
+_WINDOW = 19  # pixels; a Gaussian of the same spread stands for it
 
 
 class Textons(Words, tag="texton", frozen=True):
@@ -24,3 +28,18 @@ class Textons(Words, tag="texton", frozen=True):
         # Compress contrast, so that a few strong edges do not take all the words.
         responses /= np.sqrt(2 + 1.5 * np.sqrt(np.einsum("cyx,cyx->yx", responses, responses)))
         return Grid(interleave(planes), 2)
+
+
+class TextonModes(Textons, tag="texton_mode", frozen=True):
+    """The histograms of textons in a window around each point, averaged over a region (section 5.2.1).
+
+    The mean stands for the mode, as the thesis suggests for regions that do not come from mean shift.
+    """
+
+    size: VocabularySize = 30
+
+    def count(self, picture: Picture, vocabulary: Vocabulary, cells: Partition) -> Floats:
+        grid = self.grid(picture)
+        words = quantise(grid, vocabulary)[1].reshape(grid.descriptors.shape[:2])
+        windows = blur((np.arange(self.size)[:, None, None] == words).astype(np.float32), _WINDOW / 12**0.5 / grid.step)
+        return sum_planes(windows, owners_of(grid, cells), cells.n_regions)[:, 1:].copy()

@@ -1,6 +1,6 @@
 """What every kind of visual word is: settings, and a local descriptor at each point of a grid."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
@@ -8,25 +8,35 @@ from msgspec import Meta
 from segdask.core.jit import kernel
 from segdask.core.picture import Picture
 from segdask.core.settings import Settings, Weight
-from segdask.core.types import Floats
+from segdask.core.types import Floats, Partition, Vocabulary
+from segdask.features.pooling import Grid, Membership, Pooled, count_words
 
 VocabularySize = Annotated[int, Meta(ge=1, le=4096)]
 Dimensions = Annotated[int, Meta(ge=0, le=128)]
-
-
-class Grid(NamedTuple):
-    descriptors: Floats  # (rows, columns, d)
-    step: int  # pixels between points; each describes the middle of its step × step block
 
 
 class Words(Settings, tag_field="name", frozen=True):
     size: VocabularySize = 64
     dimensions: Dimensions = 0  # principal components to keep; 0 takes the descriptors as they are
     moments: bool = False  # also sum how descriptors deviate from their word, as a Fisher vector does
-    weight: Weight = 1.0
+    weight: Weight = 1.0  # the length of a region's own block
+    surround: Weight = 0.6  # that of the counts in the cells around it; 0 leaves them out
+    context: Weight = 0.65  # that of the whole image's block, as a multiple of `weight`
 
     def grid(self, picture: Picture) -> Grid:
         raise NotImplementedError
+
+    def grids(self, picture: Picture) -> list[Grid]:
+        """Return all the points that the vocabulary is learned from."""
+        return [self.grid(picture)]
+
+    def count(self, picture: Picture, vocabulary: Vocabulary, cells: Partition) -> Floats:
+        return count_words(self.grid(picture), vocabulary, cells, self.moments)
+
+    def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
+        table = self.count(picture, vocabulary, members.intersections.cells)
+        around = members.around(table[:, : self.size]) if self.surround else None
+        return Pooled([members.inside(table)], [table.sum(0, keepdims=True)], [self.weight], around)
 
 
 def interleave(planes: Floats) -> Floats:

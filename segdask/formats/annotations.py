@@ -32,8 +32,8 @@ class Annotations:
     def __init__(self, index: sqlite3.Connection, tags: str | None, boxes: str | None) -> None:
         self.index, self.urls = index, {"tags": tags, "boxes": boxes}
         index.execute("CREATE TABLE annotations (key, image, kind, line, value, used)")
-        for kind, rows in (("tags", _read_tags(tags) if tags else ()), ("boxes", _read_boxes(boxes) if boxes else ())):
-            cells = ((_key(image), _path(image), kind, line, json.dumps(value)) for line, image, value in rows)
+        for kind, rows in (("tags", _read_tags(tags) if tags else ()), ("boxes", read_boxes(boxes) if boxes else ())):
+            cells = ((spelling(image), _path(image), kind, line, json.dumps(value)) for line, image, value in rows)
             index.executemany("INSERT INTO annotations VALUES (?, ?, ?, ?, ?, 0)", cells)
         index.execute("CREATE INDEX annotations_by_key ON annotations (key)")
         index.execute("CREATE INDEX IF NOT EXISTS images_by_path ON images (path)")
@@ -49,7 +49,7 @@ class Annotations:
         for entry in entries:
             path = str(entry.image).removeprefix(f"{folder}/")
             labels: dict[str, list[Any]] = {}
-            keys = map(_key, (path, entry.name, f"images/{path}"))
+            keys = map(spelling, (path, entry.name, f"images/{path}"))
             for row, kind, value in self.index.execute(query, (*keys, _path(path))).fetchall():
                 labels.setdefault(kind, []).extend(json.loads(value))
                 self.index.execute("UPDATE annotations SET used = 1 WHERE rowid = ?", (row,))
@@ -63,7 +63,8 @@ def _path(image: str) -> bytes:
     return to_bytes(image.replace("\\", "/").removeprefix("./"))
 
 
-def _key(image: str) -> bytes:
+def spelling(image: str) -> bytes:
+    """Return what all the ways to type one path have in common."""
     return _path(unicodedata.normalize("NFC", image).casefold())
 
 
@@ -72,12 +73,13 @@ def _read_tags(url: str) -> Iterator[tuple[int, str, list[str]]]:
         yield line, row["image"], split_tags(row["tags"])
 
 
-def _read_boxes(url: str) -> Iterator[tuple[int, str, list[Any]]]:
-    n_empty, first_empty = 0, 0
-    for line, row in read_table(url, ("image", "label", *_CORNERS)):
-        x0, y0, x1, y1 = (_number(row[corner], f"{url}: line {line}: {corner}") for corner in _CORNERS)
+def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[Any]]]:
+    """Yield each row's line, its image, and a list of one box: label, corners and, if `scored`, score."""
+    n_empty, first_empty, columns = 0, 0, (*_CORNERS, *["score"] * scored)
+    for line, row in read_table(url, ("image", "label", *columns)):
+        x0, y0, x1, y1, *score = (_number(row[column], f"{url}: line {line}: {column}") for column in columns)
         if x1 > x0 and y1 > y0:
-            yield line, row["image"], [[" ".join(row["label"].split()), x0, y0, x1, y1]]
+            yield line, row["image"], [[" ".join(row["label"].split()), x0, y0, x1, y1, *score]]
         else:
             n_empty, first_empty = n_empty + 1, first_empty or line
     if n_empty:
@@ -86,7 +88,7 @@ def _read_boxes(url: str) -> Iterator[tuple[int, str, list[Any]]]:
 
 def _number(cell: str, where: str) -> float:
     whole, comma, fraction = cell.partition(",")
-    if comma and len(fraction) == 3 and 0 < len(whole) <= 2:
+    if comma and len(fraction) == 3 and 0 < len(whole) <= 2 and whole != "0":
         raise LabelError(
             f"{where} is {cell}, which may be {whole}{fraction} or {whole}.{fraction}. Write one of these."
         )
@@ -95,4 +97,4 @@ def _number(cell: str, where: str) -> float:
             return number
     except ValueError:
         pass
-    raise LabelError(f"{where} is {cell!r}, not a number of pixels.")
+    raise LabelError(f"{where} is {cell!r}, not a number.")

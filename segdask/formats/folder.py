@@ -17,7 +17,7 @@ from segdask.formats.masks import is_ours
 from segdask.formats.text import read_classes
 
 RECORD = ".segdask/run.json"  # marks a folder that we have written results into
-RESULT_FOLDERS = ("masks", "regions")
+RESULT_FOLDERS = ("masks", "regions", "confidence")
 _LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth")
 _NOT_IMAGES = {
     "txt",
@@ -77,7 +77,7 @@ def layout(url: str) -> dict[str, str]:
     top = {name.lower(): f"{url}/{name}" for name in members}
     if files.exists(f"{url}/{RECORD}"):  # then labels may be our own results, and prove nothing
         members = [name for name in members if name not in ("classes.txt", "masks")]
-    inside = ("images/", "masks/", "regions/")
+    inside = tuple(f"{name}/" for name in ("images", *RESULT_FOLDERS))
     return top if len(members) > 1 or all(path.lower().startswith(inside) for path, _ in walk(url)) else {}
 
 

@@ -59,6 +59,10 @@ def encode_mask(labels: Bytes) -> bytes:
     return _encode(image)
 
 
+def encode_levels(levels: Bytes) -> bytes:
+    return _encode(Image.fromarray(levels))
+
+
 def encode_regions(partition: Partition) -> bytes:
     if partition.n_regions > MAX_REGIONS:
         raise ImageError(f"its {partition.n_regions:,} regions do not fit a 16-bit PNG; choose coarser settings")

@@ -29,6 +29,7 @@ class Collection:
     kind: str = "images"  # of its values; also "masks", "regions" and "values"
     steps: tuple[tuple[str, Callable[[WorkStore], Stage]], ...] = field(default=(), repr=False)
     classes_out: tuple[str, ...] | None = field(default=None, repr=False)
+    lister: Callable[[str], Dataset] = field(default=list_source, repr=False)
     summary: Summary | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -83,10 +84,10 @@ class Collection:
 
     def then(self, kind: str, name: str, make: Callable[[WorkStore], Stage]) -> "Collection":
         """Return the collection after one more stage, which is made when a job starts."""
-        return Collection(self.url, kind, (*self.steps, (name, make)))
+        return Collection(self.url, kind, (*self.steps, (name, make)), lister=self.lister)
 
     def _plan(self, session: Session, finish: Callable[[list[Record]], Any]) -> tuple[Dataset, Job]:
-        dataset = list_source(self.url)
+        dataset = self.lister(self.url)
         if not self.steps:
             session.prepare(len(dataset), [self.url])
             return dataset, Job("read", ("image",), then=_checked, finish=finish)
@@ -108,7 +109,7 @@ def open(source: Data) -> Collection:
 
 
 def _value(parts: dict[str, bytes]) -> Any:
-    ((part, data),) = parts.items()
+    part, data = ("mask", parts["mask"]) if "mask" in parts else next(iter(parts.items()))
     if part == "image":
         pixels = decode(data)[0]
         return pixels if pixels.flags.writeable else pixels.copy()

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from segdask.core.errors import ImageError
-from segdask.core.types import Doubles
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task, shard_size

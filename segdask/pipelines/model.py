@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-import msgspec
-
 from segdask.core.digests import digest
-from segdask.core.errors import DamageError, UsageError
+from segdask.core.errors import DamageError
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table, from_table
@@ -19,8 +17,6 @@ from segdask.recognition.multiseg import Multiseg, Recogniser
 from segdask.recognition.prediction import Prediction
 from segdask.store.models import pack_model, read_model, require_replaceable, unpack_model
 from segdask.store.work import WorkStore
-
-_ADJUSTABLE = ("smoothing",)  # the other settings shaped what was learned
 
 
 class Model:
@@ -52,11 +48,7 @@ class Model:
 
     def adjusted(self, config: Config) -> "Model":
         """Return the model under other settings. Those that shaped what it learned cannot change."""
-        settings = config.multiseg()
-        for name, value in msgspec.structs.asdict(settings).items():
-            if name not in _ADJUSTABLE and value != getattr(self.settings, name):
-                raise UsageError(f"The model was trained with other settings of {name}. Train again to change them.")
-        return self if settings == self.settings else Model(self.recogniser._replace(settings=settings))
+        return self if config.multiseg() == self.settings else Model(self.recogniser.adjusted(config.multiseg()))
 
     @cached_property
     def packed(self) -> bytes:

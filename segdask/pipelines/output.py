@@ -4,10 +4,11 @@ In a folder we replace and delete only what we wrote ourselves, which a stamp in
 """
 
 import re
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 from segdask.core.digests import digest_of
@@ -15,13 +16,15 @@ from segdask.core.errors import SegdaskError, UsageError
 from segdask.core.stopwatch import timed
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record, Shard
-from segdask.formats.folder import RESULT_FOLDERS, list_results
+from segdask.formats.dataset import Dataset, Entry, Record, Shard, to_bytes, to_text
+from segdask.formats.folder import list_results
 from segdask.formats.masks import is_ours
-from segdask.formats.text import read_classes
+from segdask.formats.text import format_table, read_classes
 from segdask.pipelines.notes import Notes, Run, not_ours
 from segdask.store.collection import Contents, Member, Store
 from segdask.store.shards import write_shard
+
+_FOLDERS = {"masks": {"mask": "masks", "confidence": "confidence"}, "regions": {"regions": "regions"}}  # for each part
 
 
 @dataclass
@@ -31,24 +34,39 @@ class Output:
 
     def writer(self) -> Callable[[list[Record]], Any]:
         """Return the function with which a task writes its shard's results."""
-        raise NotImplementedError
+        return partial(_write, self._writer())
 
     def begin(self, run: Run, dataset: Dataset) -> None:
         """Refuse if anything of the user's is in the way; else clear what is stale, and note the run as begun."""
         self.notes = Notes.read(self.url)
         self.notes.require_writable("failed.csv")
         self._prepare(run, dataset, self.notes.runs.pop(self.kind, None))
-        self.notes.remove("report.html")
+        for stale in ("report.html", *["confidence.csv"] * (self.kind == "masks")):
+            self.notes.remove(stale)
         self.notes.runs[self.kind], self.notes.evaluation = run, None
         self.notes.save()
 
     def finish(self, written: Iterable[Any], run: Run, summary: Summary) -> None:
         """Wait for the tasks, whose writers' values are `written`, and note the run as finished."""
-        self._commit(written, run)
+        ranking = sqlite3.connect("")
+        ranking.execute("CREATE TABLE images (name, confidence)")
+
+        def noted() -> Iterator[Any]:
+            for value, confidences in written:
+                ranking.executemany("INSERT INTO images VALUES (?, ?)", confidences)
+                yield value
+
+        self._commit(noted(), run)
+        if ranking.total_changes:  # the least sure first: those are the ones to label next
+            rows = ((to_text(name), sure) for name, sure in ranking.execute("SELECT * FROM images ORDER BY 2, 1"))
+            self.notes.write("confidence.csv", format_table(("image", "confidence"), rows))
         self.notes.list_failures(summary)
         run.n_done, run.n_reused, run.n_failed = summary.n_done, summary.n_reused, summary.n_failed
         run.failures, run.seconds, run.finished = (list(islice(summary.failures(), 200)), dict(summary.seconds), True)
         self.notes.save()
+
+    def _writer(self) -> Callable[[list[Record]], Any]:
+        raise NotImplementedError
 
     def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
         raise NotImplementedError
@@ -58,23 +76,28 @@ class Output:
 
 
 class FolderOutput(Output):
-    def writer(self) -> Callable[[list[Record]], Any]:
-        return partial(_write_files, f"{self.url}/{self.kind}")
+    def _writer(self) -> Callable[[list[Record]], Any]:
+        return partial(_write_files, self.url, _FOLDERS[self.kind])
 
     def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
-        folder, classes = f"{self.url}/{self.kind}", f"{self.url}/classes.txt"
-        if files.lies_within(dataset.url, folder):
-            raise SegdaskError(f"{folder} holds the source images, and results would go there. Choose another output.")
         # The user's own list may stay if it says the same, as where the output is the dataset's folder.
-        self.keep_classes = not run.classes or not self.notes.owns("classes.txt")
+        self.keep_classes, classes = not run.classes or not self.notes.owns("classes.txt"), f"{self.url}/classes.txt"
         if run.classes and self.keep_classes and read_classes(classes) != run.classes:
             raise not_ours(classes)
-        ours = Dataset(folder, dataset.reader)
-        ours.add(self._own_files(folder, dataset, trusted=previous is not None))
+        ours = []
+        for folder in (f"{self.url}/{name}" for name in _FOLDERS[self.kind].values()):
+            if files.lies_within(dataset.url, folder):
+                raise SegdaskError(
+                    f"{folder} holds the source images, and results would go there. Choose another output."
+                )
+            ours.append(
+                Dataset(folder, dataset.reader).add(self._own_files(folder, dataset, trusted=previous is not None))
+            )
         resuming = previous and (previous.source, previous.keys) == (run.source, run.keys)
-        for entry in ours:
-            if not (resuming and dataset.find(entry.name)):
-                files.remove(f"{folder}/{entry.name}.png")
+        for earlier in ours:
+            for entry in earlier:
+                if not (resuming and dataset.find(entry.name)):
+                    files.remove(f"{earlier.url}/{entry.name}.png")
 
     def _own_files(self, folder: str, dataset: Dataset, trusted: bool) -> Iterator[Entry]:
         """Yield our earlier results. Without our record here, even stamped files were put here by the user."""
@@ -95,7 +118,7 @@ class FolderOutput(Output):
 
 
 class StoreOutput(Output):
-    def writer(self) -> Callable[[list[Record]], Any]:
+    def _writer(self) -> Callable[[list[Record]], Any]:
         return partial(write_member, Store(self.url).shards)
 
     def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
@@ -119,7 +142,7 @@ def open_output(url: str, kind: str) -> Output:
         raise SegdaskError(f"{url} is a file, and the output must be a folder.")
     if url.lower().endswith(".zarr"):
         return StoreOutput(url, kind)
-    if kind not in RESULT_FOLDERS:
+    if kind not in _FOLDERS:
         raise UsageError(f"The results of `map` go in a store: give a path that ends in .zarr, not {url}.")
     return FolderOutput(url, kind)
 
@@ -156,12 +179,17 @@ def write_member(folder: str, records: list[Record]) -> str | None:
     return write_shard(folder, done, durable=True).url.rpartition("/")[2] if done else None
 
 
-def _write_files(folder: str, records: list[Record]) -> None:
+def _write(writer: Callable[[list[Record]], Any], records: list[Record]) -> tuple[Any, list[tuple[bytes, float]]]:
+    scored = (record for record in records if "mean_confidence" in record.parts)
+    return writer(records), [(to_bytes(record.name), float(record.parts["mean_confidence"])) for record in scored]
+
+
+def _write_files(out: str, folders: dict[str, str], records: list[Record]) -> None:
     with timed("write"):
-        for record in records:
+        for record, (part, folder) in product(records, folders.items()):
             if ".." in record.name.replace("\\", "/").split("/"):  # a store's names may be anyone's text
-                raise SegdaskError(f"The image name {record.name!r} would lead out of {folder}.")
-            url, new = (f"{folder}/{record.name}.png", None if record.error else next(iter(record.parts.values())))
+                raise SegdaskError(f"The image name {record.name!r} would lead out of {out}.")
+            url, new = f"{out}/{folder}/{record.name}.png", None if record.error else record.parts.get(part)
             if (old := files.read_if_present(url)) == new:
                 continue
             if old and not is_ours(old):

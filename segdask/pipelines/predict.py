@@ -1,43 +1,70 @@
 """Prediction: one stage, from each image to its mask."""
 
+import json
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.errors import UsageError
 from segdask.core.picture import Picture
+from segdask.core.resampling import stretch
 from segdask.core.stopwatch import timed
+from segdask.dataflow.sources import list_source, require_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.formats import files
 from segdask.formats.dataset import Record
+from segdask.formats.detections import with_detections
 from segdask.formats.images import decode
-from segdask.formats.masks import encode_mask
+from segdask.formats.masks import encode_levels, encode_mask
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config, read_changes
 from segdask.pipelines.huge import HugeMask, is_huge
 from segdask.pipelines.model import Model, load, load_once, publish
+from segdask.recognition.detections import Detections
 
 
 def predict(
-    model: Model | files.Where, images: collection.Data, config: Config | files.Where | None = None, **changes: Any
+    model: Model | files.Where,
+    images: collection.Data,
+    config: Config | files.Where | None = None,
+    detections: files.Where | None = None,
+    confidence: bool = False,
+    **changes: Any,
 ) -> collection.Collection | HugeMask:
-    """Return the lazy masks of the images. Keywords override settings: `smoothing={"strength": 0}`."""
+    """Return the lazy masks of the images. Keywords override settings: `smoothing={"strength": 0}`.
+
+    `detections` is a table of a detector's boxes, taken as priors. With `confidence`, writing the masks also writes
+    how likely each pixel and each image is to be right.
+    """
     known = model if isinstance(model, Model) else load(model)
     settings = make_config(config if isinstance(config, Config) else known.config(read_changes(config)), changes)
-    known, source, tiles = known.adjusted(settings), collection.open(images), settings.tiles
+    known, source = known.adjusted(settings), collection.open(images)
     if source.kind != "images":
         raise UsageError(f"A model labels images, and this is a collection of {source.kind}.")
-    if is_huge(source.url, tiles):
-        return HugeMask(known, source.url, tiles)
-    key = make_key("predict", digest(known.packed))
-    masks = source.then("masks", "predict", lambda work: Stage(key, partial(_label, publish(known, work))))
+    if is_huge(source.url, settings.tiles):
+        if detections or confidence:
+            raise UsageError(f"{source.url} is labelled in tiles, which takes no detections and gives no confidence.")
+        return HugeMask(known, source.url, settings.tiles)
+    key = make_key("predict", digest(known.packed), confidence)
+    masks = source.then("masks", "predict", lambda work: Stage(key, partial(_label, publish(known, work), confidence)))
     masks.classes_out = known.classes
+    if detections:
+        require_source(url := files.absolute(detections))
+        masks.lister = lambda source: with_detections(list_source(source), url, known.classes)
     return masks
 
 
-def _label(model_url: str, record: Record) -> dict[str, bytes]:
+def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]:
     recogniser = load_once(model_url).recogniser
     pixels, shape = decode(record.parts["image"], recogniser.settings.description.max_pixels)
-    prediction = recogniser.predict(Picture(pixels), shape)
+    detections = Detections(*json.loads(record.parts["detections"])) if "detections" in record.parts else None
+    prediction = recogniser.predict(Picture(pixels), shape, detections)
     with timed("encode"):
-        return {"mask": encode_mask(prediction.labels)}
+        parts = {"mask": encode_mask(prediction.labels)}
+        if confidence:
+            sure, cells = prediction.cell_confidence, prediction.cells.labels
+            parts["confidence"] = encode_levels(stretch(np.rint(255 * sure).astype(np.uint8).take(cells), shape))
+            parts["mean_confidence"] = b"%.4f" % sure.take(cells).mean()
+        return parts

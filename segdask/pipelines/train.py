@@ -3,7 +3,8 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,12 +15,12 @@ from segdask.core.digests import digest
 from segdask.core.errors import LabelError, SegdaskError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table, suggest
-from segdask.core.types import VOID, Doubles, Floats, Vocabulary
+from segdask.core.types import VOID, Counts, Floats, Vocabulary
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.sources import list_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
+from segdask.dataflow.task import Job, Task
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.images import decode
@@ -30,8 +31,7 @@ from segdask.pipelines.legend import Legend, read_legend, read_mask, require_sam
 from segdask.pipelines.model import Model
 from segdask.recognition.description import Description
 from segdask.recognition.examples import Example, make_example
-from segdask.recognition.logistic import LinearScores
-from segdask.recognition.multiseg import Multiseg, Recogniser
+from segdask.recognition.multiseg import Multiseg, Recogniser, describing_arrays
 from segdask.store.shards import StoredShard
 from segdask.store.values import pack, unpack
 from segdask.vocabulary.learning import vocabulary_graph
@@ -50,7 +50,15 @@ class Kept(NamedTuple):
     digest: str
     shard: str
     row: int
-    shape: tuple[int, ...] = ()  # of the image
+
+
+class Labelled(NamedTuple):
+    """What the client knows of an example."""
+
+    image: int  # a checksum of its pixels, which its mirrored copy shares
+    kept: Kept
+    shape: list[int]
+    areas: dict[int, int]  # of its classes, in 2⁻²⁰ of the frame: whole numbers, whose sum has no order
 
 
 def train(
@@ -70,12 +78,14 @@ def train(
         session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
         legends = unite([read_legend(dataset, session) for dataset in datasets])
         vocabularies = _learn_vocabularies(session, datasets, settings)
-        examples, areas, summary = _describe_all(session, datasets, legends, settings.description, vocabularies)
-        classifier = _fit(session, examples, areas, settings)
-    height, width = sorted((kept.shape for kept in examples), key=lambda shape: (math.prod(shape), shape))[
+        examples, summary = _describe_all(session, datasets, legends, settings, vocabularies)
+        arrays = _fit(session, examples, _class_areas(examples, legends[0].classes, datasets[0].url), settings)
+    frame = sorted((example.shape for example in examples), key=lambda shape: (math.prod(shape), shape))[
         len(examples) // 2
     ]
-    return Model(Recogniser(settings, legends[0].classes, vocabularies, classifier, (height, width)), summary)
+    return Model(
+        Recogniser.from_arrays(settings, legends[0].classes, arrays | describing_arrays(vocabularies, frame)), summary
+    )
 
 
 def _labelled(urls: list[str], limit: int) -> list[Dataset]:
@@ -122,39 +132,43 @@ def _learn_vocabularies(session: Session, datasets: list[Dataset], settings: Mul
 
 
 def _describe_all(
-    session: Session,
-    datasets: list[Dataset],
-    legends: list[Legend],
-    description: Description,
-    vocabularies: list[Vocabulary],
-) -> tuple[list[Kept], Doubles, Summary]:
-    """Return the examples that hold any label, each class's share of the frames, and what became of the images."""
+    session: Session, datasets: list[Dataset], legends: list[Legend], settings: Multiseg, vocabularies: list[Vocabulary]
+) -> tuple[list[Labelled], Summary]:
+    """Return the examples that hold any label, and what became of the images."""
 
-    def job(legend: Legend) -> Job:
-        key = make_key("describe", as_table(description), digest(pack(vocabularies)), legend.meanings)
-        stage = Stage(key, partial(_describe, description, vocabularies, legend))
-        return Job("describe", ("image", "mask"), (stage,), finish=_references_and_areas)
+    def tasks(mirrored: bool) -> Iterator[Task]:
+        for dataset, legend in zip(datasets, legends, strict=True):
+            key = make_key(
+                "describe", as_table(settings.description), digest(pack(vocabularies)), legend.meanings, mirrored
+            )
+            stage = Stage(key, partial(_describe, settings.description, vocabularies, legend, mirrored))
+            yield from Job("describe", ("image", "mask"), (stage,), finish=_facts).over(dataset, _SHARD_SIZE)
 
-    classes, summary = legends[0].classes, Summary()
-    tasks = chain.from_iterable(job(legend).over(d, _SHARD_SIZE) for d, legend in zip(datasets, legends, strict=True))
-    examples, areas = [], np.zeros(len(classes), np.int64)
-    for some, some_areas in session.run(tasks, "describe", sum(map(len, datasets)), summary):
-        examples += some
-        areas += some_areas[: len(classes)]
+    n_images, summary = sum(map(len, datasets)), Summary()
+    examples = list(chain.from_iterable(session.run(tasks(False), "describe", n_images, summary)))
     summary.conclude()
-    present = [name for name, area in zip(classes, areas, strict=True) if area]
+    if settings.sampling.mirror:
+        examples += chain.from_iterable(session.run(tasks(True), "describe-mirrored", n_images, Summary()))
+    return sorted((example for example in examples if example.areas), key=lambda example: example[:2]), summary
+
+
+def _class_areas(examples: list[Labelled], classes: tuple[str, ...], url: str) -> Counts:
+    """Return each example's area of each class, after checking that there is something to learn."""
+    areas = np.array([[example.areas.get(label, 0) for label in range(len(classes))] for example in examples])
+    present = [name for label, name in enumerate(classes) if areas.size and areas[:, label].any()]
     if len(present) < 2:
         found = f"only the class {present[0]!r}" if present else "nothing but void"
-        raise LabelError(f"{datasets[0].url}: the masks hold {found}. Learning needs examples of two classes or more.")
+        raise LabelError(f"{url}: the masks hold {found}. Learning needs examples of two classes or more.")
     if absent := [name for name in classes if name not in present]:
         log.warning(f"No mask holds {', '.join(absent)}, so the model will never give that.")
-    return sorted(examples), areas / areas.sum(), summary
+    return areas
 
 
-def _fit(session: Session, examples: list[Kept], areas: Doubles, settings: Multiseg) -> LinearScores:
-    key = make_key("fit", as_table(settings.classifier), settings.seed, areas.tolist(), [e.digest for e in examples])
-    graph = step(partial(settings.classifier.fit, _Stored(examples, Example._make), areas, settings.seed), "fit")()
-    return LinearScores(*session.work.remember(key, lambda: session.compute(graph, "fit")))
+def _fit(session: Session, examples: list[Labelled], areas: Counts, settings: Multiseg) -> dict[str, np.ndarray]:
+    references, groups = [e.kept for e in examples], np.unique([e.image for e in examples], return_inverse=True)[1]
+    fit = partial(settings.fit, _Stored(references, Example.from_lists), groups, areas > 0, areas.sum(0) / areas.sum())
+    key = make_key("fit", as_table(settings), digest(areas.tobytes()), [kept.digest for kept in references])
+    return session.work.remember(key, lambda: session.compute(step(fit, "fit")(), "fit"))
 
 
 def _sample(description: Description, count: int, seed: int, record: Record) -> dict[str, bytes]:
@@ -167,30 +181,28 @@ def _stack(samples: list[Kept]) -> list[Floats]:
 
 
 def _describe(
-    description: Description, vocabularies: list[Vocabulary], legend: Legend, record: Record
+    description: Description, vocabularies: list[Vocabulary], legend: Legend, mirrored: bool, record: Record
 ) -> dict[str, bytes]:
     pixels, shape = decode(record.parts["image"], description.max_pixels)
     mask = read_mask(record)
     require_same_size(mask.shape, record.origins["mask"], shape, "its image")
-    mask = legend.translate(mask, record.origins["mask"])
-    example = make_example(description(Picture(pixels), vocabularies), mask)
-    areas = -(-count_values(mask)[:VOID] * 2**20 // mask.size)  # whole numbers, whose sum has no order
-    return {"value": pack(example), "areas": pack(areas), "shape": pack(shape)}
+    mask, side = legend.translate(mask, record.origins["mask"]), np.s_[:, :: -1 if mirrored else 1]
+    value = pack(make_example(description(Picture(pixels[side]), vocabularies), mask[side]))
+    areas = {
+        label: -(-count * 2**20 // mask.size) for label, count in enumerate(count_values(mask)[:VOID].tolist()) if count
+    }
+    return {"value": value, "facts": pack([zlib.crc32(np.ascontiguousarray(pixels).data), digest(value), shape, areas])}
 
 
 def _references(records: list[Record]) -> list[Kept]:
     return [
-        Kept(digest(r.parts["value"]), *r.place, tuple(unpack(r.parts["shape"])) if "shape" in r.parts else ())
-        for r in records
-        if r.place and not r.error
+        Kept(digest(record.parts["value"]), *record.place) for record in records if record.place and not record.error
     ]
 
 
-def _references_and_areas(records: list[Record]) -> tuple[list[Kept], Any]:
-    areas = [(record, unpack(record.parts["areas"])) for record in records if not record.error]
-    return _references([r for r, some in areas if some.any()]), sum(
-        (some for _, some in areas), np.zeros(VOID, np.int64)
-    )
+def _facts(records: list[Record]) -> list[Labelled]:
+    done = ((record.place, unpack(record.parts["facts"])) for record in records if record.place and not record.error)
+    return [Labelled(image, Kept(mark, *place), shape, areas) for place, (image, mark, shape, areas) in done]
 
 
 class _Stored(Sequence[Any]):

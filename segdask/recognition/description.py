@@ -1,26 +1,46 @@
 """From a picture to its regions and their rows: the part of a recogniser that needs no labels."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 from msgspec import Meta
 
 from segdask.core.filters import blur, gradient_magnitude
-from segdask.core.graphs import region_graph
+from segdask.core.graphs import region_graph, sum_rows
 from segdask.core.limits import MAX_PIXELS
 from segdask.core.picture import Picture
 from segdask.core.settings import Settings
 from segdask.core.stopwatch import timed
-from segdask.core.types import Floats, Intersections, RegionGraph, RegionTable, Vocabulary
+from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTable, Vocabulary
 from segdask.features import AnyWords, Colours, Gradients, Surfaces, Textons
+from segdask.features.colours import count_colours
+from segdask.features.geometry import centroids, describe_geometry, sum_positions
+from segdask.features.pooling import Membership
 from segdask.features.regions import describe_regions
 from segdask.segmentation import AnySegmenter, Hierarchy
 from segdask.segmentation.intersections import intersect
 
 
+class Layout(NamedTuple):
+    """What the steps after the classifier know of an image's cells. It is small, and holds no pixels."""
+
+    graph: RegionGraph
+    regions: Labels  # (partitions, cells)
+    places: Floats  # (cells, 3) the area in pixels, then that times the centroid's y and x in a frame of 1 × 1
+    colours: np.ndarray  # (cells, bins) counts of the image's own coarse colours
+    histograms: np.ndarray  # (kinds of word, 2) the columns of each kind's counts in a region's row
+
+    def sum(self, table: Floats) -> Floats:
+        """Return the sum of the cells' rows over each region."""
+        n_regions, cells = self.regions.max() + 1, np.tile(np.arange(len(table), dtype=np.int32), len(self.regions))
+        repeats = np.sum([np.bincount(row, minlength=n_regions) > 0 for row in self.regions], 0, dtype=np.float32)
+        return sum_rows(np.ascontiguousarray(table), cells, self.regions.ravel(), n_regions) / repeats[:, None]
+
+
 class Described(NamedTuple):
-    intersections: Intersections
-    graph: RegionGraph  # of the cells
+    cells: Partition
+    layout: Layout
     table: RegionTable
 
 
@@ -35,17 +55,28 @@ class Description(Settings, frozen=True):
         Gradients(octave=1, size=16),
     )
 
+    geometry: Literal["full", "centroid"] = "full"
+
     def sample(self, picture: Picture, count: int, seed: int) -> list[Floats]:
         """Return `count` random local descriptors for each kind of word."""
         rng = picture.random(seed)
-        grids = (kind.grid(picture).descriptors for kind in self.words)
-        return [grid[rng.integers(len(grid), size=count), rng.integers(grid.shape[1], size=count)] for grid in grids]
+        samples = []
+        for kind in self.words:
+            points = [grid.descriptors.reshape(-1, grid.descriptors.shape[2]) for grid in kind.grids(picture)]
+            every = np.concatenate(points) if len(points) > 1 else points[0]
+            samples.append(every[rng.integers(len(every), size=count)])
+        return samples
 
     def __call__(self, picture: Picture, vocabularies: Sequence[Vocabulary]) -> Described:
         with timed("segment"):
             intersections = intersect([p for segmenter in self.segmenters for p in segmenter.partitions(picture)])
             graph = region_graph(intersections.cells, gradient_magnitude(blur(picture.lab(), 1.0)))
         with timed("describe"):
+            cells, members = intersections.cells, Membership(intersections, graph.pairs)
+            positions = sum_positions(*cells)
+            geometry = (describe_geometry if self.geometry == "full" else centroids)(members.inside(positions))
+            table, histograms = describe_regions(picture, members, self.words, vocabularies, geometry)
+            places = positions[:, :3] * np.float32(cells.labels.size)
             return Described(
-                intersections, graph, describe_regions(picture, intersections, graph, self.words, vocabularies)
+                cells, Layout(graph, intersections.regions, places, count_colours(picture, cells), histograms), table
             )

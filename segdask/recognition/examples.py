@@ -1,41 +1,53 @@
-"""A training image, reduced to what a classifier learns from."""
+"""A training image, reduced to what is learned from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.graphs import sum_rows
 from segdask.core.resampling import overlaps
-from segdask.core.types import VOID, Bytes, Floats
-from segdask.recognition.description import Described
+from segdask.core.types import VOID, Bytes, Floats, RegionGraph, RegionTable
+from segdask.recognition.description import Described, Layout
 
 
 class Example(NamedTuple):
-    """The regions of one image that hold any labelled pixel. A row is its codes times its scale."""
+    """A region's row is its codes times its scale."""
 
     codes: NDArray[np.int8]  # (regions, D): a byte a feature costs no accuracy, and a quarter of the memory
     scales: Floats  # (regions,)
     context: Floats  # (G,)
+    layout: Layout
     classes: Bytes  # (c,) those in this image
-    truth: Floats  # (regions, c) the area of each
-    areas: Floats  # (regions,) void included
+    truth: Floats  # (cells, c) the area of each
+
+    @classmethod
+    def from_lists(cls, fields: list[Any]) -> "Example":
+        """Rebuild one that was stored, which loses the types of its records."""
+        example = cls(*fields)
+        return example._replace(layout=Layout(RegionGraph(*example.layout[0]), *example.layout[1:]))
+
+    def table(self) -> RegionTable:
+        return RegionTable(self.codes * self.scales[:, None], self.context)
+
+    def cell_truth(self, n_classes: int) -> Floats:
+        truth = np.zeros((len(self.truth), n_classes), np.float32)
+        truth[:, self.classes] = self.truth
+        return truth
+
+    def region_truth(self, n_classes: int) -> tuple[Floats, Floats]:
+        """Return each region's share of each class among its labelled pixels, and how much it should count."""
+        truth, areas = self.layout.sum(self.cell_truth(n_classes)), self.layout.sum(self.layout.places)[:, 0]
+        labelled = truth.sum(1)
+        # Large regions count more, but not in proportion; one that is mostly void says little.
+        return truth / np.maximum(labelled, 1e-9)[:, None], np.sqrt(labelled) * labelled / areas
 
 
 def make_example(described: Described, mask: Bytes) -> Example:
     """Attach a mask of class values, of any size, to an image's description."""
-    cells, regions, n_regions = described.intersections
-    in_cells = overlaps(cells, mask)
-    values = np.flatnonzero(in_cells.any(0))
-    members = np.tile(np.arange(cells.n_regions, dtype=np.int32), len(regions))
-    sums = sum_rows(np.ascontiguousarray(in_cells[:, values]), members, regions.ravel(), n_regions)
-    sums /= np.sum([np.bincount(row, minlength=n_regions) > 0 for row in regions], 0)[
-        :, None
-    ]  # once for each partition
-    truth = sums[:, values != VOID]
-    labelled = truth.any(1)
-    rows = described.table.rows[labelled]
-    scales = np.maximum(rows.max(1, initial=0), -rows.min(1, initial=0)) / 127
-    rows /= scales[:, None]
-    codes, classes = np.rint(rows, out=rows).astype(np.int8), values[values != VOID].astype(np.uint8)
-    return Example(codes, scales, described.table.context, classes, truth[labelled], sums[labelled].sum(1))
+    truth, (rows, context) = overlaps(described.cells, mask)[:, :VOID], described.table
+    classes = np.flatnonzero(truth.any(0)).astype(np.uint8)
+    scales = np.maximum(rows.max(1), -rows.min(1)) / 127
+    scaled = rows / scales[:, None]
+    return Example(
+        np.rint(scaled, out=scaled).astype(np.int8), scales, context, described.layout, classes, truth[:, classes]
+    )

@@ -1,14 +1,15 @@
 """Multinomial logistic regression on regions, by stochastic gradient descent in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segdask.core.jit import kernel
-from segdask.core.settings import Count, Positive, Settings, Share, Weight
+from segdask.core.settings import Count, Positive, Weight
 from segdask.core.types import Counts, Doubles, Floats, RegionTable
+from segdask.recognition.classifier import NEVER, Classifier, Scorer, softmax
 from segdask.recognition.examples import Example
 
 # A batch takes several regions from each of its images, whose shared context is then multiplied once.
@@ -27,100 +28,91 @@ class LinearScores(NamedTuple):
         return softmax(table.rows @ self.weights.T + (self.context_weights @ table.context + self.bias))
 
 
-class Logistic(Settings, frozen=True):
-    epochs: Positive = 3.0
+class Logistic(Classifier, tag="logistic", frozen=True):
+    learns = LinearScores
+    epochs: Positive = 2.0
     min_steps: Count = 300  # a few images need more than their few epochs
     rate: Positive = 2.0
     decay: Weight = 2e-4  # the penalty on squared weights
-    balance: Share = 0.75  # 0 weighs classes by their area, 1 weighs them all alike
 
-    def fit(self, examples: Sequence[Example], class_areas: Doubles, seed: int) -> LinearScores:
-        """Learn from examples that may be read from storage each time that they are asked for."""
-        rng = np.random.default_rng(seed)
-        present = class_areas > 0
-        class_weights = np.where(present, class_areas, np.inf) ** -self.balance
-        descent = None
-        for pool, n_steps, progress in self._pools(examples, class_weights, rng):
-            descent = descent or _Descent(pool, present)
-            for fraction in np.linspace(*progress, n_steps, endpoint=False):
-                descent.step(pool, pool.draw(rng), np.float32(self.rate * (1 - fraction)), np.float32(self.decay))
-        assert descent is not None
-        return descent.scores()
-
-    def _pools(
-        self, examples: Sequence[Example], class_weights: Doubles, rng: np.random.Generator
-    ) -> Iterator[tuple["_Pool", int, tuple[float, float]]]:
-        """Yield random pools of examples, each with its number of steps and its stretch of the whole descent."""
-        probes = [examples[i].codes for i in rng.permutation(len(examples))[:16]]
-        n_rows, n_bytes = (len(examples) * np.mean([size(codes) for codes in probes]) for size in (len, np.size))
-        n_steps = max(self.min_steps, int(self.epochs * n_rows / (_IMAGES_PER_BATCH * _REGIONS_PER_IMAGE)))
-        n_parts = min(len(examples), int(np.ceil(n_bytes / _POOL_BYTES)))
-        n_passes = 1 if n_parts == 1 else int(np.ceil(self.epochs))
-        parts = [part for _ in range(n_passes) for part in np.array_split(rng.permutation(len(examples)), n_parts)]
+    def fit(
+        self, examples: Sequence[Example], class_areas: Doubles, seen: NDArray[np.bool_], seed: int
+    ) -> list[Scorer]:
+        """All the scorers descend together, on the same batches: reading those costs more than the products."""
+        rng, descent = np.random.default_rng(seed), None
+        parts, n_steps = self._plan(examples, rng)
         for i, part in enumerate(parts):
-            pool = _Pool([examples[j] for j in np.sort(part)], class_weights)
-            yield pool, -(-n_steps // len(parts)), (i / len(parts), (i + 1) / len(parts))
+            pool = _Pool([examples[j] for j in part], self.class_weights(class_areas), seen[part])
+            descent = descent or _Descent(pool, class_areas > 0)
+            for progress in np.linspace(i, i + 1, n_steps, endpoint=False) / len(parts):
+                descent.step(pool, pool.draw(rng), np.float32(self.rate * (1 - progress)), np.float32(self.decay))
+            del pool  # before the next is read
+        assert descent is not None
+        return descent.scorers()
+
+    def _plan(self, examples: Sequence[Example], rng: np.random.Generator) -> tuple[list[Counts], int]:
+        """Return the random pools of examples to visit in turn, and the steps to take in each."""
+        probes = [examples[i].codes.shape for i in rng.permutation(len(examples))[:8]]
+        n_rows, width = len(examples) * np.mean([shape[0] for shape in probes]), probes[0][1]
+        n_steps = max(self.min_steps, int(self.epochs * n_rows / (_IMAGES_PER_BATCH * _REGIONS_PER_IMAGE)))
+        n_parts = min(len(examples), int(np.ceil(n_rows * width / _POOL_BYTES)))
+        n_passes = 1 if n_parts == 1 else int(np.ceil(self.epochs / 2))
+        parts = [
+            np.sort(part) for _ in range(n_passes) for part in np.array_split(rng.permutation(len(examples)), n_parts)
+        ]
+        return parts, -(-n_steps // len(parts))
 
 
 class _Pool:
     """Examples in memory, from which regions are drawn in proportion to their weight."""
 
-    def __init__(self, examples: list[Example], class_weights: Doubles) -> None:
-        self.codes = np.concatenate([example.codes for example in examples])
-        self.scales = np.concatenate([example.scales for example in examples])
+    def __init__(self, examples: list[Example], class_weights: Doubles, seen: NDArray[np.bool_]) -> None:
+        self.examples, self.seen = examples, seen
         self.contexts = np.stack([example.context for example in examples])
         self.starts = np.cumsum([0, *(len(example.codes) for example in examples)])
-        self.targets = np.zeros((len(self.codes), len(class_weights)), np.float32)
-        for example, start in zip(examples, self.starts, strict=False):
-            self.targets[start : start + len(example.codes), example.classes] = example.truth
-        labelled = self.targets.sum(1)
-        self.targets /= labelled[:, None]
-        known = labelled / np.concatenate([example.areas for example in examples])
-        self.cumulative = np.cumsum(np.r_[0, np.sqrt(labelled) * known * (self.targets @ class_weights)])
+        truths = (example.region_truth(len(class_weights)) for example in examples)
+        self.targets, weights = map(np.concatenate, zip(*truths, strict=True))
+        self.cumulative = np.cumsum(np.r_[0, weights * (self.targets @ class_weights)])
 
     def draw(self, rng: np.random.Generator) -> tuple[Counts, Counts]:
-        """Return a batch's images, and its rows, grouped by image."""
+        """Return a batch's images, and the rows of each."""
         bounds = self.cumulative[self.starts]
-        images = np.searchsorted(bounds, rng.random(_IMAGES_PER_BATCH) * bounds[-1], "right") - 1
+        images = np.searchsorted(bounds[:-1], rng.random(_IMAGES_PER_BATCH) * bounds[-1], "right") - 1
         draws = rng.uniform(bounds[images], bounds[images + 1], (_REGIONS_PER_IMAGE, _IMAGES_PER_BATCH))
-        return images, np.searchsorted(self.cumulative[:-1], draws.T.ravel(), "right") - 1
+        rows = np.minimum(np.searchsorted(self.cumulative, draws, "right"), self.starts[images + 1]) - 1
+        return images, rows.T.copy()
 
 
 class _Descent:
-    """Descent with momentum, on centred features."""
+    """Descent with momentum, on centred features. The scorers' classes lie side by side."""
 
     def __init__(self, pool: _Pool, present: NDArray[np.bool_]) -> None:
-        some = slice(None, None, max(1, len(pool.codes) // 2000))
-        self.mean: Floats = (pool.scales[some] @ pool.codes[some] / len(pool.scales[some])).astype(np.float32)
-        self.context_mean = pool.contexts.mean(0)
-        shapes = [(len(present), size) for size in (len(self.mean), len(self.context_mean), 1)]
+        some = pool.examples[:: max(1, len(pool.examples) // 32)]
+        self.mean, self.context_mean = np.mean([e.table().rows.mean(0) for e in some], axis=0), pool.contexts.mean(0)
+        self.n_scorers = pool.seen.shape[1]
+        shapes = [(self.n_scorers * len(present), size) for size in (len(self.mean), len(self.context_mean), 1)]
         self.values = [np.zeros(shape, np.float32) for shape in shapes]
         self.velocities = [np.zeros(shape, np.float32) for shape in shapes]
-        self.values[2][~present] = -1e4  # a class with no example is never predicted
-        self.rows = np.empty((_IMAGES_PER_BATCH * _REGIONS_PER_IMAGE, len(self.mean)), np.float32)
+        self.values[2][np.tile(~present, self.n_scorers)] = NEVER
+        self.rows = np.empty((_IMAGES_PER_BATCH, _REGIONS_PER_IMAGE, len(self.mean)), np.float32)
 
     def step(self, pool: _Pool, batch: tuple[Counts, Counts], rate: np.float32, decay: np.float32) -> None:
         (images, chosen), (weights, context_weights, bias) = batch, self.values
-        _decode(pool.codes, pool.scales, chosen, self.mean, self.rows)
-        contexts = pool.contexts[images] - self.context_mean
-        logits = self.rows @ weights.T + np.repeat(contexts @ context_weights.T + bias.T, _REGIONS_PER_IMAGE, 0)
-        errors = (softmax(logits) - pool.targets[chosen]) / np.float32(len(chosen))
-        image_errors = errors.reshape(len(images), _REGIONS_PER_IMAGE, -1).sum(1)
-        gradients = errors.T @ self.rows, image_errors.T @ contexts, errors.sum(0)[:, None]
+        for image, within, target in zip(images.tolist(), chosen - pool.starts[images, None], self.rows, strict=True):
+            _decode(pool.examples[image].codes, pool.examples[image].scales, within, self.mean, target)
+        rows, contexts = self.rows.reshape(chosen.size, -1), pool.contexts[images] - self.context_mean
+        logits = (rows @ weights.T).reshape(*chosen.shape, -1) + (contexts @ context_weights.T + bias.T)[:, None]
+        errors = softmax(logits.reshape(*chosen.shape, self.n_scorers, -1)) - pool.targets[chosen][:, :, None]
+        errors *= pool.seen[images][:, None, :, None] / np.float32(chosen.size)
+        errors = errors.reshape(logits.shape)
+        gradients = errors.reshape(chosen.size, -1).T @ rows, errors.sum(1).T @ contexts, errors.sum((0, 1))
         for i, gradient in enumerate(gradients):
             _update(self.values[i].ravel(), self.velocities[i].ravel(), gradient.ravel(), rate, decay * (i < 2))
 
-    def scores(self) -> LinearScores:
+    def scorers(self) -> list[Scorer]:
         weights, context_weights, bias = self.values
-        return LinearScores(
-            weights, context_weights, bias[:, 0] - weights @ self.mean - context_weights @ self.context_mean
-        )
-
-
-def softmax(logits: Floats) -> Floats:
-    # The floor keeps denormal numbers, which are very slow, out of the products that follow.
-    odds = np.exp(np.maximum(logits - logits.max(1, keepdims=True), -30))
-    return odds / odds.sum(1, keepdims=True)
+        arrays = weights, context_weights, bias[:, 0] - weights @ self.mean - context_weights @ self.context_mean
+        return [LinearScores(*own) for own in zip(*(np.split(array, self.n_scorers) for array in arrays), strict=True)]
 
 
 @kernel

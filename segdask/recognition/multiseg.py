@@ -1,58 +1,140 @@
 """Recognition from multiple segmentations (thesis, chapters 7 and 8)."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
+from segdask.core.errors import UsageError
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Seed, Settings
 from segdask.core.stopwatch import timed
-from segdask.core.types import Vocabulary
-from segdask.inference.smoothing import Smoothing
-from segdask.recognition.description import Description
-from segdask.recognition.logistic import LinearScores, Logistic
+from segdask.core.types import Counts, Doubles, Floats, RegionTable, Vocabulary
+from segdask.inference.smoothing import LearnedField, Smoothing
+from segdask.recognition import trust
+from segdask.recognition.classifier import Scorer
+from segdask.recognition.description import Described, Description, Layout
+from segdask.recognition.detections import Detections
+from segdask.recognition.examples import Example
+from segdask.recognition.forest import Forest
+from segdask.recognition.logistic import Logistic
 from segdask.recognition.prediction import Prediction
+from segdask.recognition.refinement import Refinement, Refiner, learn_refiner
+from segdask.recognition.svm import Svm
+
+_FEW_IMAGES = 100  # below this a quarter is too few to learn the second pass from, so each is held out in turn
 
 
 class Sampling(Settings, frozen=True):
-    """The bounds that keep training's memory flat."""
+    """What is learned from. The bounds keep training's memory flat."""
 
     vocabulary_images: Count = 128
     descriptors: Count = 32_768  # for each kind of word, over all those images
     training_images: Count = 20_000
+    mirror: bool = False  # also learn from each image flipped left to right
 
 
 class Multiseg(Settings, frozen=True):
     description: Description = Description()
     sampling: Sampling = Sampling()
-    classifier: Logistic = Logistic()
-    smoothing: Smoothing = Smoothing()
+    classifier: Logistic | Svm = Logistic()
+    combination: Literal["mean", "homogeneity"] = "mean"  # of the regions' votes: equation 7.1 or 7.2
+    refinement: Refinement = Refinement()
+    detection_strength: Annotated[float, Meta(ge=0, le=20)] = 2.0
+    smoothing: Smoothing | LearnedField = Smoothing()
     seed: Seed = 0
+
+    def fit(
+        self, examples: Sequence[Example], groups: Counts, presence: np.ndarray, class_areas: Doubles
+    ) -> dict[str, np.ndarray]:
+        """Return the arrays of all that follows the description.
+
+        `groups` numbers the examples' images from 0, and `presence`, (examples, classes), tells what each holds.
+        """
+        n_images, n_classes = groups.max() + 1, len(class_areas)
+        n_folds = 4 if self.refinement.folds and n_images < _FEW_IMAGES else self.refinement.folds
+        held_out = (groups[:, None] % 4 == np.arange(n_folds if n_images >= 4 else 0)) & (
+            groups[:, None] < 4 * self.refinement.max_images / max(1, n_folds)
+        )
+        seen = np.column_stack([np.ones(len(groups), bool), ~held_out])
+        classifier, *trials = self.classifier.fit(examples, class_areas, seen, self.seed)
+        parts: dict[str, Any] = {"classifier": classifier}
+        if self.combination == "homogeneity":
+            parts["homogeneity"] = trust.learn_homogeneity(examples, n_classes, self.seed)
+        if isinstance(self.smoothing, LearnedField):
+            parts["affinity"] = trust.learn_affinity(examples, n_classes, self.seed)
+        if trials:
+            firsts = np.unique(groups, return_index=True)[1]  # a mirrored copy would add little
+
+            def rehearse() -> Iterator[tuple[Floats, Layout, Floats]]:
+                for i, fold in np.argwhere(held_out[firsts]):
+                    example, teachable = examples[firsts[i]], presence[seen[:, 1 + fold]].any(0)
+                    votes = gather_votes(trials[fold], parts.get("homogeneity"), example.layout, example.table())
+                    yield votes, example.layout, example.cell_truth(n_classes) * teachable
+
+            parts["refiner"] = learn_refiner(
+                self.refinement, rehearse(), held_out[firsts].sum(), presence[firsts], class_areas
+            )
+        return _named(parts)
+
+
+def gather_votes(classifier: Scorer, homogeneity: Forest | None, layout: Layout, table: RegionTable) -> Floats:
+    """Return each cell's regions' votes, (partitions, cells, classes), weighted so that their mean is its own."""
+    votes = classifier(table)[layout.regions]
+    if homogeneity is None:
+        return votes
+    weights = trust.homogeneity(homogeneity, layout, table)[layout.regions, None]
+    return votes * (weights / weights.mean(0))
 
 
 class Recogniser(NamedTuple):
     settings: Multiseg
     classes: tuple[str, ...]
-    vocabularies: list[Vocabulary]
-    classifier: LinearScores
     frame: Shape  # the median size of the training images
+    vocabularies: list[Vocabulary]
+    classifier: Scorer
+    homogeneity: Forest | None
+    affinity: Forest | None
+    refiner: Refiner | None
 
-    def predict(self, picture: Picture, shape: Shape) -> Prediction:
+    def predict(self, picture: Picture, shape: Shape, detections: Detections | None = None) -> Prediction:
         """Label a picture that was shrunk to the working size from an image of `shape`."""
-        (cells, regions, _), graph, table = self.settings.description(picture, self.vocabularies)
+        return self.label(self.settings.description(picture, self.vocabularies), shape, detections)
+
+    def label(self, described: Described, shape: Shape, detections: Detections | None = None) -> Prediction:
+        (cells, layout, table), settings = described, self.settings
         with timed("classify"):
-            scores = self.classifier(table)[regions].mean(0)  # equation 7.1
+            homogeneity = self.homogeneity if settings.combination == "homogeneity" else None
+            votes = gather_votes(self.classifier, homogeneity, layout, table)
+            scores = self.refiner(votes, layout) if self.refiner else votes.mean(0)
+            if detections:
+                scores = detections.weigh(scores, cells, shape, settings.detection_strength)
         with timed("cut"):
-            labels = self.settings.smoothing(scores, np.bincount(cells.labels.ravel()).astype(np.float32), graph)
+            if isinstance(settings.smoothing, LearnedField):
+                assert self.affinity is not None
+                labels = settings.smoothing(scores, layout.graph, trust.affinities(self.affinity, layout, table))
+            else:
+                labels = settings.smoothing(scores, layout.places[:, 0], layout.graph)
         return Prediction(self.classes, shape, cells, labels.astype(np.uint8), scores)
+
+    def adjusted(self, settings: Multiseg) -> "Recogniser":
+        """Return the recogniser under other settings. Those that shaped what it learned cannot change."""
+        free = {
+            "detection_strength": True,
+            "smoothing": bool(self.affinity) or not isinstance(settings.smoothing, LearnedField),
+            "combination": bool(self.homogeneity) and not self.refiner,
+        }
+        for name in Multiseg.__struct_fields__:
+            if getattr(settings, name) != getattr(self.settings, name) and not free.get(name):
+                raise UsageError(f"The model was trained with other settings of {name}. Train again to change them.")
+        return self._replace(settings=settings)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return all that was learned, by name."""
-        parts: dict[str, Any] = {f"vocabulary{i}": vocabulary for i, vocabulary in enumerate(self.vocabularies)}
-        parts["classifier"] = self.classifier
-        arrays = {f"{name}.{field}": array for name, part in parts.items() for field, array in part._asdict().items()}
-        return arrays | {"frame": np.array(self.frame)}
+        parts = {name: getattr(self, name) for name in ("classifier", *_OPTIONAL) if getattr(self, name)}
+        return _named(parts) | describing_arrays(self.vocabularies, self.frame)
 
     @classmethod
     def from_arrays(cls, settings: Multiseg, classes: tuple[str, ...], arrays: dict[str, np.ndarray]) -> "Recogniser":
@@ -60,4 +142,20 @@ class Recogniser(NamedTuple):
             return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
 
         vocabularies = [part(Vocabulary, f"vocabulary{i}") for i in range(len(settings.description.words))]
-        return cls(settings, classes, vocabularies, part(LinearScores, "classifier"), tuple(arrays["frame"].tolist()))
+        names = {key.partition(".")[0] for key in arrays}
+        optional = (part(kind, name) if name in names else None for name, kind in _OPTIONAL.items())
+        frame, classifier = tuple(arrays["frame"].tolist()), part(settings.classifier.learns, "classifier")
+        return cls(settings, classes, frame, vocabularies, classifier, *optional)
+
+
+_OPTIONAL = {"homogeneity": Forest, "affinity": Forest, "refiner": Refiner}
+
+
+def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> dict[str, np.ndarray]:
+    return _named({f"vocabulary{i}": vocabulary for i, vocabulary in enumerate(vocabularies)}) | {
+        "frame": np.array(frame)
+    }
+
+
+def _named(parts: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {f"{name}.{field}": array for name, part in parts.items() for field, array in part._asdict().items()}

@@ -30,6 +30,15 @@ class Prediction:
         """Each class's probability at each pixel, before the cut: (classes, H, W)."""
         return np.ascontiguousarray(self.cell_scores.T).take(stretch(self.cells.labels, self.shape), axis=1)
 
+    @cached_property
+    def confidence(self) -> Floats:
+        """The probability that each pixel's label is right: (H, W). Its mean is the accuracy to expect."""
+        return self.cell_confidence.take(stretch(self.cells.labels, self.shape))
+
+    @property
+    def cell_confidence(self) -> Floats:
+        return self.cell_scores[np.arange(len(self.cell_labels)), self.cell_labels]
+
     def __repr__(self) -> str:
         found = ", ".join(self.classes[label] for label in np.unique(self.cell_labels))
         return f"<Prediction {self.shape[1]}×{self.shape[0]}: {found}>"

@@ -22,7 +22,7 @@ N_CELLS = 400  # the leaves; the boundary map alone is good enough to find these
 
 
 class Contours(TreeSegmenter, tag="contours", frozen=True):
-    threshold: Share = 0.6  # regions merge while the chance that people would part them is below this
+    threshold: Share = 0.5  # regions merge while the chance that people would part them is below this
     n_regions: Size = 0  # if not 0, this many regions instead
     max_pixels: Count = 250_000  # larger images are shrunk to about the size of those that it learned from
 

@@ -13,7 +13,7 @@ from segdask.segmentation.cleanup import connect, tidy
 from segdask.segmentation.segmenter import Segmenter
 
 # BIC is judged on a sample: neighbouring pixels are far from independent, and on all of them it never stops adding.
-_BIC_SAMPLE, _FIT_SAMPLE, _BLOCK = 2000, 20_000, 2**14
+_BIC_SAMPLE, _FIT_SAMPLE, _BLOCK = 2000, 50_000, 2**14
 _VARIANCE_FLOOR = 1e-4  # for points of unit spread; it also covers the rounding of float32
 
 
@@ -51,5 +51,5 @@ class ExpectationMaximisation(Segmenter, tag="em", frozen=True):
             grown.append(improve(split(grown[-1][0], min(1 + size // 4, most - size)), few, _VARIANCE_FLOOR, 15, 2e-3))
         criteria = [mixture.n_parameters * np.log(few.shape[1]) - 2 * few.shape[1] * fit for mixture, fit in grown]
         return improve(
-            grown[-1 if self.n_components else int(np.argmin(criteria))][0], terms, _VARIANCE_FLOOR, 60, 5e-4
+            grown[-1 if self.n_components else int(np.argmin(criteria))][0], terms, _VARIANCE_FLOOR, 100, 1e-4
         )[0]

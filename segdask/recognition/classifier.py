@@ -1,0 +1,46 @@
+"""What every classifier of regions is."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segdask.core.settings import Settings, Share
+from segdask.core.types import Doubles, Floats, RegionTable
+from segdask.recognition.examples import Example
+
+
+class Scorer(Protocol):
+    """A named tuple of what was learned."""
+
+    def __call__(self, table: RegionTable) -> Floats:
+        """Return each region's probability of each class."""
+
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+class Classifier(Settings, tag_field="name", frozen=True):
+    learns: ClassVar[Any]  # the type of its scorer
+    balance: Share = 0.75  # 0 weighs classes by their area, 1 weighs them all alike
+
+    def fit(
+        self, examples: Sequence[Example], class_areas: Doubles, seen: NDArray[np.bool_], seed: int
+    ) -> list[Scorer]:
+        """Learn one scorer for each column of `seen`, (examples, scorers), from the examples that it marks.
+
+        An example may be read from storage each time that it is asked for.
+        """
+        raise NotImplementedError
+
+    def class_weights(self, class_areas: Doubles) -> Doubles:
+        return np.where(class_areas > 0, np.maximum(class_areas, 1e-12) ** -self.balance, 0)
+
+
+def softmax(logits: Floats) -> Floats:
+    """Over the last axis. The floor keeps denormal numbers, which are very slow, out of the products that follow."""
+    odds = np.exp(np.maximum(logits - logits.max(-1, keepdims=True), -30))
+    return odds / odds.sum(-1, keepdims=True)
+
+
+NEVER = -1e4  # the logit of a class with no example
