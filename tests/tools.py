@@ -77,3 +77,13 @@ def running(*command, **options):
 def markers(work="segdask-work"):
     """Return the finished shards of `predict`, with the times at which they were written."""
     return {path: path.stat().st_mtime_ns for path in Path(work).glob("*/predict-*/*/*/zarr.json")}
+
+
+def calibration_error(out, data):
+    """Return the expected calibration error of the labelled pixels, over 16 bins of confidence."""
+    gaps, count = np.zeros(16), 0
+    for path in Path(data, "masks").iterdir():
+        known = (truth := read(path)) != 255
+        sure, labels = (read(Path(out, kind, path.name))[known] for kind in ("confidence", "masks"))
+        gaps, count = gaps + np.bincount(sure // 16, (labels == truth[known]) - sure / 255, 16), count + known.sum()
+    return abs(gaps).sum() / count

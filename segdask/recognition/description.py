@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     def sum(self, table: Floats) -> Floats:
         """Return the sum of the cells' rows over each region."""
         n_regions, cells = self.regions.max() + 1, np.tile(np.arange(len(table), dtype=np.int32), len(self.regions))
-        repeats = np.sum([np.bincount(row, minlength=n_regions) > 0 for row in self.regions], 0, dtype=np.float32)
+        repeats = np.array([np.bincount(row, minlength=n_regions) > 0 for row in self.regions], np.float32).sum(0)
         return sum_rows(np.ascontiguousarray(table), cells, self.regions.ravel(), n_regions) / repeats[:, None]
 
 

@@ -1,6 +1,7 @@
 """Multinomial logistic regression on regions, by stochastic gradient descent in bounded memory."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from segdask.recognition.examples import Example
 
 # A batch takes several regions from each of its images, whose shared context is then multiplied once.
 _IMAGES_PER_BATCH, _REGIONS_PER_IMAGE = 32, 8
-_POOL_BYTES = 2**27  # of examples in memory at once
+_LEAST_ROWS_PER_IMAGE = 16  # in a pool; with more images than that allows, pools take turns
+_DRAWS_PER_ROW = 6  # on average, before a pool is sampled anew
 _MOMENTUM = np.float32(0.9)
 
 
@@ -34,15 +36,16 @@ class Logistic(Classifier, tag="logistic", frozen=True):
     min_steps: Count = 300  # a few images need more than their few epochs
     rate: Positive = 2.0
     decay: Weight = 2e-4  # the penalty on squared weights
+    memory: Positive = 128.0  # megabytes of rows to hold at once
 
     def fit(
         self, examples: Sequence[Example], class_areas: Doubles, seen: NDArray[np.bool_], seed: int
     ) -> list[Scorer]:
         """All the scorers descend together, on the same batches: reading those costs more than the products."""
         rng, descent = np.random.default_rng(seed), None
-        parts, n_steps = self._plan(examples, rng)
+        parts, n_rows, n_steps = self._plan(examples, rng)
         for i, part in enumerate(parts):
-            pool = _Pool([examples[j] for j in part], self.class_weights(class_areas), seen[part])
+            pool = _Pool((examples[j] for j in part), n_rows, self.class_weights(class_areas), seen[part], rng)
             descent = descent or _Descent(pool, class_areas > 0)
             for progress in np.linspace(i, i + 1, n_steps, endpoint=False) / len(parts):
                 descent.step(pool, pool.draw(rng), np.float32(self.rate * (1 - progress)), np.float32(self.decay))
@@ -50,29 +53,43 @@ class Logistic(Classifier, tag="logistic", frozen=True):
         assert descent is not None
         return descent.scorers()
 
-    def _plan(self, examples: Sequence[Example], rng: np.random.Generator) -> tuple[list[Counts], int]:
-        """Return the random pools of examples to visit in turn, and the steps to take in each."""
+    def _plan(self, examples: Sequence[Example], rng: np.random.Generator) -> tuple[list[Counts], int, int]:
+        """Return the examples of each pool, the rows to keep of each example, and the steps to take in each pool.
+
+        A pool is a few rows of many images, not all the rows of a few: descent forgets what its pool does not show.
+        """
         probes = [examples[i].codes.shape for i in rng.permutation(len(examples))[:8]]
-        n_rows, width = len(examples) * np.mean([shape[0] for shape in probes]), probes[0][1]
-        n_steps = max(self.min_steps, int(self.epochs * n_rows / (_IMAGES_PER_BATCH * _REGIONS_PER_IMAGE)))
-        n_parts = min(len(examples), int(np.ceil(n_rows * width / _POOL_BYTES)))
-        n_passes = 1 if n_parts == 1 else int(np.ceil(self.epochs / 2))
+        n_rows, room = len(examples) * np.mean([shape[0] for shape in probes]), self.memory * 2**20 / probes[0][1]
+        n_parts = min(len(examples), math.ceil(len(examples) * _LEAST_ROWS_PER_IMAGE / room))
+        n_passes = math.ceil(self.epochs * n_rows / (_DRAWS_PER_ROW * room * n_parts)) if n_rows > room else 1
         parts = [
             np.sort(part) for _ in range(n_passes) for part in np.array_split(rng.permutation(len(examples)), n_parts)
         ]
-        return parts, -(-n_steps // len(parts))
+        n_steps = max(self.min_steps, self.epochs * n_rows / (_IMAGES_PER_BATCH * _REGIONS_PER_IMAGE))
+        return parts, math.ceil(room / len(parts[0])), math.ceil(n_steps / len(parts))
 
 
 class _Pool:
-    """Examples in memory, from which regions are drawn in proportion to their weight."""
+    """Rows in memory, from which batches are drawn in proportion to their weight."""
 
-    def __init__(self, examples: list[Example], class_weights: Doubles, seen: NDArray[np.bool_]) -> None:
-        self.examples, self.seen = examples, seen
-        self.contexts = np.stack([example.context for example in examples])
-        self.starts = np.cumsum([0, *(len(example.codes) for example in examples)])
-        truths = (example.region_truth(len(class_weights)) for example in examples)
-        self.targets, weights = map(np.concatenate, zip(*truths, strict=True))
-        self.cumulative = np.cumsum(np.r_[0, weights * (self.targets @ class_weights)])
+    def __init__(
+        self,
+        examples: Iterable[Example],
+        n_rows: int,
+        class_weights: Doubles,
+        seen: NDArray[np.bool_],
+        rng: np.random.Generator,
+    ) -> None:
+        columns = []
+        for example in examples:
+            targets, weights = example.region_truth(len(class_weights))
+            masses = _thin(weights * (targets @ class_weights), n_rows, rng)
+            kept = masses > 0
+            columns.append((example.codes[kept], example.scales[kept], targets[kept], masses[kept], example.context))
+        self.codes, self.scales, all_targets, all_weights, contexts = zip(*columns, strict=True)
+        self.targets, self.contexts, self.seen = np.concatenate(all_targets), np.stack(contexts), seen
+        self.starts = np.cumsum([0, *map(len, self.codes)])
+        self.cumulative = np.cumsum(np.concatenate([[0], *all_weights]))
 
     def draw(self, rng: np.random.Generator) -> tuple[Counts, Counts]:
         """Return a batch's images, and the rows of each."""
@@ -83,12 +100,22 @@ class _Pool:
         return images, rows.T.copy()
 
 
+def _thin(weights: Doubles, count: int, rng: np.random.Generator) -> Doubles:
+    """Return weights of the same expectation, at most `count` of them not zero (priority sampling; Duffield, 2007)."""
+    if np.count_nonzero(weights) <= count:
+        return weights
+    priorities = weights / (1 - rng.random(len(weights)))
+    threshold = np.partition(priorities, -count - 1)[-count - 1]
+    return np.where(priorities > threshold, np.maximum(weights, threshold), 0)
+
+
 class _Descent:
     """Descent with momentum, on centred features. The scorers' classes lie side by side."""
 
     def __init__(self, pool: _Pool, present: NDArray[np.bool_]) -> None:
-        some = pool.examples[:: max(1, len(pool.examples) // 32)]
-        self.mean, self.context_mean = np.mean([e.table().rows.mean(0) for e in some], axis=0), pool.contexts.mean(0)
+        some = range(0, len(pool.codes), max(1, len(pool.codes) // 64))
+        sums = np.sum([pool.scales[i] @ pool.codes[i] for i in some], axis=0)
+        self.mean, self.context_mean = sums / sum(len(pool.codes[i]) for i in some), pool.contexts.mean(0)
         self.n_scorers = pool.seen.shape[1]
         shapes = [(self.n_scorers * len(present), size) for size in (len(self.mean), len(self.context_mean), 1)]
         self.values = [np.zeros(shape, np.float32) for shape in shapes]
@@ -99,7 +126,7 @@ class _Descent:
     def step(self, pool: _Pool, batch: tuple[Counts, Counts], rate: np.float32, decay: np.float32) -> None:
         (images, chosen), (weights, context_weights, bias) = batch, self.values
         for image, within, target in zip(images.tolist(), chosen - pool.starts[images, None], self.rows, strict=True):
-            _decode(pool.examples[image].codes, pool.examples[image].scales, within, self.mean, target)
+            _decode(pool.codes[image], pool.scales[image], within, self.mean, target)
         rows, contexts = self.rows.reshape(chosen.size, -1), pool.contexts[images] - self.context_mean
         logits = (rows @ weights.T).reshape(*chosen.shape, -1) + (contexts @ context_weights.T + bias.T)[:, None]
         errors = softmax(logits.reshape(*chosen.shape, self.n_scorers, -1)) - pool.targets[chosen][:, :, None]

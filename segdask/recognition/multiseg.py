@@ -24,7 +24,7 @@ from segdask.recognition.prediction import Prediction
 from segdask.recognition.refinement import Refinement, Refiner, learn_refiner
 from segdask.recognition.svm import Svm
 
-_FEW_IMAGES = 100  # below this a quarter is too few to learn the second pass from, so each is held out in turn
+_LEAST_HELD_OUT = 80  # images; more quarters than asked for are held out to reach this
 
 
 class Sampling(Settings, frozen=True):
@@ -54,10 +54,10 @@ class Multiseg(Settings, frozen=True):
         `groups` numbers the examples' images from 0, and `presence`, (examples, classes), tells what each holds.
         """
         n_images, n_classes = groups.max() + 1, len(class_areas)
-        n_folds = 4 if self.refinement.folds and n_images < _FEW_IMAGES else self.refinement.folds
-        held_out = (groups[:, None] % 4 == np.arange(n_folds if n_images >= 4 else 0)) & (
-            groups[:, None] < 4 * self.refinement.max_images / max(1, n_folds)
-        )
+        n_folds = self.refinement.folds if n_images >= 4 else 0
+        n_folds = n_folds and min(4, max(n_folds, -(-4 * _LEAST_HELD_OUT // n_images)))
+        held_out = groups[:, None] % 4 == np.arange(n_folds)
+        held_out[groups * n_folds >= 4 * self.refinement.max_images] = False
         seen = np.column_stack([np.ones(len(groups), bool), ~held_out])
         classifier, *trials = self.classifier.fit(examples, class_areas, seen, self.seed)
         parts: dict[str, Any] = {"classifier": classifier}

@@ -11,6 +11,7 @@ from PIL import Image
 import segdask
 from tests.benchmarks.harness import SEGDASK, accuracy, gather, interleaved, ours, row, run, score
 from tests.shared import DATA, SHARED
+from tests.tools import calibration_error
 
 MSRC, HORSES = DATA / "msrc21", DATA / "horses"
 BASELINE = sys.executable, SHARED / "peers/assembled_pipeline.py"
@@ -27,7 +28,7 @@ def trained(scratch, config="default"):
     return ours(scratch, "train", MSRC / "train", MSRC / "val", "-o", f"{config}.model", "--config", config)
 
 
-def bench_msrc(scratch, configs=("default", "fast")):
+def bench_msrc(scratch, configs=("default", "fast", "accurate")):
     for kind in ("images", "masks"):
         gather(scratch / "trainval" / kind, msrc_files(("train", "val"), kind))
     images = gather(scratch / "all", paths := msrc_files(("train", "val", "test"), "images"))
@@ -36,14 +37,33 @@ def bench_msrc(scratch, configs=("default", "fast")):
     peer_scores = accuracy(score(scratch, "peer", MSRC / "test"))
     for config in configs:
         train = trained(scratch, config)
+        job = (
+            "train",
+            MSRC / "train",
+            MSRC / "val",
+            "-o",
+            "again.model",
+            "--config",
+            config,
+            "--set",
+            "classifier.rate=1.5",
+        )
+        again = ours(scratch, *job, fresh=False)
+        row(
+            f"`{config}`: `train` again, with another classifier setting",
+            "",
+            f"{again:.1f} s, {100 * again / train:.0f}%",
+        )
         predict = ours(scratch, "predict", f"{config}.model", images, "-o", config) / len(paths)
         row(f"`{config}`: MSRC-21 test", peer_scores, accuracy(score(scratch, config, MSRC / "test")))
         row(f"`{config}`: `train`, 335 images", f"{peer_train:.1f} s", f"{train:.1f} s", peer_train / train)
         times = (f"{1000 * seconds:.1f} ms an image" for seconds in (peer_predict, predict))
         row(f"`{config}`: `predict`, {len(paths)} images", *times, peer_predict / predict)
+        ours(scratch, "predict", f"{config}.model", MSRC / "test", "-o", config, "--confidence")
+        row(f"`{config}`: expected calibration error", "", f"{calibration_error(scratch / config, MSRC / 'test'):.3f}")
 
 
-def bench_horses(scratch, configs=("default", "fast")):
+def bench_horses(scratch, configs=("default", "fast", "accurate")):
     run(*BASELINE, "train", HORSES / "train", scratch / "horses.joblib")
     run(*BASELINE, "predict", scratch / "horses.joblib", HORSES / "test/images", scratch / "peer-horses")
     peer_scores = accuracy(score(scratch, "peer-horses", HORSES / "test"))

@@ -53,6 +53,7 @@ def bench_million(scratch):
     trained(scratch)
     for count in (100_000, 1_000_000):
         job = "ingest", thumbnails(scratch, count, 32), "-o", f"{count}.zarr", *WORKERS
+        os.sync()  # or the store's writes would queue behind those of the files just made
         ingested.append((count, *watched(scratch, *SEGDASK, *job, cores=ALL_CORES)))
         shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
         mapped.append((count, *watched(scratch, *PROGRAM, "mapped", f"{count}.zarr", WORKERS[1], cores=ALL_CORES)))

@@ -71,7 +71,7 @@ def test_info_counts_and_clean_frees_only_the_work_store(cli, scenes):
         ("train nowhere -o m", 1, "nowhere: there is no such"),
         ("segment . -o out", 1, "there are no images"),
         ("report .", 1, "no folder masks/"),
-        ("segment . -o out --set n_regions=0", 2, "n_regions must be"),
+        ("segment . -o out --set n_regions=-1", 2, "n_regions must be"),
         ("segment . -o out --config fsat", 2, "Did you mean fast?"),
         ("segment . -o out --set oops", 2, "KEY=VALUE"),
         ("train .", 2, "Missing option"),

@@ -9,7 +9,7 @@ from segdask.core.picture import Picture
 from segdask.core.types import Vocabulary
 from segdask.features import Colours, geometry, gradients, pooling
 from segdask.features.regions import describe_regions
-from segdask.features.words import Grid, patches
+from segdask.features.words import patches
 from segdask.segmentation.intersections import intersect
 from tests.naive import words
 from tests.strategies import generators, random_partition, shapes
@@ -39,7 +39,7 @@ def test_patches_are_centred_on_their_points(rng, shape, side, spacing, step):
 def test_moments_are_those_of_a_fisher_vector(rng, shape):
     cells, descriptors = random_partition(rng, shape), rng.random((*shape, 9), np.float32)
     vocabulary = plain_vocabulary(rng.random((4, 9), np.float32), 0.5 + rng.random((4, 9), np.float32))
-    found = pooling.count_words(Grid(descriptors, 1), vocabulary, cells, moments=True)
+    found = pooling.count_words(pooling.Grid(descriptors, 1), vocabulary, cells, moments=True)
     for cell in range(cells.n_regions):
         assert_allclose(found[cell], words.fisher_sums(descriptors[cells.labels == cell], *vocabulary[2:]), atol=1e-3)
 
@@ -66,7 +66,8 @@ def test_a_row_counts_the_words_in_its_region_and_in_the_cells_around_it(rng):
     cells, descriptors = intersections.cells.labels, Colours().grid(picture).descriptors.reshape(-1, 3)
     vocabulary = plain_vocabulary(descriptors[:5].copy(), np.ones((5, 3), np.float32))
     graph = region_graph(intersections.cells, np.zeros(cells.shape, np.float32))
-    table = describe_regions(picture, intersections, graph, [Colours(size=5)], [vocabulary])
+    members, place = pooling.Membership(intersections, graph.pairs), np.zeros((intersections.n_regions, 2), np.float32)
+    table, _ = describe_regions(picture, members, [Colours(size=5)], [vocabulary], place)
 
     word_map = words.nearest(descriptors, vocabulary.centres).reshape(12, 16)
     for parents in intersections.regions:

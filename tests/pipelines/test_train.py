@@ -7,7 +7,7 @@ from PIL import Image
 
 import segdask
 from tests.shared import DATA, needs_shared
-from tests.tools import read
+from tests.tools import calibration_error, read
 
 
 @pytest.fixture
@@ -76,6 +76,7 @@ def test_masks_of_one_class_are_refused(cli, data):
 )
 def test_the_default_is_accurate_on_real_photographs(name, splits, floors):
     model = segdask.train([DATA / name / split for split in splits])
-    segdask.predict(model, DATA / name / "test").write("out")
+    segdask.predict(model, DATA / name / "test", confidence=True).write("out")
+    assert calibration_error("out", DATA / name / "test") < 0.05
     scores = segdask.evaluate("out", DATA / name / "test").as_dict()
     assert all(scores[measure] >= floor for measure, floor in floors.items()), scores
