@@ -21,6 +21,7 @@ def make_key(name: str, *settings: object) -> str:
 class Stage:
     key: str  # from `make_key`, of all that the function depends on besides its record
     function: Function
+    wanted: tuple[str, ...] | None = None  # the parts that the task itself needs, if not all
 
     def run(
         self,
@@ -35,11 +36,17 @@ class Stage:
         for under the others, since a new image can split a shard in two.
         """
         folders = [f"{self.key}/{lot(to_bytes(anchor)):010x}" for anchor in anchors]
-        earlier = _Earlier(shard for folder in folders for shard in work.finished(folder))
-        results, inputs, n_reused = [], [], 0
-        for record in records:
+        shards = [shard for folder in folders for shard in work.finished(folder)]
+        marked = [(record, "" if record.error else _mark(record)) for record in records]
+        for shard in shards:
+            if list(zip(shard.names, shard.inputs, strict=True)) == [(record.name, mark) for record, mark in marked]:
+                with suppress(DamageError):
+                    kept = zip(shard.read(range(len(marked)), self.wanted), marked, strict=True)
+                    return [result._replace(origins=record.origins) for result, (record, _) in kept], len(marked)
+
+        earlier, results, inputs, n_reused = _Earlier(shards), [], [], 0
+        for record, mark in marked:
             if record.error is None:
-                mark = "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
                 parts = earlier.get(mark)
                 n_reused += parts is not None
                 record = call(self.function, record) if parts is None else record._replace(parts=parts)
@@ -48,9 +55,13 @@ class Stage:
         done = [record for record in results if record.error is None]
         if not done:
             return results, 0
-        shard = earlier.same_as(done, inputs) or write_shard(f"{work.root}/{folders[0]}", done, inputs)
+        shard = write_shard(f"{work.root}/{folders[0]}", done, inputs)
         rows = iter(range(len(done)))
         return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], n_reused
+
+
+def _mark(record: Record) -> str:
+    return "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
 
 
 class _Earlier:
@@ -58,7 +69,6 @@ class _Earlier:
 
     def __init__(self, shards: Iterable[StoredShard]) -> None:
         self.unread = [(shard, set(shard.inputs)) for shard in shards]
-        self.whole: list[StoredShard] = []
         self.results: dict[str, dict[str, bytes]] = {}
 
     def get(self, mark: str) -> dict[str, bytes] | None:
@@ -68,10 +78,5 @@ class _Earlier:
                 with suppress(DamageError):
                     for made_from, record in zip(shard.inputs, shard.read(range(len(shard.names))), strict=True):
                         self.results.setdefault(made_from, record.parts)
-                    self.whole.append(shard)
                     break
         return self.results.get(mark)
-
-    def same_as(self, records: list[Record], inputs: list[str]) -> StoredShard | None:
-        names = [record.name for record in records]
-        return next((shard for shard in self.whole if shard.inputs == inputs and shard.names == names), None)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.digests import digest
-from segdask.core.errors import LabelError, SegdaskError, UsageError
+from segdask.core.errors import DamageError, LabelError, SegdaskError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table, suggest
 from segdask.core.types import VOID, Counts, Floats, Vocabulary
@@ -78,8 +78,13 @@ def train(
         session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
         legends = unite([read_legend(dataset, session) for dataset in datasets])
         vocabularies = _learn_vocabularies(session, datasets, settings)
-        examples, summary = _describe_all(session, datasets, legends, settings, vocabularies)
-        arrays = _fit(session, examples, _class_areas(examples, legends[0].classes, datasets[0].url), settings)
+        describe = partial(_describe_all, session, datasets, legends, settings, vocabularies)
+        examples, summary = describe(("facts",))
+        areas = _class_areas(examples, legends[0].classes, datasets[0].url)
+        try:
+            arrays = _fit(session, examples, areas, settings)
+        except DamageError:  # descriptions from earlier runs are large, and have not been checked until now
+            arrays = _fit(session, describe(None)[0], areas, settings)
     frame = sorted((example.shape for example in examples), key=lambda shape: (math.prod(shape), shape))[
         len(examples) // 2
     ]
@@ -132,7 +137,12 @@ def _learn_vocabularies(session: Session, datasets: list[Dataset], settings: Mul
 
 
 def _describe_all(
-    session: Session, datasets: list[Dataset], legends: list[Legend], settings: Multiseg, vocabularies: list[Vocabulary]
+    session: Session,
+    datasets: list[Dataset],
+    legends: list[Legend],
+    settings: Multiseg,
+    vocabularies: list[Vocabulary],
+    wanted: tuple[str, ...] | None,
 ) -> tuple[list[Labelled], Summary]:
     """Return the examples that hold any label, and what became of the images."""
 
@@ -141,7 +151,7 @@ def _describe_all(
             key = make_key(
                 "describe", as_table(settings.description), digest(pack(vocabularies)), legend.meanings, mirrored
             )
-            stage = Stage(key, partial(_describe, settings.description, vocabularies, legend, mirrored))
+            stage = Stage(key, partial(_describe, settings.description, vocabularies, legend, mirrored), wanted)
             yield from Job("describe", ("image", "mask"), (stage,), finish=_facts).over(dataset, _SHARD_SIZE)
 
     n_images, summary = sum(map(len, datasets)), Summary()

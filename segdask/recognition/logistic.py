@@ -32,7 +32,7 @@ class LinearScores(NamedTuple):
 
 class Logistic(Classifier, tag="logistic", frozen=True):
     learns = LinearScores
-    epochs: Positive = 2.0
+    epochs: Positive = 1.0
     min_steps: Count = 300  # a few images need more than their few epochs
     rate: Positive = 2.0
     decay: Weight = 2e-4  # the penalty on squared weights

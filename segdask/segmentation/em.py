@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from segdask.core.mixture import Mixture, improve, monomials, split
 from segdask.core.picture import Picture
-from segdask.core.settings import Positive, Seed, Size
+from segdask.core.settings import Positive, Size
 from segdask.core.types import Floats, Partition
 from segdask.segmentation.cleanup import connect, tidy
 from segdask.segmentation.segmenter import Segmenter
@@ -23,7 +23,6 @@ class ExpectationMaximisation(Segmenter, tag="em", frozen=True):
     spatial_bandwidth: Positive = 7.0  # these two scale the axes, which decides where components first split
     range_bandwidth: Positive = 7.0
     min_size: Size = 20
-    seed: Seed = 0
 
     def __call__(self, picture: Picture) -> Partition:
         points = self.points(picture)

@@ -25,7 +25,11 @@ class Filtering(Segmenter, frozen=True):
     textons: bool = False  # also compare the histograms of textons around the pixels
 
     def modes(self, picture: Picture) -> Floats:
-        planes = np.concatenate([picture.luv(), picture.derive(texture_planes)]) if self.textons else picture.luv()
+        planes = (
+            np.concatenate([picture.luv(), picture.derive(texture_planes, self.seed)])
+            if self.textons
+            else picture.luv()
+        )
         return find_modes(planes, self.spatial_bandwidth, self.range_bandwidth)
 
 

@@ -7,13 +7,14 @@ from msgspec import Meta
 from segdask.core.graphs import renumber
 from segdask.core.picture import Picture
 from segdask.core.resampling import enlarge
-from segdask.core.settings import Count, Settings
+from segdask.core.settings import Count, Seed, Settings
 from segdask.core.types import Partition, RegionTree
 from segdask.segmentation.agglomeration import cut
 
 
 class Segmenter(Settings, tag_field="name", frozen=True):
     image_scale: Annotated[float, Meta(gt=0, le=1)] = 1.0  # segment a copy that is smaller by this factor
+    seed: Seed = 0  # with the pixels, it fixes any random choice
 
     def __call__(self, picture: Picture) -> Partition:
         """Cut the picture, as it is, into connected regions."""

@@ -14,11 +14,11 @@ _N_AXES = 6  # histograms are smooth, so these few principal components hold mos
 _GAIN = 40  # units of L*u*v* for a unit of distance between histograms
 
 
-def texture_planes(picture: Picture) -> Floats:
+def texture_planes(picture: Picture, seed: int) -> Floats:
     """The textons are the image's own, so no vocabulary need be learned."""
     responses = np.concatenate([derivatives(blur(picture.lab()[:1], sigma)[0]) * sigma for sigma in (0.8, 1.6)])
     points = (responses / np.sqrt(2 + np.sqrt(np.square(responses).sum(0)))).reshape(len(responses), -1).T
-    sample = np.ascontiguousarray(points[picture.random().integers(len(points), size=100 * N_TEXTONS)], np.float32)
+    sample = np.ascontiguousarray(points[picture.random(seed).integers(len(points), size=100 * N_TEXTONS)], np.float32)
     centres, everyone = sample[:N_TEXTONS].copy(), np.arange(len(sample), dtype=np.int32)
     for _ in range(8):
         words = nearest(sample, centres)

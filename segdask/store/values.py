@@ -1,12 +1,12 @@
 """Results of stages as MessagePack: numbers, text, lists, dicts and NumPy arrays, and never a pickle."""
 
-import io
 from typing import Any
 
 import numpy as np
 from msgspec import msgpack
 
-_ARRAY = 1  # the extension type whose payload is an .npy file
+_ARRAY = 1  # the extension type whose payload is itself MessagePack: the array's type, shape and bytes
+_decode_array = msgpack.Decoder(tuple[str, tuple[int, ...], memoryview]).decode
 
 
 def pack(value: Any) -> bytes:
@@ -14,14 +14,19 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    return msgpack.decode(data, ext_hook=lambda _, payload: np.load(io.BytesIO(payload), allow_pickle=False))
+    return msgpack.decode(data, ext_hook=_unpack_array)
 
 
 def _pack_other(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    if not isinstance(value, np.ndarray) or value.dtype.hasobject or isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"a {type(value).__name__} cannot be stored; return numbers, text, lists, dicts or arrays")
-    file = io.BytesIO()
-    np.save(file, value, allow_pickle=False)
-    return msgpack.Ext(_ARRAY, file.getvalue())
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OVT" or isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"a {type(value).__name__} cannot be stored; return numbers, text, lists, dicts or plain arrays"
+        )
+    return msgpack.Ext(_ARRAY, msgpack.encode((value.dtype.str, value.shape, value.tobytes())))
+
+
+def _unpack_array(code: int, payload: memoryview) -> np.ndarray:
+    dtype, shape, data = _decode_array(payload)
+    return np.frombuffer(data, dtype).reshape(shape).copy()  # NumPy refuses to make objects from bytes

@@ -37,21 +37,27 @@ def kmeans(points: Any, k: int, seed: int = 0, steps: int = 2) -> Floats:
     else:
         starts = range(0, len(points), BLOCK_ROWS)
         blocks = [delayed(points[start : start + BLOCK_ROWS], traverse=False) for start in starts]
-    return kmeans_graph(blocks, len(points), k, seed, steps).compute(**({} if lazy else {"scheduler": "sync"}))
+    # A pass at a time: in one graph, Dask would keep every block in memory for the next pass.
+    options = {} if lazy else {"scheduler": "sync"}
+    centres = start_graph(blocks, len(points), k, seed).compute(**options)
+    for _ in range(steps):
+        centres = lloyd_graph(blocks, delayed(centres)).compute(**options)
+    return centres
 
 
-def kmeans_graph(blocks: Sequence[Delayed], n_rows: int, k: int, seed: int, steps: int = 1) -> Delayed:
-    """Return the delayed centres of delayed blocks of rows."""
+def start_graph(blocks: Sequence[Delayed], n_rows: int, k: int, seed: int) -> Delayed:
+    """Return good centres of delayed blocks of rows, found on a sample."""
     share = min(1.0, max(_SAMPLE_ROWS_PER_CENTRE * k, 2 * BLOCK_ROWS) / n_rows)
     samples = [step(_sample, "kmeans-sample")(block, share, [seed, i]) for i, block in enumerate(blocks)]
-    centres = step(_start, "kmeans-start")(samples, k, seed)
-    for _ in range(steps):
-        sums = [step(_block_sums, "kmeans-sum")(block, centres) for block in blocks]
-        while len(sums) > 1:
-            groups = (sums[i : i + _FAN_IN] for i in range(0, len(sums), _FAN_IN))
-            sums = [step(sum, "kmeans-combine")(group) for group in groups]
-        centres = step(_move, "kmeans-move")(centres, sums[0])
-    return centres
+    return step(_start, "kmeans-start")(samples, k, seed)
+
+
+def lloyd_graph(blocks: Sequence[Delayed], centres: Delayed) -> Delayed:
+    """Return the centres, each moved to the mean of its rows."""
+    sums = [step(_block_sums, "kmeans-sum")(block, centres) for block in blocks]
+    while len(sums) > 1:
+        sums = [step(sum, "kmeans-combine")(sums[i : i + _FAN_IN]) for i in range(0, len(sums), _FAN_IN)]
+    return step(_move, "kmeans-move")(centres, sums[0])
 
 
 def _sample(block: np.ndarray, share: float, seed: list[int]) -> Floats:

@@ -6,7 +6,7 @@ from dask.delayed import Delayed
 from segdask.core.graphs import sum_rows
 from segdask.core.nearest import nearest, project
 from segdask.core.types import Floats, Vocabulary
-from segdask.vocabulary.clustering import BLOCK_ROWS, kmeans_graph
+from segdask.vocabulary.clustering import BLOCK_ROWS, lloyd_graph, start_graph
 from segdask.vocabulary.steps import step
 
 
@@ -14,7 +14,7 @@ def vocabulary_graph(descriptors: Delayed, n_rows: int, size: int, dimensions: i
     """Return the delayed `Vocabulary` of `n_rows` delayed descriptors."""
     axes = step(_principal_axes, "vocabulary-axes")(descriptors, dimensions)
     blocks = [step(_block, "vocabulary-project")(descriptors, axes, start) for start in range(0, n_rows, BLOCK_ROWS)]
-    return step(_finish, "vocabulary")(axes, kmeans_graph(blocks, n_rows, size, seed), blocks)
+    return step(_finish, "vocabulary")(axes, lloyd_graph(blocks, start_graph(blocks, n_rows, size, seed)), blocks)
 
 
 def _principal_axes(descriptors: Floats, dimensions: int) -> tuple[Floats, Floats]:

@@ -24,6 +24,15 @@ def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, mode
     assert (relabelled.summary.n_reused, relabelled.packed == model_path.read_bytes()) == (19, False)
 
 
+def test_a_damaged_description_is_computed_again(data, model_path):
+    segdask.train(data, classifier={"rate": 1})
+    chunk = next(Path("segdask-work").glob("*/describe-*/*/*/c/0"))
+    damaged = bytearray(chunk.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    chunk.write_bytes(damaged)
+    assert segdask.train(data).packed == model_path.read_bytes()
+
+
 def test_a_store_gives_the_same_model_as_its_folder(data, model_path):
     segdask.ingest(data, "data.zarr")
     assert segdask.train("data.zarr").packed == model_path.read_bytes()

@@ -46,8 +46,8 @@ def test_any_image_gets_connected_regions_numbered_from_zero(name, settings, kin
 
 @every_segmenter
 def test_regions_follow_the_objects_and_are_the_same_every_time(name, settings):
-    labels = segdask.segment(SCENE, name, **settings)
-    assert_array_equal(labels, segdask.segment(SCENE.copy(), name, **settings))
+    labels = segdask.segment(SCENE, name, seed=3, **settings)
+    assert_array_equal(labels, segdask.segment(SCENE.copy(), name, seed=3, **settings))
     purity = sum(np.bincount(TRUTH[labels == region]).max() for region in np.unique(labels)) / TRUTH.size
     assert purity > 0.85
     assert labels.max() < TRUTH.size / 30
