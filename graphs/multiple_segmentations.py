@@ -43,7 +43,7 @@ def main(data, n_workers=None):
         model = segdask.train(
             [f"{data}/train", f"{data}/val"], config="thesis", combination="homogeneity", smoothing="learned"
         )
-        shared = client.scatter(model := segdask.Model(model.recogniser), broadcast=True)
+        shared = client.scatter(model, broadcast=True)
         paths = sorted(Path(data).resolve().glob("test/images/*"))
         matrices = dask.delayed(sum)([dask.delayed(compare)(shared, path) for path in paths]).compute()
     names = [

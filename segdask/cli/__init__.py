@@ -1,5 +1,6 @@
 """The command line: parses, calls a pipeline, prints. Commands import what they need when they run."""
 
+import io
 import os
 import sys
 
@@ -7,6 +8,8 @@ import sys
 def main() -> None:
     # Before NumPy loads: a pool of BLAS threads takes time to start, and no task would use it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     from segdask.cli.commands import segdask
     from segdask.core.errors import SegdaskError, UsageError
 

@@ -76,8 +76,12 @@ def _read_tags(url: str) -> Iterator[tuple[int, str, list[str]]]:
 def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[Any]]]:
     """Yield each row's line, its image, and a list of one box: label, corners and, if `scored`, score."""
     n_empty, first_empty, columns = 0, 0, (*_CORNERS, *["score"] * scored)
+    marks: set[str] = set()
     for line, row in read_table(url, ("image", "label", *columns)):
+        marks |= {mark for column in columns for mark in ".," if mark in row[column]}
         x0, y0, x1, y1, *score = (_number(row[column], f"{url}: line {line}: {column}") for column in columns)
+        if len(marks) > 1:
+            raise LabelError(f"{url}: by line {line}, numbers have both points and commas. Remove those of thousands.")
         if x1 > x0 and y1 > y0:
             yield line, row["image"], [[" ".join(row["label"].split()), x0, y0, x1, y1, *score]]
         else:

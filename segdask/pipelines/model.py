@@ -55,6 +55,9 @@ class Model:
         attributes = {"method": "multiseg", "classes": self.classes, "settings": as_table(self.settings)}
         return pack_model(attributes, self.recogniser.arrays())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.recogniser,)  # what a user's function takes to the workers, and is fingerprinted by
+
     def __repr__(self) -> str:
         return f"<Model of {len(self.classes)} classes: {', '.join(self.classes)}>"
 

@@ -11,6 +11,8 @@ from segdask.core.settings import Count, Seed, Settings
 from segdask.core.types import Partition, RegionTree
 from segdask.segmentation.agglomeration import cut
 
+_USUAL_PIXELS = 80_000  # up to which `levels` are taken as they are
+
 
 class Segmenter(Settings, tag_field="name", frozen=True):
     image_scale: Annotated[float, Meta(gt=0, le=1)] = 1.0  # segment a copy that is smaller by this factor
@@ -45,8 +47,9 @@ class TreeSegmenter(Segmenter, frozen=True):
     def _levels(self, picture: Picture) -> list[Partition]:
         if not self.levels:
             return [self(picture)]
-        tree = self.tree(picture)
-        return [cut(tree, n_regions) for n_regions in self.levels]
+        # A larger image has more small things in it, but no more large ones: the first level grows most.
+        tree, growth = self.tree(picture), max(1, picture.shape[0] * picture.shape[1] / _USUAL_PIXELS)
+        return [cut(tree, round(n * growth ** (1 - i / len(self.levels)))) for i, n in enumerate(self.levels)]
 
 
 def _restore(partition: Partition, picture: Picture) -> Partition:

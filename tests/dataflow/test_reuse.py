@@ -69,6 +69,15 @@ def test_damage_in_the_work_store_is_repaired(tmp_path, file, damage):
     assert run(reds)[1] == 0
 
 
+def test_a_function_that_uses_a_model_is_reused_until_the_model_changes(model_path, scenes):
+    def reused(model):
+        (areas := segdask.open(scenes / "test").map(lambda image: model.predict(image).labels.sum())).compute()
+        return areas.summary.n_reused
+
+    model = segdask.load(model_path)
+    assert [reused(model), reused(model), reused(model.adjusted(model.config({"smoothing.strength": 0})))] == [0, 6, 0]
+
+
 def test_a_function_that_raises_fails_its_image_alone():
     inverses = segdask.open(write_swatches("images", range(3))).map(lambda image: 2 // int(image[0, 0, 0]))
     assert inverses.compute() == {"0001": 2, "0002": 1}
