@@ -129,11 +129,11 @@ class _Appender:
 def _classes(before: Contents, dataset: Dataset, origin: str, target: Store) -> tuple[str, ...] | None:
     """Return the store's classes from now on. Masks are kept as they are, so no value may change its meaning."""
     old, new = before.classes or (), dataset.classes or ()
-    if new and all(member.source == origin for member in before.members):
-        return new
-    if any(a.casefold() != b.casefold() for a, b in zip(old, new, strict=False)):
-        raise LabelError(f"{dataset.url} numbers its classes otherwise than {target.url}. Give it a store of its own.")
-    return max(old, new, key=len) or None
+    if all(a.casefold() == b.casefold() for a, b in zip(old, new, strict=False)):
+        return max(new, old, key=len) or None
+    if all(member.source == origin and dataset.find(shard.names[row]) for member, shard, row in target.rows(before)):
+        return new  # every mask is about to be taken anew
+    raise LabelError(f"{dataset.url} numbers its classes otherwise than {target.url}. Give it a store of its own.")
 
 
 def _index(target: Store, contents: Contents) -> sqlite3.Connection:

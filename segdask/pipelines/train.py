@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from segdask.core.digests import digest
 from segdask.core.errors import DamageError, LabelError, SegdaskError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.settings import as_table, suggest
-from segdask.core.types import VOID, Counts, Floats, Vocabulary
+from segdask.core.types import VOID, Counts, Vocabulary
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.sources import list_source
 from segdask.dataflow.stage import Stage, make_key
@@ -29,12 +29,12 @@ from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.legend import Legend, read_legend, read_mask, require_same_size, unite
 from segdask.pipelines.model import Model
+from segdask.pipelines.vocabularies import learn_vocabularies
 from segdask.recognition.description import Description
 from segdask.recognition.examples import Example, make_example
 from segdask.recognition.multiseg import Multiseg, Recogniser, describing_arrays
-from segdask.store.shards import StoredShard
+from segdask.store.references import Kept, Stored
 from segdask.store.values import pack, unpack
-from segdask.vocabulary.learning import vocabulary_graph
 from segdask.vocabulary.steps import step
 
 METHODS = ("multiseg",)
@@ -42,14 +42,6 @@ _SHARD_SIZE = 16  # a description is about a megabyte
 _WORK_PER_IMAGE = 2  # as a multiple of predicting it
 
 log = logging.getLogger("segdask")
-
-
-class Kept(NamedTuple):
-    """A reference to one image's result in the work store. Sorted, these depend on no name and no order."""
-
-    digest: str
-    shard: str
-    row: int
 
 
 class Labelled(NamedTuple):
@@ -77,7 +69,7 @@ def train(
         session.work.create()
         session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
         legends = unite([read_legend(dataset, session) for dataset in datasets])
-        vocabularies = _learn_vocabularies(session, datasets, settings)
+        vocabularies = learn_vocabularies(session, datasets, settings)
         describe = partial(_describe_all, session, datasets, legends, settings, vocabularies)
         examples, summary = describe(("facts",))
         areas = _class_areas(examples, legends[0].classes, datasets[0].url)
@@ -85,12 +77,9 @@ def train(
             arrays = _fit(session, examples, areas, settings)
         except DamageError:  # descriptions from earlier runs are large, and have not been checked until now
             arrays = _fit(session, describe(None)[0], areas, settings)
-    frame = sorted((example.shape for example in examples), key=lambda shape: (math.prod(shape), shape))[
-        len(examples) // 2
-    ]
-    return Model(
-        Recogniser.from_arrays(settings, legends[0].classes, arrays | describing_arrays(vocabularies, frame)), summary
-    )
+    shapes = sorted((example.shape for example in examples), key=lambda shape: (math.prod(shape), shape))
+    arrays |= describing_arrays(vocabularies, frame=shapes[len(shapes) // 2])
+    return Model(Recogniser.from_arrays(settings, legends[0].classes, arrays), summary)
 
 
 def _labelled(urls: list[str], limit: int) -> list[Dataset]:
@@ -107,33 +96,6 @@ def _labelled(urls: list[str], limit: int) -> list[Dataset]:
     if (n_images := sum(map(len, datasets))) > limit:
         log.warning(f"Learning from {limit:,} of the {n_images:,} images; sampling.training_images sets that.")
     return sample(datasets, limit)
-
-
-def _learn_vocabularies(session: Session, datasets: list[Dataset], settings: Multiseg) -> list[Vocabulary]:
-    description, seed = settings.description, settings.seed
-    datasets = sample(datasets, settings.sampling.vocabulary_images)
-    n_images = sum(map(len, datasets))
-    count = max(-(-settings.sampling.descriptors // n_images), *(kind.size for kind in description.words))
-    words = [as_table(kind) for kind in description.words]
-    stage = Stage(
-        make_key("sample", words, description.max_pixels, count, seed), partial(_sample, description, count, seed)
-    )
-    job, summary = Job("sample", ("image",), (stage,), finish=_references), Summary()
-    tasks = chain.from_iterable(job.over(dataset, _SHARD_SIZE) for dataset in datasets)
-    samples = sorted(chain.from_iterable(session.run(tasks, job.name, n_images, summary)))
-    if not samples:
-        summary.conclude()
-
-    def learn() -> Any:
-        stacks = step(partial(_stack, samples), "vocabulary-load")()
-        graphs = [
-            vocabulary_graph(stacks[i], count * len(samples), kind.size, kind.dimensions, seed)
-            for i, kind in enumerate(description.words)
-        ]
-        return session.compute(step(list, "vocabularies")(graphs), "vocabularies")
-
-    key = make_key("vocabularies", stage.key, [kept.digest for kept in samples])
-    return [Vocabulary(*arrays) for arrays in session.work.remember(key, learn)]
 
 
 def _describe_all(
@@ -176,18 +138,9 @@ def _class_areas(examples: list[Labelled], classes: tuple[str, ...], url: str) -
 
 def _fit(session: Session, examples: list[Labelled], areas: Counts, settings: Multiseg) -> dict[str, np.ndarray]:
     references, groups = [e.kept for e in examples], np.unique([e.image for e in examples], return_inverse=True)[1]
-    fit = partial(settings.fit, _Stored(references, Example.from_lists), groups, areas > 0, areas.sum(0) / areas.sum())
+    fit = partial(settings.fit, Stored(references, Example.from_lists), groups, areas > 0, areas.sum(0) / areas.sum())
     key = make_key("fit", as_table(settings), digest(areas.tobytes()), [kept.digest for kept in references])
     return session.work.remember(key, lambda: session.compute(step(fit, "fit")(), "fit"))
-
-
-def _sample(description: Description, count: int, seed: int, record: Record) -> dict[str, bytes]:
-    picture = Picture(decode(record.parts["image"], description.max_pixels)[0])
-    return {"value": pack(description.sample(picture, count, seed))}
-
-
-def _stack(samples: list[Kept]) -> list[Floats]:
-    return [np.concatenate(kind) for kind in zip(*_Stored(samples, list), strict=True)]
 
 
 def _describe(
@@ -204,26 +157,6 @@ def _describe(
     return {"value": value, "facts": pack([zlib.crc32(np.ascontiguousarray(pixels).data), digest(value), shape, areas])}
 
 
-def _references(records: list[Record]) -> list[Kept]:
-    return [
-        Kept(digest(record.parts["value"]), *record.place) for record in records if record.place and not record.error
-    ]
-
-
 def _facts(records: list[Record]) -> list[Labelled]:
     done = ((record.place, unpack(record.parts["facts"])) for record in records if record.place and not record.error)
     return [Labelled(image, Kept(mark, *place), shape, areas) for place, (image, mark, shape, areas) in done]
-
-
-class _Stored(Sequence[Any]):
-    """Results that are read from the work store when they are asked for."""
-
-    def __init__(self, references: list[Kept], build: Any) -> None:
-        self.references, self.build = references, build
-
-    def __len__(self) -> int:
-        return len(self.references)
-
-    def __getitem__(self, index: Any) -> Any:
-        kept = self.references[index]
-        return self.build(unpack(next(StoredShard.open(kept.shard).read([kept.row], ["value"])).parts["value"]))

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -31,6 +32,18 @@ def test_another_sources_image_does_not_replace_one_of_the_same_name(cli):
     cli("ingest", write_swatches("second", [1, 2], size=9), "-o", "all.zarr", status=3)
     assert "another source" in Path("all.zarr/failed.csv").read_text()
     assert segdask.open("all.zarr").map(len).compute() == {"0001": 8, "0002": 9}
+
+
+def test_classes_are_renumbered_only_if_every_mask_in_the_store_is_taken_anew(cli, scenes):
+    data = Path(shutil.copytree(scenes / "test", "data"))
+    cli("ingest", data, "-o", "all.zarr")
+    names = (data / "classes.txt").read_text().split()
+    (data / "classes.txt").write_text("\n".join(names[::-1]))
+    cli("ingest", data, "-o", "all.zarr")
+    assert segdask.open("all.zarr").classes == tuple(names[::-1])
+    (data / "classes.txt").write_text("\n".join(names))
+    (data / "images/100.png").unlink()
+    assert "numbers its classes otherwise" in cli("ingest", data, "-o", "all.zarr", status=1).err
 
 
 def test_a_folder_of_other_files_is_not_made_a_store(cli):

@@ -1,0 +1,68 @@
+"""Vocabularies: descriptors sampled from a bounded number of images, then K-means as a Dask graph."""
+
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from segdask.core.digests import digest
+from segdask.core.picture import Picture
+from segdask.core.settings import as_table
+from segdask.core.types import Floats, Vocabulary
+from segdask.dataflow.session import Session
+from segdask.dataflow.stage import Stage, make_key
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job
+from segdask.formats.dataset import Dataset, Record, sample
+from segdask.formats.images import decode
+from segdask.recognition.description import Description
+from segdask.recognition.multiseg import Multiseg
+from segdask.store.references import Kept, Stored
+from segdask.store.values import pack
+from segdask.vocabulary.learning import vocabulary_graph
+from segdask.vocabulary.steps import step
+
+_SHARD_SIZE = 16
+
+
+def learn_vocabularies(session: Session, datasets: list[Dataset], settings: Multiseg) -> list[Vocabulary]:
+    description, seed = settings.description, settings.seed
+    datasets = sample(datasets, settings.sampling.vocabulary_images)
+    n_images = sum(map(len, datasets))
+    count = max(-(-settings.sampling.descriptors // n_images), *(kind.size for kind in description.words))
+    words = [as_table(kind) for kind in description.words]
+    stage = Stage(
+        make_key("sample", words, description.max_pixels, count, seed), partial(_sample, description, count, seed)
+    )
+    job, summary = Job("sample", ("image",), (stage,), finish=_references), Summary()
+    tasks = chain.from_iterable(job.over(dataset, _SHARD_SIZE) for dataset in datasets)
+    samples = sorted(chain.from_iterable(session.run(tasks, job.name, n_images, summary)))
+    if not samples:
+        summary.conclude()
+
+    def learn() -> Any:
+        stacks = step(partial(_stack, samples), "vocabulary-load")()
+        graphs = [
+            vocabulary_graph(stacks[i], count * len(samples), kind.size, kind.dimensions, seed)
+            for i, kind in enumerate(description.words)
+        ]
+        return session.compute(step(list, "vocabularies")(graphs), "vocabularies")
+
+    key = make_key("vocabularies", stage.key, [kept.digest for kept in samples])
+    return [Vocabulary(*arrays) for arrays in session.work.remember(key, learn)]
+
+
+def _sample(description: Description, count: int, seed: int, record: Record) -> dict[str, bytes]:
+    picture = Picture(decode(record.parts["image"], description.max_pixels)[0])
+    return {"value": pack(description.sample(picture, count, seed))}
+
+
+def _stack(samples: list[Kept]) -> list[Floats]:
+    return [np.concatenate(kind) for kind in zip(*Stored(samples, list), strict=True)]
+
+
+def _references(records: list[Record]) -> list[Kept]:
+    return [
+        Kept(digest(record.parts["value"]), *record.place) for record in records if record.place and not record.error
+    ]
