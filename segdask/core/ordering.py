@@ -5,15 +5,18 @@ import numpy as np
 from segdask.core.types import Counts, Floats
 
 
-def ascending(costs: Floats, count: int | None = None) -> Counts:
-    """Return the indices of the `count` smallest of some non-negative costs, or of all, smallest first."""
-    # Non-negative floats are ordered as their bits are, so a cost and its index pack into one integer.
-    keys = costs.view(np.int32).astype(np.int64)
+def sorted_keys(costs: Floats, count: int | None = None) -> Counts:
+    """Return the `count` smallest of some non-negative costs, or all, in order: a cost's bits above its index's."""
+    keys = costs.view(np.int32).astype(np.int64)  # non-negative floats are ordered as their bits are
     keys <<= 32
-    keys |= np.arange(len(costs))
+    keys |= np.arange(len(costs), dtype=np.uint32)
     if count is not None and count < len(keys):
         keys.partition(count)
         keys = keys[:count]
     keys.sort()
-    keys &= 0xFFFFFFFF
     return keys
+
+
+def ascending(costs: Floats, count: int) -> Counts:
+    """Return the indices of the `count` smallest costs, smallest first."""
+    return sorted_keys(costs, count) & 0xFFFFFFFF

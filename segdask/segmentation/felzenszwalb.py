@@ -7,13 +7,14 @@ import numpy as np
 from segdask.core.disjoint_sets import find, number_sets
 from segdask.core.filters import blur
 from segdask.core.jit import kernel
-from segdask.core.ordering import ascending
+from segdask.core.ordering import sorted_keys
 from segdask.core.picture import Picture
 from segdask.core.settings import Deviation, Size, Weight
 from segdask.core.types import Counts, Floats, Labels, Partition
 from segdask.segmentation.segmenter import Segmenter
 
 _STEPS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])  # to the neighbours that come later in the image
+_BATCH = 512
 
 
 class Felzenszwalb(Segmenter, tag="felzenszwalb", frozen=True):
@@ -38,8 +39,8 @@ def cluster_pixels(planes: Floats, scale: float, min_size: int, neighbours: int)
     steps = _STEPS[: neighbours // 2]
     costs = _edge_costs(planes, steps).ravel()
     n_edges = sum((height - down) * (width - abs(along)) for down, along in steps)
-    edges = ascending(costs)[:n_edges]
-    parents = _merge(edges, costs.take(edges), steps @ (width, 1), height * width, float(scale), min_size)
+    edges = sorted_keys(costs)[:n_edges]
+    parents = _merge(edges, steps @ (width, 1), height * width, float(scale), min_size)
     labels, n_regions = number_sets(parents, len(parents))
     return Partition(labels.reshape(height, width), n_regions)
 
@@ -69,28 +70,41 @@ def _edge_costs(planes: Floats, steps: Counts) -> Floats:
 
 
 @kernel
-def _merge(edges: Counts, costs: Floats, offsets: Counts, n_pixels: int, scale: float, min_size: int) -> Labels:
-    parents = np.arange(n_pixels).astype(np.int32)
-    sizes, thresholds = np.ones(n_pixels, np.int32), np.full(n_pixels, scale, np.float32)
+def _merge(edges: Counts, offsets: Counts, n_pixels: int, scale: float, min_size: int) -> Labels:
+    nodes = np.empty((n_pixels, 3), np.int32)  # side by side, so that one fetch from memory brings all three
+    parents, sizes, thresholds = nodes[:, 0], nodes[:, 1], nodes.view(np.float32)[:, 2]
+    for node in range(n_pixels):
+        parents[node], sizes[node], thresholds[node] = node, 1, scale
     shift, last_bits = len(offsets) // 2, len(offsets) - 1
+    ends, cost_bits = np.empty((_BATCH, 2), np.int32), np.empty(_BATCH, np.int32)
+    costs = cost_bits.view(np.float32)
     refused = np.empty((len(edges), 2), np.int32)  # only these can matter to the pass for small regions
     n_refused = 0
-    for i in range(len(edges)):
-        pixel = edges[i] >> shift
-        a, b = find(parents, pixel), find(parents, pixel + offsets[edges[i] & last_bits])
-        if a == b:
-            continue
-        if costs[i] < min(thresholds[a], thresholds[b]):
-            root = _unite(parents, sizes, a, b)
-            thresholds[root] = costs[i] + scale / np.float32(sizes[root])
-        elif min(sizes[a], sizes[b]) < min_size:
-            refused[n_refused, 0], refused[n_refused, 1] = a, b
-            n_refused += 1
+    for start in range(0, len(edges), _BATCH):
+        # Sorted edges lie all over the image. Without branches, a batch's waits for memory overlap.
+        batch = edges[start : start + _BATCH]
+        for i in range(len(batch)):
+            pixel = np.uint32((batch[i] & 0xFFFFFFFF) >> shift)
+            ends[i, 0], ends[i, 1] = parents[pixel], parents[np.uint32(pixel + offsets[batch[i] & last_bits])]
+            cost_bits[i] = batch[i] >> 32
+        for _ in range(2):
+            for i in range(len(batch)):
+                ends[i, 0], ends[i, 1] = parents[np.uint32(ends[i, 0])], parents[np.uint32(ends[i, 1])]
+        for i in range(len(batch)):
+            a, b = find(parents, ends[i, 0]), find(parents, ends[i, 1])
+            if a == b:
+                continue
+            if costs[i] < min(thresholds[a], thresholds[b]):
+                root = _unite(parents, sizes, a, b)
+                thresholds[root] = costs[i] + scale / np.float32(sizes[root])
+            elif min(sizes[a], sizes[b]) < min_size:
+                refused[n_refused, 0], refused[n_refused, 1] = a, b
+                n_refused += 1
     for i in range(n_refused):
         a, b = find(parents, refused[i, 0]), find(parents, refused[i, 1])
         if a != b and min(sizes[a], sizes[b]) < min_size:
             _unite(parents, sizes, a, b)
-    return parents
+    return parents.copy()
 
 
 @kernel

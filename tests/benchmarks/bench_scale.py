@@ -9,11 +9,12 @@ from contextlib import ExitStack
 
 import numpy as np
 import psutil
-from PIL import Image
+from PIL import Image, ImageOps
 
 import segdask
 from segdask.dataflow.task import Job
 from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.recognition.windows import Span, label_tile
 from tests.benchmarks.bench_main import MSRC, msrc_files, trained
 from tests.benchmarks.harness import ALL_CORES, SEGDASK, gather, ours, row, run, watched
 from tests.shared import DATA, ROOT
@@ -49,8 +50,7 @@ def compare_sizes(what, small, large):
 
 
 def bench_million(scratch):
-    ingested, mapped, predicted = [], [], []
-    trained(scratch)
+    ingested, mapped = [], []
     for count in (100_000, 1_000_000):
         job = "ingest", thumbnails(scratch, count, 32), "-o", f"{count}.zarr", *WORKERS
         os.sync()  # or the store's writes would queue behind those of the files just made
@@ -64,6 +64,11 @@ def bench_million(scratch):
         "",
         f"{sum(len(names) for *_, names in os.walk(scratch / '1000000.zarr')):,}",
     )
+
+
+def bench_predict(scratch):
+    trained(scratch)
+    predicted = []
     for count in (10_000, 100_000):
         shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
         job = "predict", "default.model", thumbnails(scratch, count, 32), "-o", f"masks-{count}.zarr", *WORKERS
@@ -159,6 +164,22 @@ def bench_huge(scratch, side=30_000):
         scratch, *SEGDASK, "predict", "default.model", "huge.tif", "-o", "huge", cores=ALL_CORES
     )
     row(f"`predict`, one TIFF of {side:,}×{side:,}", "", f"{seconds:.0f} s, {own:.0f} and {worker:.0f} MB")
+
+
+def bench_windows(scratch):
+    """Windows see less of an image than one pass does, so on photographs the two differ."""
+    trained(scratch)
+    model, agreement = segdask.load(scratch / "default.model"), []
+    for path in msrc_files(["val"], "images"):
+        image = np.asarray(ImageOps.scale(Image.open(path).convert("RGB"), 1.5))
+        spans = (Span.of(0, n, n, window) for n, window in zip(image.shape, model.recogniser.frame, strict=False))
+        labels = label_tile(image, *spans, lambda window: model.predict(window.pixels))
+        agreement.append((labels == model.predict(image).labels).mean())
+    row(
+        "Windows against one pass, on photographs enlarged by half",
+        "",
+        f"{100 * np.mean(agreement):.1f}% of pixels agree",
+    )
 
 
 def nap(entries, parts):

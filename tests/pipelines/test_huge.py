@@ -32,7 +32,8 @@ def test_a_zarr_array_is_labelled_rightly_with_no_seams_at_the_windows_edges(mod
     zarr.create_array("wide.zarr", data=image.transpose(2, 0, 1).astype(np.uint16) * 257, chunks=(1, 100, 100))
     segdask.predict(model_path, "wide.zarr").write("out")
     mask = read("out/masks/wide.png")
-    assert (mask == truth).mean() > 0.93
+    assert (mask == truth).mean() > 0.97
+    assert (mask == segdask.load(model_path).predict(image).labels).mean() > 0.99  # one pass over the whole
     changes = (mask[:, 1:] != mask[:, :-1]).mean(0)
     edges = [159, 319, 399, 559, 639, 799, 879]  # of windows, where no scene ends
     assert changes[edges].mean() < 3 * changes.mean()
