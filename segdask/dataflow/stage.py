@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from segdask.core.digests import code_version, digest, digest_of
 from segdask.core.errors import DamageError
 from segdask.dataflow.guard import Function
-from segdask.formats.dataset import Record, lot, to_bytes
+from segdask.formats.dataset import Record
 from segdask.store.shards import StoredShard, write_shard
 from segdask.store.work import WorkStore
 
@@ -27,15 +27,15 @@ class Stage:
         self,
         records: Iterable[Record],
         work: WorkStore,
-        anchors: tuple[str, ...],
+        landmarks: tuple[int, ...],
         call: Callable[[Function, Record], Record],
     ) -> tuple[list[Record], int]:
         """Return a shard's results and the number that were reused.
 
-        Results are filed under the first anchor, which is the shard's first name. They are also looked
-        for under the others, since a new image can split a shard in two.
+        Results are filed under the first landmark. They are looked for under all, since new images move the
+        borders between shards.
         """
-        folders = [f"{self.key}/{lot(to_bytes(anchor)):010x}" for anchor in anchors]
+        folders = [f"{self.key}/{landmark:010x}" for landmark in landmarks]
         shards = [shard for folder in folders for shard in work.finished(folder)]
         marked = [(record, "" if record.error else _mark(record)) for record in records]
         for shard in shards:

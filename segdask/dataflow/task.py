@@ -37,10 +37,10 @@ class Job:
     finish: Callable[[list[Record]], Any] = len  # is given failed records too
 
     def over(self, dataset: Dataset, size: int | None = None) -> Iterator["Task"]:
-        before: tuple[str, ...] = ()
+        before: tuple[int, ...] = ()
         for shard in dataset.shards(size or shard_size(len(dataset))):
-            yield Task(self, shard, (shard.entries[0].name, *before))
-            before = (shard.entries[0].name,)
+            yield Task(self, shard, tuple(dict.fromkeys(shard.landmarks + before)))
+            before = shard.landmarks
 
 
 def shard_size(n_images: int) -> int:
@@ -55,7 +55,7 @@ def shard_size(n_images: int) -> int:
 class Task:
     job: Job
     shard: Shard
-    anchors: tuple[str, ...] = ()
+    landmarks: tuple[int, ...] = ()
 
     def __call__(self, work: WorkStore, timeout: float | None, isolated: bool) -> Outcome:
         guard = IsolatedGuard if isolated else Guard
@@ -64,7 +64,7 @@ class Task:
             n_reused = 0
             with guard(timeout) as call:
                 for stage in self.job.stages:
-                    records, n_reused = stage.run(records, work, self.anchors, call)
+                    records, n_reused = stage.run(records, work, self.landmarks, call)
                 results = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
             value = self.job.finish(results)
         failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in results if r.error]

@@ -40,6 +40,7 @@ class Shard:
 
     entries: list[Entry]
     reader: Reader
+    landmarks: tuple[int, ...] = ()  # the lots of the last landmark at or before its start, and of those within it
 
     def read(self, *parts: str) -> Iterator[Record]:
         return self.reader(self.entries, parts)
@@ -107,18 +108,24 @@ class Dataset:
         return replace(self, condition=f"{self.condition} AND mask IS NOT NULL")
 
     def shards(self, size: int) -> Iterator[Shard]:
-        """Yield runs of about `size` images. Names mark the borders, so a new image changes one shard, not all."""
+        """Yield runs of about `size` images.
+
+        They end at landmarks, which are names with a certain lot, so a new image changes few shards, not all.
+        """
         run: list[Entry] = []
+        landmarks: list[int] = []
         n_bytes = 0
         for entry, number in self._select("1 ORDER BY rowid"):
-            border = len(run) >= size // 2 and number % max(1, size // 2) == 0
-            if run and (border or len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES):
-                yield Shard(run, self.reader)
-                run, n_bytes = [], 0
+            is_landmark = number % max(1, size // 2) == 0 or not landmarks
+            full = len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES
+            if run and (full or (is_landmark and len(run) >= size // 2)):
+                yield Shard(run, self.reader, tuple(landmarks))
+                run, landmarks, n_bytes = [], [] if is_landmark else landmarks[-1:], 0
             run.append(entry)
+            landmarks += [number] * is_landmark
             n_bytes += entry.size
         if run:
-            yield Shard(run, self.reader)
+            yield Shard(run, self.reader, tuple(landmarks))
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
         query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
