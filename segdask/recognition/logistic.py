@@ -15,7 +15,7 @@ from segdask.recognition.examples import Example
 
 # A batch takes several regions from each of its images, whose shared context is then multiplied once.
 _IMAGES_PER_BATCH, _REGIONS_PER_IMAGE = 32, 8
-_LEAST_ROWS_PER_IMAGE = 16  # in a pool; with more images than that allows, pools take turns
+_LEAST_ROWS_PER_IMAGE = 32  # in a pool; with more images than that allows, pools take turns
 _DRAWS_PER_ROW = 6  # on average, before a pool is sampled anew
 _MOMENTUM = np.float32(0.9)
 
