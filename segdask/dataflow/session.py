@@ -12,6 +12,7 @@ from typing import Any, Self
 from segdask.core.errors import SegdaskError, UsageError
 from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
 from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
+from segdask.dataflow.forking import start_fork_server
 from segdask.dataflow.security import config_to_reach, tls_config
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Task
@@ -119,7 +120,8 @@ class Session:
         n_workers = self.workers if isinstance(self.workers, int) else min(1 + n_images // 16, count_cores())
         if n_workers == 1 or (self.workers == "all" and not large):
             return (Processes if Processes.available else Threads)(n_workers)
-        config = {"distributed.worker.multiprocessing-method": _start_method()}
+        method = start_fork_server(name for name in list(sys.modules) if name.startswith("segdask."))
+        config = {"distributed.worker.multiprocessing-method": method}
         return _cluster(partial(start_local, n_workers), config, "The workers did not start", cluster.wait)
 
 
@@ -149,19 +151,6 @@ def _cluster(start: Callable[[ExitStack], Started], config: dict[str, Any], what
     from segdask.dataflow.cluster import Cluster  # Dask's scheduler takes a second to import
 
     return Cluster.start(start, config, what, wait)
-
-
-def _start_method() -> str:
-    if not Processes.available:
-        return "spawn"
-    # Workers fork from a server that imports all they need while we import Dask and its dashboard.
-    from multiprocessing import forkserver
-
-    forkserver.set_forkserver_preload(
-        ["segdask.dataflow.cluster", *(m for m in sys.modules if m.startswith("segdask."))]
-    )
-    forkserver.ensure_running()
-    return "forkserver"
 
 
 @contextmanager

@@ -117,6 +117,8 @@ def bench_map(scratch):
 
 def compare_maps(scratch, side):
     folder = thumbnails(scratch, 100_000, side)
+    for path in folder.glob("*/*"):  # so that the first to run does not read the disk for the others
+        path.read_bytes()
     shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
     (own, total), *peers = (
         run(*PROGRAM, name, folder, cores=ALL_CORES, cwd=scratch) for name in ("mapped", "bag", "pool")

@@ -1,0 +1,12 @@
+"""Imported by the fork server, so that workers start with Numba awake: its first call takes half a second."""
+
+import gc
+
+gc.set_threshold(50_000)  # collecting while modules load finds nothing, and takes a sixth of the time
+
+import numpy as np  # noqa: E402
+
+import segdask.pipelines.predict  # noqa: E402, F401
+from segdask.core.filters import halve  # noqa: E402
+
+halve(np.zeros((1, 2, 2), np.float32))
