@@ -9,13 +9,14 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Protocol
 
 import cloudpickle
 
 from segdask.core.errors import SegdaskError
+from segdask.core.runtime import computing
 from segdask.formats import files
 
 
@@ -52,7 +53,9 @@ class Threads:
     expendable = False
 
     def __init__(self, n_workers: int) -> None:
-        self.n_workers = n_workers
+        self.n_workers, self.held = n_workers, ExitStack()
+        # threadpoolctl heeds only the first thread that ever set a limit, which is usually this one, not the pool's.
+        self.held.enter_context(computing())
         self.pool = self._start()
 
     def _start(self) -> ThreadPoolExecutor | ProcessPoolExecutor:
@@ -72,6 +75,7 @@ class Threads:
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)
+        self.held.close()
 
 
 class Processes(Threads):

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import threadpoolctl
 
 import segdask
 from segdask.dataflow.fingerprint import fingerprint
@@ -76,6 +77,14 @@ def test_a_function_that_uses_a_model_is_reused_until_the_model_changes(model_pa
 
     model = segdask.load(model_path)
     assert [reused(model), reused(model), reused(model.adjusted(model.config({"smoothing.strength": 0})))] == [0, 6, 0]
+
+
+def test_blas_has_one_thread_in_tasks_though_this_thread_has_limited_it_before():
+    def threads(image):
+        return min(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        assert segdask.open(write_swatches("images", [1])).map(threads).compute() == {"0001": 1}
 
 
 def test_a_function_that_raises_fails_its_image_alone():
