@@ -1,4 +1,5 @@
 import logging
+import os
 import sys
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from segdask.cli import main
 from segdask.pipelines.scenes import write_scenes
 from tests.tools import contents
 
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -41,13 +41,15 @@ def scheduler(host: str, port: int, dashboard_port: int, folder: str) -> None:
 @click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Processes to start.  [default: one for each core]"
 )
+@click.option("--gpu", is_flag=True, help="Start one worker, which runs the network on the first visible GPU.")
 @certificates_option
-def worker(address: str, workers: int | None, folder: str) -> None:
+def worker(address: str, workers: int | None, gpu: bool, folder: str) -> None:
     """Run Dask workers for the scheduler at ADDRESS."""
     from segdask.dataflow.executors import count_cores
     from segdask.dataflow.security import config_to_reach
 
-    shape = [f"--nworkers={workers or count_cores()}", "--nthreads=1", "--memory-limit=0"]
+    shape = [f"--nworkers={workers or (1 if gpu else count_cores())}", "--nthreads=1", "--memory-limit=0"]
+    shape += ["--resources=GPU=1"] * gpu
     _become(
         "dask_worker",
         config_to_reach(address, folder),

@@ -41,7 +41,12 @@ class Options:
     def session(self) -> "Session":
         from segdask.dataflow.session import Session
 
-        config = self.config()
+        from segdask.pipelines.config import make_config
+
+        # The other settings may only make sense on top of a model's own.
+        own = ("cluster", "timeout")
+        changes = ({key: some[key] for key in some if key.strip().lower().startswith(own)} for some in self.changes())
+        config = make_config(None, *changes)
         return Session(self.workers or "all", self.scheduler, self.work, config.cluster, config.timeout, progress)
 
 

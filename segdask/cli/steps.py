@@ -22,6 +22,8 @@ def announce(summary: "Summary", result: str, failures: str) -> int:
 
 
 def train(data: Sequence[str], model_path: str, method: str, config: "Config") -> int:
+    from segdask.core.extras import is_installed
+    from segdask.features.checkpoint import RUNTIME
     from segdask.formats import files
     from segdask.pipelines.notes import failure_table
     from segdask.store.models import require_replaceable
@@ -29,6 +31,8 @@ def train(data: Sequence[str], model_path: str, method: str, config: "Config") -
     require_replaceable(url := files.absolute(model_path))  # now, not after an hour's work
     model = segdask.train(data, method, config)
     model.save(url)
+    if not config.description.backbone and all(map(is_installed, RUNTIME)):
+        click.echo("The extra `deep` is installed: --config deep is slower, and usually far more accurate.", err=True)
     assert model.summary is not None
     if model.summary.n_failed:
         files.write(f"{url}.failed.csv", failure_table(model.summary))

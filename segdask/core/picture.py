@@ -29,6 +29,16 @@ class Picture:
             self._derived[key] = function(self, *arguments)
         return self._derived[key]
 
+    def supply(self, value: Derived, function: Callable[..., Derived], *arguments: Hashable) -> None:
+        """Take `value` for what `derive` would compute."""
+        self._derived[function, *arguments] = value
+
+    def rgb(self) -> Bytes:
+        return np.broadcast_to(self.pixels, (*self.shape, 3))
+
+    def checksum(self) -> int:
+        return self.derive(_checksum)
+
     def lab(self, octave: int = 0) -> Floats:
         """Return the planes L*, a* and b*, halved `octave` times."""
         return self.derive(_lab, octave)
@@ -43,22 +53,22 @@ class Picture:
 
     def random(self, seed: int = 0) -> np.random.Generator:
         """Return a generator seeded by the pixels, so that no result depends on the order of the images."""
-        return np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(self.pixels).data)])
+        return np.random.default_rng([seed, self.checksum()])
 
 
 def _lab(picture: Picture, octave: int) -> Floats:
     if octave:
         return halve(picture.lab(octave - 1))
-    return to_lab(_rgb(picture))
+    return to_lab(picture.rgb())
 
 
 def _luv(picture: Picture) -> Floats:
-    return to_luv(_rgb(picture))
+    return to_luv(picture.rgb())
 
 
 def _shrunk(picture: Picture, shape: Shape) -> Picture:
-    return Picture(shrink(_rgb(picture), shape))
+    return Picture(shrink(picture.rgb(), shape))
 
 
-def _rgb(picture: Picture) -> Bytes:
-    return np.broadcast_to(picture.pixels, (*picture.shape, 3))
+def _checksum(picture: Picture) -> int:
+    return zlib.crc32(np.ascontiguousarray(picture.pixels).data)

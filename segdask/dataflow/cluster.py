@@ -22,6 +22,7 @@ from segdask.core.errors import SegdaskError
 from segdask.dataflow.deployments.deployment import DASK_CONFIG, Started
 from segdask.dataflow.executors import WorkerDied, unpack_and_call
 from segdask.dataflow.fitness import make_probe
+from segdask.dataflow.gpus import RESOURCE
 from segdask.formats import files
 
 _GONE = "The scheduler has gone. Run the command again, and it will resume."
@@ -65,6 +66,10 @@ class Cluster:
             with suppress(OSError, *_LOST):  # the next result tells of a lost scheduler
                 self.n_threads, self.counted_at = sum(self.client.nthreads().values()), time.monotonic()
         return max(self.started.slots, self.n_threads)
+
+    def has_gpu(self) -> bool:
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return any(RESOURCE.keys() <= worker["resources"].keys() for worker in workers)
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
         # Packed by us, a task is one string of bytes to the scheduler, which need not look inside.

@@ -17,6 +17,7 @@ import cloudpickle
 
 from segdask.core.errors import SegdaskError
 from segdask.core.runtime import computing
+from segdask.dataflow.gpus import local_gpus
 from segdask.formats import files
 
 
@@ -29,6 +30,9 @@ class Executor(Protocol):
 
     def slots(self) -> int:
         """Return how many tasks can run at once."""
+
+    def has_gpu(self) -> bool:
+        """Tell whether `gpus.on_gpu` has one to run on."""
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
         """Start a call, and return a function that waits for its result or raises `WorkerDied`."""
@@ -63,6 +67,9 @@ class Threads:
 
     def slots(self) -> int:
         return self.n_workers
+
+    def has_gpu(self) -> bool:
+        return bool(local_gpus())
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
         return self.pool.submit(call).result

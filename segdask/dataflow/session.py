@@ -13,6 +13,7 @@ from segdask.core.errors import SegdaskError, UsageError
 from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
 from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
 from segdask.dataflow.forking import start_fork_server
+from segdask.dataflow.gpus import local_gpus
 from segdask.dataflow.security import config_to_reach, tls_config
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Task
@@ -116,13 +117,16 @@ class Session:
             return _cluster(cluster.start, tls_config(cluster.certificates), "The cluster did not start", cluster.wait)
         if self.workers is None:
             forks = large and Processes.available and not files.has_connections()  # spawning needs a __main__ guard
+            forks = forks and not local_gpus()  # threads can share a GPU
             return _current_cluster() or (Processes if forks else Threads)(count_cores())
         n_workers = self.workers if isinstance(self.workers, int) else min(1 + n_images // 16, count_cores())
-        if n_workers == 1 or (self.workers == "all" and not large):
+        if n_workers == 1 or (self.workers == "all" and not large and not local_gpus()):
             return (Processes if Processes.available else Threads)(n_workers)
         method = start_fork_server(name for name in list(sys.modules) if name.startswith("segdask."))
         config = {"distributed.worker.multiprocessing-method": method}
-        return _cluster(partial(start_local, n_workers), config, "The workers did not start", cluster.wait)
+        return _cluster(
+            partial(start_local, n_workers, local_gpus()), config, "The workers did not start", cluster.wait
+        )
 
 
 def _persist(wait: Callable[[], Any], restart: Callable[[], Callable[[], Any]], what: str) -> Any:

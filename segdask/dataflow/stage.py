@@ -1,8 +1,9 @@
 """A stage: a function of one record whose results are kept, and reused image by image."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from segdask.core.digests import code_version, digest, digest_of
 from segdask.core.errors import DamageError
@@ -17,11 +18,28 @@ def make_key(name: str, *settings: object) -> str:
     return f"{name}-{digest_of(code_version(), *settings)}"
 
 
+class Batched(NamedTuple):
+    """Work that is done for many images at once, ahead of a stage's function, which finds it in the part "batched"."""
+
+    prepare: Function  # gives each image's input, in a part of the same name
+    run: Callable[[list[bytes]], list[bytes]]
+    size: int
+
+    def __call__(self, records: list[Record], call: Callable[[Function, Record], Record]) -> Iterator[Record]:
+        for start in range(0, len(records), self.size):
+            some = records[start : start + self.size]
+            prepared = [call(self.prepare, record) for record in some]
+            results = iter(self.run([record.parts["batched"] for record in prepared if not record.error]))
+            for record, ready in zip(some, prepared, strict=True):
+                yield ready if ready.error else record._replace(parts=record.parts | {"batched": next(results)})
+
+
 @dataclass(frozen=True)
 class Stage:
     key: str  # from `make_key`, of all that the function depends on besides its record
     function: Function
     wanted: tuple[str, ...] | None = None  # the parts that the task itself needs, if not all
+    batched: Batched | None = None  # its last bits differ from the function's own, so it is part of the key
 
     def run(
         self,
@@ -35,7 +53,7 @@ class Stage:
         Results are filed under the first landmark. They are looked for under all, since new images move the
         borders between shards.
         """
-        folders = [f"{self.key}/{landmark:010x}" for landmark in landmarks]
+        folders = [f"{self.key}{'-batched' * bool(self.batched)}/{landmark:010x}" for landmark in landmarks]
         shards = [shard for folder in folders for shard in work.finished(folder)]
         marked = [(record, "" if record.error else _mark(record)) for record in records]
         for shard in shards:
@@ -44,20 +62,25 @@ class Stage:
                     kept = zip(shard.read(range(len(marked)), self.wanted), marked, strict=True)
                     return [result._replace(origins=record.origins) for result, (record, _) in kept], len(marked)
 
-        earlier, results, inputs, n_reused = _Earlier(shards), [], [], 0
-        for record, mark in marked:
-            if record.error is None:
-                parts = earlier.get(mark)
-                n_reused += parts is not None
-                record = call(self.function, record) if parts is None else record._replace(parts=parts)
-                inputs += [mark] * (record.error is None)
-            results.append(record)
+        earlier = _Earlier(shards)
+        found = [None if record.error else earlier.get(mark) for record, mark in marked]
+        fresh = [record for (record, _), parts in zip(marked, found, strict=True) if parts is None]
+        computed = self._compute([record for record in fresh if not record.error], call)
+        results = [
+            record if record.error else next(computed) if parts is None else record._replace(parts=parts)
+            for (record, _), parts in zip(marked, found, strict=True)
+        ]
+        inputs = [mark for record, (_, mark) in zip(results, marked, strict=True) if record.error is None]
         done = [record for record in results if record.error is None]
         if not done:
             return results, 0
         shard = write_shard(f"{work.root}/{folders[0]}", done, inputs)
         rows = iter(range(len(done)))
-        return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], n_reused
+        return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], len(marked) - len(fresh)
+
+    def _compute(self, records: list[Record], call: Callable[[Function, Record], Record]) -> Iterator[Record]:
+        ready = self.batched(records, call) if self.batched else records
+        return (record if record.error else call(self.function, record) for record in ready)
 
 
 def _mark(record: Record) -> str:

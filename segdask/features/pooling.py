@@ -19,12 +19,13 @@ class Grid(NamedTuple):
 
 
 class Pooled(NamedTuple):
-    """One kind of word, as blocks of sums that are each normalised by themselves."""
+    """One descriptor, as blocks of columns."""
 
-    own: list[Floats]  # (regions, width); the first columns of each are counts
+    own: list[Floats]  # (regions, width)
     whole: list[Floats]  # (1, width), of the whole image
     weights: list[float]
     around: Floats | None  # counts in the cells that border each region
+    counted: bool = True  # the blocks are sums that start with counts, and are normalised by roots; else they stand
 
 
 class Membership:

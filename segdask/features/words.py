@@ -7,21 +7,20 @@ from msgspec import Meta
 
 from segdask.core.jit import kernel
 from segdask.core.picture import Picture
-from segdask.core.settings import Settings, Weight
+from segdask.core.settings import Weight
 from segdask.core.types import Floats, Partition, Vocabulary
+from segdask.features.descriptor import Descriptor
 from segdask.features.pooling import Grid, Membership, Pooled, count_words
 
 VocabularySize = Annotated[int, Meta(ge=1, le=4096)]
 Dimensions = Annotated[int, Meta(ge=0, le=128)]
 
 
-class Words(Settings, tag_field="name", frozen=True):
+class Words(Descriptor, frozen=True):
     size: VocabularySize = 64
     dimensions: Dimensions = 0  # principal components to keep; 0 takes the descriptors as they are
     moments: bool = False  # also sum how descriptors deviate from their word, as a Fisher vector does
-    weight: Weight = 1.0  # the length of a region's own block
-    surround: Weight = 0.6  # that of the counts in the cells around it; 0 leaves them out
-    context: Weight = 0.65  # that of the whole image's block, as a multiple of `weight`
+    surround: Weight = 0.6  # the length of the counts in the cells around it; 0 leaves them out
 
     def grid(self, picture: Picture) -> Grid:
         raise NotImplementedError

@@ -18,7 +18,6 @@ from segdask.formats.images import decode, verify
 from segdask.formats.masks import decode_mask, decode_regions
 from segdask.pipelines.output import Run, open_output
 from segdask.store.values import pack, unpack
-from segdask.store.work import WorkStore
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Collection:
 
     url: str
     kind: str = "images"  # of its values; also "masks", "regions" and "values"
-    steps: tuple[tuple[str, Callable[[WorkStore], Stage]], ...] = field(default=(), repr=False)
+    steps: tuple[tuple[str, Callable[[Session], Stage]], ...] = field(default=(), repr=False)
     classes_out: tuple[str, ...] | None = field(default=None, repr=False)
     lister: Callable[[str], Dataset] = field(default=list_source, repr=False)
     summary: Summary | None = field(default=None, repr=False)
@@ -48,14 +47,16 @@ class Collection:
         """
         name = getattr(function, "__name__", "map").strip("<>").replace("lambda", "map")
         apply = partial(_apply, function)
-        return self.then("values", name, lambda work: Stage(make_key("map", fingerprint([function, version])), apply))
+        return self.then(
+            "values", name, lambda session: Stage(make_key("map", fingerprint([function, version])), apply)
+        )
 
     def segment(self, segmenter: Any = None, **settings: Any) -> "Collection":
         """Cut each image into regions, as `segdask.segment` does."""
         from segdask.pipelines.segment import segmenting  # here, so that `map` does not wait for Numba to load
 
         stage = segmenting(segmenter, **settings)
-        return self.then("regions", "segment", lambda work: stage)
+        return self.then("regions", "segment", lambda session: stage)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         with current_session() as session:
@@ -82,7 +83,7 @@ class Collection:
         self.summary.conclude()
         return self.summary
 
-    def then(self, kind: str, name: str, make: Callable[[WorkStore], Stage]) -> "Collection":
+    def then(self, kind: str, name: str, make: Callable[[Session], Stage]) -> "Collection":
         """Return the collection after one more stage, which is made when a job starts."""
         return Collection(self.url, kind, (*self.steps, (name, make)), lister=self.lister)
 
@@ -93,7 +94,7 @@ class Collection:
             return dataset, Job("read", ("image",), then=_checked, finish=finish)
         session.work.create()
         session.prepare(len(dataset), [self.url], [session.work.root])
-        stages = tuple(make(session.work) for _, make in self.steps)
+        stages = tuple(make(session) for _, make in self.steps)
         return dataset, Job(self.steps[-1][0], ("image",), stages, finish=finish)
 
 

@@ -8,20 +8,20 @@ import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.errors import UsageError
-from segdask.core.picture import Picture
 from segdask.core.resampling import stretch
 from segdask.core.stopwatch import timed
+from segdask.dataflow.session import Session
 from segdask.dataflow.sources import list_source, require_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.formats import files
 from segdask.formats.dataset import Record
 from segdask.formats.detections import with_detections
-from segdask.formats.images import decode
 from segdask.formats.masks import encode_levels, encode_mask
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config, read_changes
 from segdask.pipelines.huge import HugeMask, is_huge
 from segdask.pipelines.model import Model, load, load_once, publish
+from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.recognition.detections import Detections
 
 
@@ -48,7 +48,12 @@ def predict(
             raise UsageError(f"{source.url} is labelled in tiles, which takes no detections and gives no confidence.")
         return HugeMask(known, source.url, settings.tiles)
     key = make_key("predict", digest(known.packed), confidence)
-    masks = source.then("masks", "predict", lambda work: Stage(key, partial(_label, publish(known, work), confidence)))
+
+    def stage(session: Session) -> Stage:
+        label = partial(_label, publish(known, session.work), confidence)
+        return Stage(key, label, batched=network_on_gpu(session, known.settings.description))
+
+    masks = source.then("masks", "predict", stage)
     masks.classes_out = known.classes
     if detections:
         require_source(url := files.absolute(detections))
@@ -58,9 +63,9 @@ def predict(
 
 def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]:
     recogniser = load_once(model_url).recogniser
-    pixels, shape = decode(record.parts["image"], recogniser.settings.description.max_pixels)
+    picture, shape = read_picture(record, recogniser.settings.description)
     detections = Detections(*json.loads(record.parts["detections"])) if "detections" in record.parts else None
-    prediction = recogniser.predict(Picture(pixels), shape, detections)
+    prediction = recogniser.predict(picture, shape, detections)
     with timed("encode"):
         parts = {"mask": encode_mask(prediction.labels)}
         if confidence:

@@ -3,13 +3,13 @@
 import logging
 import math
 import os
-import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from segdask.core.digests import digest
 from segdask.core.errors import DamageError, LabelError, SegdaskError, UsageError
@@ -23,12 +23,12 @@ from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, sample
-from segdask.formats.images import decode
 from segdask.formats.masks import count_values
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.legend import Legend, read_legend, read_mask, require_same_size, unite
 from segdask.pipelines.model import Model
+from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.vocabularies import learn_vocabularies
 from segdask.recognition.description import Description
 from segdask.recognition.examples import Example, make_example
@@ -63,6 +63,7 @@ def train(
     if method not in METHODS:
         raise UsageError(f"There is no method {method!r}. {suggest(method, METHODS)}")
     settings = make_config(config, changes).multiseg()
+    settings = replace(settings, description=settings.description.pinned())
     sources = [data] if isinstance(data, collection.Collection | str | os.PathLike) else list(data)
     datasets = _labelled([collection.open(source).url for source in sources], settings.sampling.training_images)
     with current_session() as session:
@@ -113,7 +114,8 @@ def _describe_all(
             key = make_key(
                 "describe", as_table(settings.description), digest(pack(vocabularies)), legend.meanings, mirrored
             )
-            stage = Stage(key, partial(_describe, settings.description, vocabularies, legend, mirrored), wanted)
+            describe = partial(_describe, settings.description, vocabularies, legend, mirrored)
+            stage = Stage(key, describe, wanted, network_on_gpu(session, settings.description, mirrored))
             yield from Job("describe", ("image", "mask"), (stage,), finish=_facts).over(dataset, _SHARD_SIZE)
 
     n_images, summary = sum(map(len, datasets)), Summary()
@@ -146,15 +148,15 @@ def _fit(session: Session, examples: list[Labelled], areas: Counts, settings: Mu
 def _describe(
     description: Description, vocabularies: list[Vocabulary], legend: Legend, mirrored: bool, record: Record
 ) -> dict[str, bytes]:
-    pixels, shape = decode(record.parts["image"], description.max_pixels)
+    picture, shape = read_picture(record, description, mirrored)
     mask = read_mask(record)
     require_same_size(mask.shape, record.origins["mask"], shape, "its image")
     mask, side = legend.translate(mask, record.origins["mask"]), np.s_[:, :: -1 if mirrored else 1]
-    value = pack(make_example(description(Picture(pixels[side]), vocabularies), mask[side]))
+    value = pack(make_example(description(picture, vocabularies), mask[side]))
     areas = {
         label: -(-count * 2**20 // mask.size) for label, count in enumerate(count_values(mask)[:VOID].tolist()) if count
     }
-    return {"value": value, "facts": pack([zlib.crc32(np.ascontiguousarray(pixels).data), digest(value), shape, areas])}
+    return {"value": value, "facts": pack([Picture(picture.pixels[side]).checksum(), digest(value), shape, areas])}
 
 
 def _facts(records: list[Record]) -> list[Labelled]:

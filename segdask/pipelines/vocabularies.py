@@ -14,6 +14,7 @@ from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job
+from segdask.features.words import Words
 from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.images import decode
 from segdask.recognition.description import Description
@@ -24,14 +25,22 @@ from segdask.vocabulary.learning import vocabulary_graph
 from segdask.vocabulary.steps import step
 
 _SHARD_SIZE = 16
+_EMPTY = Vocabulary(np.zeros(0, np.float32), *[np.zeros((0, 0), np.float32)] * 3)
 
 
 def learn_vocabularies(session: Session, datasets: list[Dataset], settings: Multiseg) -> list[Vocabulary]:
+    """Return one for each descriptor; it is empty for those that need none."""
+    description = settings.description
+    learned = iter(_learn(session, datasets, settings) if description.learned else ())
+    return [next(learned) if isinstance(kind, Words) else _EMPTY for kind in description.words]
+
+
+def _learn(session: Session, datasets: list[Dataset], settings: Multiseg) -> list[Vocabulary]:
     description, seed = settings.description, settings.seed
     datasets = sample(datasets, settings.sampling.vocabulary_images)
     n_images = sum(map(len, datasets))
-    count = max(-(-settings.sampling.descriptors // n_images), *(kind.size for kind in description.words))
-    words = [as_table(kind) for kind in description.words]
+    count = max(-(-settings.sampling.descriptors // n_images), *(kind.size for kind in description.learned))
+    words = [as_table(kind) for kind in description.learned]
     stage = Stage(
         make_key("sample", words, description.max_pixels, count, seed), partial(_sample, description, count, seed)
     )
@@ -45,7 +54,7 @@ def learn_vocabularies(session: Session, datasets: list[Dataset], settings: Mult
         stacks = step(partial(_stack, samples), "vocabulary-load")()
         graphs = [
             vocabulary_graph(stacks[i], count * len(samples), kind.size, kind.dimensions, seed)
-            for i, kind in enumerate(description.words)
+            for i, kind in enumerate(description.learned)
         ]
         return session.compute(step(list, "vocabularies")(graphs), "vocabularies")
 

@@ -1,10 +1,12 @@
 """From a picture to its regions and their rows: the part of a recogniser that needs no labels."""
 
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from segdask.core.filters import blur, gradient_magnitude
 from segdask.core.graphs import region_graph, sum_rows
@@ -13,11 +15,12 @@ from segdask.core.picture import Picture
 from segdask.core.settings import Settings
 from segdask.core.stopwatch import timed
 from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTable, Vocabulary
-from segdask.features import AnyWords, Colours, Gradients, Surfaces, Textons
+from segdask.features import AnyDescriptor, Backbone, Colours, Gradients, Surfaces, Textons
 from segdask.features.colours import count_colours
 from segdask.features.geometry import centroids, describe_geometry, sum_positions
 from segdask.features.pooling import Membership
 from segdask.features.regions import describe_regions
+from segdask.features.words import Words
 from segdask.segmentation import AnySegmenter, Hierarchy
 from segdask.segmentation.intersections import intersect
 
@@ -47,7 +50,7 @@ class Described(NamedTuple):
 class Description(Settings, frozen=True):
     max_pixels: Annotated[int, Meta(ge=64, le=MAX_PIXELS)] = 200_000  # larger images are shrunk to this first
     segmenters: Annotated[tuple[AnySegmenter, ...], Meta(min_length=1)] = (Hierarchy(),)
-    words: Annotated[tuple[AnyWords, ...], Meta(min_length=1)] = (
+    words: Annotated[tuple[AnyDescriptor, ...], Meta(min_length=1)] = (
         Colours(),
         Textons(),
         Surfaces(),
@@ -57,17 +60,36 @@ class Description(Settings, frozen=True):
 
     geometry: Literal["full", "centroid"] = "full"
 
+    @property
+    def backbone(self) -> Backbone | None:
+        return next((kind for kind in self.words if isinstance(kind, Backbone)), None)
+
+    @property
+    def learned(self) -> list[Words]:
+        """The descriptors that need a vocabulary."""
+        return [kind for kind in self.words if isinstance(kind, Words)]
+
+    def pinned(self, like: "Description | None" = None) -> "Description":
+        """Return the settings with the identity of each outside file filled in, from the file or from `like`."""
+        others = chain(like.words if like else (), repeat(None))
+        return replace(self, words=tuple(kind.pinned(other) for kind, other in zip(self.words, others, strict=False)))
+
+    def essence(self) -> "Description":
+        return replace(self, words=tuple(kind.essence() for kind in self.words))
+
     def sample(self, picture: Picture, count: int, seed: int) -> list[Floats]:
         """Return `count` random local descriptors for each kind of word."""
         rng = picture.random(seed)
         samples = []
-        for kind in self.words:
+        for kind in self.learned:
             points = [grid.descriptors.reshape(-1, grid.descriptors.shape[2]) for grid in kind.grids(picture)]
             every = np.concatenate(points) if len(points) > 1 else points[0]
             samples.append(every[rng.integers(len(every), size=count)])
         return samples
 
     def __call__(self, picture: Picture, vocabularies: Sequence[Vocabulary]) -> Described:
+        if self.backbone:
+            self.backbone.tokens(picture)  # now, so that its time is not counted twice
         with timed("segment"):
             intersections = intersect([p for segmenter in self.segmenters for p in segmenter.partitions(picture)])
             graph = region_graph(intersections.cells, gradient_magnitude(blur(picture.lab(), 1.0)))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from segdask.core.errors import UsageError
 from segdask.core.picture import Picture
@@ -121,7 +122,9 @@ class Recogniser(NamedTuple):
 
     def adjusted(self, settings: Multiseg) -> "Recogniser":
         """Return the recogniser under other settings. Those that shaped what it learned cannot change."""
+        settings = replace(settings, description=settings.description.pinned(self.settings.description))
         free = {
+            "description": settings.description.essence() == self.settings.description.essence(),
             "detection_strength": True,
             "smoothing": bool(self.affinity) or not isinstance(settings.smoothing, LearnedField),
             "combination": bool(self.homogeneity) and not self.refiner,

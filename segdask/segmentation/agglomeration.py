@@ -14,15 +14,17 @@ Price = Callable[[RegionGraph, Floats], Floats]
 """Given the regions' graph and a row of sums for each, area first, a non-negative price for each border."""
 
 
-def agglomerate(leaves: Partition, graph: RegionGraph, sums: Floats, price: Price, pace: float = 0.03) -> RegionTree:
-    """Merge until one region is left.
+def agglomerate(
+    leaves: Partition, graph: RegionGraph, sums: Floats, price: Price, pace: float = 0.03, least: int = 1
+) -> RegionTree:
+    """Merge until no more than `least` regions are left.
 
     A round merges many cheap pairs at once, so prices are computed as whole arrays and no queue is kept. It takes
     from the cheapest `pace` · n^1.5 borders of n regions: fewer and fewer, as the regions come to matter more.
     """
     parents = np.arange(2 * leaves.n_regions - 1, dtype=np.int32)
     heights, nodes = np.zeros(len(parents), np.float32), parents[: leaves.n_regions].copy()
-    while (n := graph.n_regions) > 1:
+    while (n := graph.n_regions) > least:
         prices = price(graph, sums)
         cheapest = ascending(prices, max(1, int(n * min(1, pace * n**0.5))))
         groups, nodes = _merge(graph.pairs.take(cheapest, axis=0), prices.take(cheapest), nodes, parents, heights)

@@ -30,9 +30,9 @@ class Contours(TreeSegmenter, tag="contours", frozen=True):
         tree = self.tree(picture)
         return cut(tree, self.n_regions) if self.n_regions else cut_at(tree, self.threshold)
 
-    def tree(self, picture: Picture) -> RegionTree:
+    def tree(self, picture: Picture, least: int = 1) -> RegionTree:
         cells = find_cells(picture, max(N_CELLS, self.n_regions, *self.levels))
-        return agglomerate(*cells, partial(chance_of_parting, load_weights("merging")), pace=0.015)
+        return agglomerate(*cells, partial(chance_of_parting, load_weights("merging")), pace=0.015, least=least)
 
     def _shrunk(self, picture: Picture) -> Picture:
         return super()._shrunk(picture).within(self.max_pixels)

@@ -21,13 +21,13 @@ class Hierarchy(TreeSegmenter, tag="hierarchy", frozen=True):
     def __call__(self, picture: Picture) -> Partition:
         return cut(self.tree(picture), self.n_regions)
 
-    def tree(self, picture: Picture) -> RegionTree:
+    def tree(self, picture: Picture, least: int = 1) -> RegionTree:
         lab = picture.lab() * _CHANNEL_WEIGHTS
         relief = gradient_magnitude(blur(lab, self.sigma))
         leaves = watershed(relief)
         roughness = 10 * blur(np.sqrt(gradient_magnitude(lab[:1]))[None], 1.5)
         sums = sum_planes(np.concatenate([lab, roughness]), *leaves)
-        return agglomerate(leaves, region_graph(leaves, relief), sums, _price)
+        return agglomerate(leaves, region_graph(leaves, relief), sums, _price, least=least)
 
 
 def _price(graph: RegionGraph, sums: Floats) -> Floats:

@@ -13,7 +13,7 @@ def intersect(partitions: Sequence[Partition]) -> Intersections:
     cells, n_cells = np.zeros(partitions[0].labels.size, np.int32), 1
     regions = np.empty((0, 1), np.int32)
     for partition in partitions:
-        origins = _refine(cells, n_cells, partition.labels.ravel())
+        origins = _refine(cells, n_cells, partition.labels.ravel(), partition.n_regions)
         regions, n_cells = np.vstack([regions[:, origins[:, 0]], origins[:, 1]]), len(origins)
     regions += np.cumsum([0, *(partition.n_regions for partition in partitions[:-1])], dtype=np.int32)[:, None]
 
@@ -27,19 +27,21 @@ def intersect(partitions: Sequence[Partition]) -> Intersections:
 
 
 @kernel
-def _refine(cells: Labels, n_cells: int, regions: Labels) -> Labels:
+def _refine(cells: Labels, n_cells: int, regions: Labels, n_regions: int) -> Labels:
     """Split `cells` in place by `regions`; return the old cell and the region of each new cell."""
     origins = np.empty((len(cells), 2), np.int32)
     newest, older = np.full(n_cells, -1, np.int32), np.empty(len(cells), np.int32)
-    n = 0
+    latest, n = np.full(n_regions, -1, np.int32), 0
     for i in range(len(cells)):
-        # An old cell's pieces form a chain, and the newest is nearly always the one that we want.
-        piece = newest[cells[i]]
+        # An old cell's pieces form a chain, but the region's latest piece is nearly always the one that we want.
+        piece = latest[regions[i]]
+        if piece < 0 or origins[piece, 0] != cells[i]:
+            piece = newest[cells[i]]
         while piece >= 0 and origins[piece, 1] != regions[i]:
             piece = older[piece]
         if piece < 0:
             piece, n = n, n + 1
             origins[piece, 0], origins[piece, 1] = cells[i], regions[i]
             older[piece], newest[cells[i]] = newest[cells[i]], piece
-        cells[i] = piece
+        cells[i] = latest[regions[i]] = piece
     return origins[:n]

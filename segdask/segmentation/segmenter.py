@@ -41,14 +41,15 @@ class TreeSegmenter(Segmenter, frozen=True):
 
     levels: tuple[Count, ...] = (160, 64, 26, 10, 4)  # regions in each partition that a recogniser takes
 
-    def tree(self, picture: Picture) -> RegionTree:
+    def tree(self, picture: Picture, least: int = 1) -> RegionTree:
+        """Return a tree that can be cut into `least` regions or more."""
         raise NotImplementedError
 
     def _levels(self, picture: Picture) -> list[Partition]:
         if not self.levels:
             return [self(picture)]
         # A larger image has more small things in it, but no more large ones: the first level grows most.
-        tree, growth = self.tree(picture), max(1, picture.shape[0] * picture.shape[1] / _USUAL_PIXELS)
+        tree, growth = self.tree(picture, min(self.levels)), max(1, picture.shape[0] * picture.shape[1] / _USUAL_PIXELS)
         return [cut(tree, round(n * growth ** (1 - i / len(self.levels)))) for i, n in enumerate(self.levels)]
 
 

@@ -2,14 +2,12 @@
 
 import logging
 from contextlib import ExitStack
-from importlib import import_module
-from types import ModuleType
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from segdask.core.errors import SegdaskError
 from segdask.core.settings import Positive, Settings
+from segdask.dataflow.gpus import RESOURCE
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 
@@ -49,19 +47,15 @@ class Local(Deployment, tag="local", frozen=True):
     """The processes that --workers counts."""
 
 
-def start_local(n_workers: int, owned: ExitStack) -> Started:
+def start_local(n_workers: int, gpus: list[str], owned: ExitStack) -> Started:
     from distributed import Nanny, Scheduler, SpecCluster
 
     scheduler = {"host": "127.0.0.1", "port": 0, "dashboard": True, "dashboard_address": "127.0.0.1:0"}
     # An equal share of memory would refuse a large image that the machine has room for.
     worker = {"host": "127.0.0.1", "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, **WORKER_OPTIONS}
     workers = {i: {"cls": Nanny, "options": worker} for i in range(n_workers)}
+    for i, device in enumerate(gpus, n_workers):
+        own = {"resources": RESOURCE, "env": {"CUDA_VISIBLE_DEVICES": device}}
+        workers[i] = {"cls": Nanny, "options": worker | own}
     cluster = SpecCluster(workers, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL)
-    return Started(owned.enter_context(cluster), n_workers, n_workers)
-
-
-def require(module: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise SegdaskError(f'This cluster needs {module}. In the checkout, run: pip install ".[cluster]"') from None
+    return Started(owned.enter_context(cluster), len(workers), len(workers))

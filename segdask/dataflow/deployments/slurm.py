@@ -2,8 +2,9 @@
 
 from contextlib import ExitStack
 
+from segdask.core.extras import require
 from segdask.core.settings import Count
-from segdask.dataflow.deployments.deployment import Deployment, Started, require
+from segdask.dataflow.deployments.deployment import Deployment, Started
 
 
 class Slurm(Deployment, tag="slurm", frozen=True):
@@ -21,7 +22,7 @@ class Slurm(Deployment, tag="slurm", frozen=True):
     def start(self, owned: ExitStack) -> Started:
         from distributed import Security
 
-        cluster = require("dask_jobqueue").SLURMCluster(
+        cluster = require("dask_jobqueue", "cluster").SLURMCluster(
             job_name="segdask",
             cores=self.cores,
             processes=self.cores,

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from os.path import expanduser
 
 from segdask.core.errors import UsageError
+from segdask.core.extras import require
 from segdask.core.settings import Count
-from segdask.dataflow.deployments.deployment import WORKER_OPTIONS, Deployment, Port, Started, require
+from segdask.dataflow.deployments.deployment import WORKER_OPTIONS, Deployment, Port, Started
 
 
 class Ssh(Deployment, tag="ssh", frozen=True):
@@ -20,7 +21,7 @@ class Ssh(Deployment, tag="ssh", frozen=True):
     def start(self, owned: ExitStack) -> Started:
         if not self.hosts:
             raise UsageError("cluster.hosts must name at least one machine.")
-        require("asyncssh")
+        require("asyncssh", "cluster")
         from distributed import SSHCluster
 
         logging.getLogger("distributed.deploy.ssh").setLevel(logging.WARNING)  # it repeats all that the hosts log
