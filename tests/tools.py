@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -87,3 +88,11 @@ def calibration_error(out, data):
         sure, labels = (read(Path(out, kind, path.name))[known] for kind in ("confidence", "masks"))
         gaps, count = gaps + np.bincount(sure // 16, (labels == truth[known]) - sure / 255, 16), count + known.sum()
     return abs(gaps).sum() / count
+
+
+def without_masks(source, target, *labels):
+    """Copy a dataset's images and classes, and the named files of labels."""
+    shutil.copytree(Path(source, "images"), Path(target, "images"))
+    for name in ("classes.txt", *labels):
+        shutil.copy(Path(source, name), target)
+    return Path(target)

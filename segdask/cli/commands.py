@@ -87,12 +87,21 @@ def segment(options: Options, images: str, out: str, segmenter: str | None) -> i
 @segdask.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", "model", metavar="MODEL", required=True)
-@click.option("--method", type=click.Choice(["multiseg"]), default="multiseg", show_default=True)
+@click.option(
+    "--method",
+    type=click.Choice(["multiseg", "weak"], case_sensitive=False),
+    help="[default: multiseg from masks; weak if some images have only tags or boxes]",
+)
+@click.option("--labels", "labels_out", metavar="OUT", help="Also write the masks inferred from tags and boxes.")
 @computes
-def train(options: Options, data: tuple[str, ...], model: str, method: str) -> int:
-    """Learn from datasets with masks, and write one model file."""
+def train(options: Options, data: tuple[str, ...], model: str, method: str | None, labels_out: str | None) -> int:
+    """Learn from datasets with masks, boxes or tags, and write one model file."""
     with options.session():
-        return steps.train(data, model, method, options.config())
+        n_failed = steps.train(data, model, method, options.config())
+        for i, source in enumerate(data if labels_out else ()):
+            out = os.path.join(str(labels_out), str(i + 1)) if len(data) > 1 else str(labels_out)
+            n_failed += steps.predict(model, source, out, own_labels=True)
+        return n_failed
 
 
 @segdask.command()

@@ -40,7 +40,6 @@ class Options:
 
     def session(self) -> "Session":
         from segdask.dataflow.session import Session
-
         from segdask.pipelines.config import make_config
 
         # The other settings may only make sense on top of a model's own.

@@ -21,7 +21,7 @@ def announce(summary: "Summary", result: str, failures: str) -> int:
     return summary.n_failed
 
 
-def train(data: Sequence[str], model_path: str, method: str, config: "Config") -> int:
+def train(data: Sequence[str], model_path: str, method: str | None, config: "Config") -> int:
     from segdask.core.extras import is_installed
     from segdask.features.checkpoint import RUNTIME
     from segdask.formats import files
@@ -63,7 +63,7 @@ def report(out: str) -> int:
 
 def follow(plan: "Plan", config: "Config", changes: Sequence[dict[str, Any]]) -> int:
     """Take each step that the plan has paths for."""
-    n_failed = train(plan.train, plan.model, "multiseg", config) if plan.train else 0
+    n_failed = train(plan.train, plan.model, None, config) if plan.train else 0
     if plan.output:
         n_failed += predict(plan.model, plan.images or plan.truth, plan.output, changes)
         n_failed += evaluate(plan.output, plan.truth) if plan.truth else 0

@@ -26,7 +26,7 @@ def describe_regions(
     vocabularies: Sequence[Vocabulary],
     geometry: Floats,
 ) -> tuple[RegionTable, np.ndarray]:
-    """Describe the regions of every partition. Also return where each kind of word's counts start and stop."""
+    """Describe the regions of every partition. Also return where each descriptor's counts or values start and stop."""
     own: list[_Block] = []
     around, whole, histograms = [], [], []
     for kind, vocabulary in zip(descriptors, vocabularies, strict=True):
@@ -35,11 +35,12 @@ def describe_regions(
         whole += [
             _Block(v, w * kind.context, pooled.counted) for v, w in zip(pooled.whole, pooled.weights, strict=False)
         ]
+        width = kind.size if isinstance(kind, Words) else pooled.own[0].shape[1]
+        histograms.append((start, start + width * len(pooled.own)))
         if isinstance(kind, Words):
-            histograms.append((start, start + kind.size * len(pooled.own)))
             around += [] if pooled.around is None else [_Block(pooled.around, kind.surround, True)]
     rows = _side_by_side([*own, *around, _Block(geometry, 1, False)], len(geometry))
-    return RegionTable(rows, _side_by_side(whole, 1)[0]), np.array(histograms, np.int64).reshape(-1, 2)
+    return RegionTable(rows, _side_by_side(whole, 1)[0]), np.array(histograms)
 
 
 def _side_by_side(blocks: list[_Block], n_rows: int) -> Floats:

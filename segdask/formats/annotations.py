@@ -6,6 +6,7 @@ import math
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from segdask.core.errors import LabelError
@@ -13,12 +14,19 @@ from segdask.formats.dataset import Entry, to_bytes, to_text
 from segdask.formats.text import read_table
 
 _CORNERS = ("x0", "y0", "x1", "y1")
+_ROWS_NAMED = 20
 
 log = logging.getLogger("segdask")
 
 
 def split_tags(cell: str) -> list[str]:
     return [" ".join(tag.split()) for tag in cell.split("|") if tag.strip()]
+
+
+def plain_name(label: str) -> str:
+    """Return what all the ways to type one tag or class have in common."""
+    key = unicodedata.normalize("NFKC", label).casefold()
+    return " ".join(key.replace("_", " ").replace("-", " ").split()) or key
 
 
 def encode_labels(tags: Any, caption: Any, url: Any) -> str | None:
@@ -54,9 +62,17 @@ class Annotations:
                 labels.setdefault(kind, []).extend(json.loads(value))
                 self.index.execute("UPDATE annotations SET used = 1 WHERE rowid = ?", (row,))
             yield entry._replace(labels=json.dumps(labels, sort_keys=True) if labels else None)
-        unused = "SELECT kind, count(*), min(line), image FROM annotations WHERE NOT used GROUP BY kind"
-        for kind, count, line, image in self.index.execute(unused):
-            log.warning(f"{self.urls[kind]}: {count:,} rows name a missing image, first line {line}: {to_text(image)}")
+        for kind, url in self.urls.items():
+            unused = "SELECT line, image FROM annotations WHERE NOT used AND kind = ? ORDER BY line"
+            rows = (f"line {line} ({to_text(image)})" for line, image in self.index.execute(unused, (kind,)))
+            report_rows(f"{url}", "name a missing image", rows)
+
+
+def report_rows(url: str, fault: str, rows: Iterable[str]) -> None:
+    """Warn of the rows of a file that are left out, if there are any."""
+    first = list(islice(rows := iter(rows), _ROWS_NAMED))
+    if count := len(first) + sum(1 for _ in rows):
+        log.warning(f"{url}: {count:,} rows {fault}: {', '.join(first)}{' and more' * (count > len(first))}.")
 
 
 def _path(image: str) -> bytes:
@@ -75,7 +91,7 @@ def _read_tags(url: str) -> Iterator[tuple[int, str, list[str]]]:
 
 def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[Any]]]:
     """Yield each row's line, its image, and a list of one box: label, corners and, if `scored`, score."""
-    n_empty, first_empty, columns = 0, 0, (*_CORNERS, *["score"] * scored)
+    empty, columns = [], (*_CORNERS, *["score"] * scored)
     marks: set[str] = set()
     for line, row in read_table(url, ("image", "label", *columns)):
         marks |= {mark for column in columns for mark in ".," if mark in row[column]}
@@ -85,9 +101,8 @@ def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[
         if x1 > x0 and y1 > y0:
             yield line, row["image"], [[" ".join(row["label"].split()), x0, y0, x1, y1, *score]]
         else:
-            n_empty, first_empty = n_empty + 1, first_empty or line
-    if n_empty:
-        log.warning(f"{url}: {n_empty:,} boxes have no area and are left out, first line {first_empty}.")
+            empty.append(line)
+    report_rows(url, "have a box with no area", (f"line {line}" for line in empty))
 
 
 def _number(cell: str, where: str) -> float:

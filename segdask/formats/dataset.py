@@ -4,6 +4,7 @@ import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 _SHARD_BYTES = 2**25
@@ -17,7 +18,7 @@ class Entry(NamedTuple):
     image: str | None
     mask: str | None
     row: int | None = None  # in a store's shard or a list, or the offset in an archive
-    labels: str | None = None  # tags and boxes, as JSON
+    labels: str | None = None  # tags and boxes, as JSON; in a store, the shard that holds them
     error: str | None = None  # found while listing
 
 
@@ -105,7 +106,18 @@ class Dataset:
         return Shard([entry for name in names if (entry := self.find(name))], self.reader)
 
     def with_masks(self) -> "Dataset":
-        return replace(self, condition=f"{self.condition} AND mask IS NOT NULL")
+        return self.where("mask IS NOT NULL")
+
+    def without_masks(self) -> "Dataset":
+        """Return the same images, as if none had a mask."""
+        return Dataset(self.url, self.reader, self.classes).add(entry._replace(mask=None) for entry in self)
+
+    def carrying(self, part: str, entries: Iterable[Entry]) -> "Dataset":
+        """Return a listing of some of these images, in which each entry's `labels` is read as the part `part`."""
+        return Dataset(self.url, partial(_read_carrying, self.reader, part), self.classes).add(entries)
+
+    def where(self, condition: str) -> "Dataset":
+        return replace(self, condition=f"{self.condition} AND ({condition})")
 
     def shards(self, size: int) -> Iterator[Shard]:
         """Yield runs of about `size` images.
@@ -132,6 +144,15 @@ class Dataset:
         for name, size, image, mask, row, labels, error, number in self.index.execute(query, values):
             texts = image and to_text(image), mask and to_text(mask)
             yield Entry(to_text(name), size, *texts, row, labels and to_text(labels), error and to_text(error)), number
+
+
+def _read_carrying(reader: Reader, part: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
+    for entry, record in zip(entries, reader(entries, [other for other in parts if other != part]), strict=True):
+        yield (
+            record._replace(parts=record.parts | {part: entry.labels.encode()})
+            if entry.labels and part in parts
+            else record
+        )
 
 
 def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:

@@ -3,12 +3,11 @@
 import json
 import logging
 import posixpath
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from segdask.core.errors import LabelError
 from segdask.formats.annotations import read_boxes, spelling
-from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_text
+from segdask.formats.dataset import Dataset, Entry, to_text
 from segdask.formats.images import SUFFIXES
 
 log = logging.getLogger("segdask")
@@ -17,7 +16,7 @@ log = logging.getLogger("segdask")
 def with_detections(dataset: Dataset, url: str, classes: Sequence[str]) -> Dataset:
     """Return the dataset with a part "detections" in each record: the classes looked for, and that image's boxes."""
     numbers, sought, unknown = {name.casefold(): i for i, name in enumerate(classes)}, set(), set()
-    joined = Dataset(dataset.url, partial(_read, dataset.reader), dataset.classes)
+    joined = dataset.carrying("detections", ())
     joined.index.executescript("CREATE TABLE boxes (path, stem, line, box, used); CREATE INDEX by_stem ON boxes (stem)")
     for line, image, ((label, *box),) in read_boxes(url, scored=True):
         if not 0 <= box[-1] <= 1:
@@ -54,8 +53,3 @@ def with_detections(dataset: Dataset, url: str, classes: Sequence[str]) -> Datas
 def _stem(path: str) -> str:
     stem, suffix = posixpath.splitext(path)
     return stem if suffix[1:].lower() in SUFFIXES else path
-
-
-def _read(reader: Reader, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
-    for entry, record in zip(entries, reader(entries, parts), strict=True):
-        yield record._replace(parts=record.parts | {"detections": str(entry.labels).encode()})

@@ -6,7 +6,7 @@ import maxflow
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.types import Counts, Doubles, Labels
+from segdask.core.types import Counts, Doubles, Floats, Labels
 
 
 def energy(labels: Counts, costs: Doubles, pairs: Labels, weights: Doubles) -> float:
@@ -34,6 +34,19 @@ def alpha_expansion(costs: Doubles, pairs: Labels, weights: Doubles, classes: It
         if proposed < least:
             labels, least, unchanged = proposal, proposed, 1
     return labels
+
+
+def level_sets(beliefs: Floats, pairs: Labels, weights: Doubles, levels: Doubles) -> Doubles:
+    """Return the highest of some evenly spaced levels β at which each node is on in the best binary labelling.
+
+    A node gains its belief less β by being on (equations 8.1 to 8.3). As β rises, nodes only turn off.
+    """
+    step, found = levels[1] - levels[0], np.full(len(beliefs), levels[0] / 2)
+    for level in levels[levels < beliefs.max()]:
+        costs = np.column_stack([np.zeros(len(beliefs)), level - beliefs])
+        on = level < beliefs.min() or _expand(np.zeros(len(beliefs), np.int64), 1, costs, pairs, weights)
+        found[on] = level + step * beliefs[on] / 2  # the node's own belief breaks the ties
+    return found
 
 
 def _expand(labels: Counts, alpha: int, costs: Doubles, pairs: Labels, weights: Doubles) -> NDArray[np.bool_]:

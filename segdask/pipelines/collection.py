@@ -29,6 +29,7 @@ class Collection:
     steps: tuple[tuple[str, Callable[[Session], Stage]], ...] = field(default=(), repr=False)
     classes_out: tuple[str, ...] | None = field(default=None, repr=False)
     lister: Callable[[str], Dataset] = field(default=list_source, repr=False)
+    parts: tuple[str, ...] = field(default=("image",), repr=False)  # that the first stage reads
     summary: Summary | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -85,7 +86,7 @@ class Collection:
 
     def then(self, kind: str, name: str, make: Callable[[Session], Stage]) -> "Collection":
         """Return the collection after one more stage, which is made when a job starts."""
-        return Collection(self.url, kind, (*self.steps, (name, make)), lister=self.lister)
+        return Collection(self.url, kind, (*self.steps, (name, make)), lister=self.lister, parts=self.parts)
 
     def _plan(self, session: Session, finish: Callable[[list[Record]], Any]) -> tuple[Dataset, Job]:
         dataset = self.lister(self.url)
@@ -95,7 +96,7 @@ class Collection:
         session.work.create()
         session.prepare(len(dataset), [self.url], [session.work.root])
         stages = tuple(make(session) for _, make in self.steps)
-        return dataset, Job(self.steps[-1][0], ("image",), stages, finish=finish)
+        return dataset, Job(self.steps[-1][0], self.parts, stages, finish=finish)
 
 
 Data = Collection | files.Where

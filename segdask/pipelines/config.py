@@ -12,7 +12,7 @@ from segdask.dataflow.deployments import AnyDeployment, Local
 from segdask.formats import files
 from segdask.formats.download import Download
 from segdask.formats.text import read_text
-from segdask.recognition.multiseg import Multiseg
+from segdask.recognition.methods import Learning
 from segdask.recognition.windows import Tiles
 from segdask.segmentation import AnySegmenter, Contours
 
@@ -45,7 +45,7 @@ class Plan(Settings, frozen=True):
         return Plan(train=train, report=self.report, **paths)
 
 
-class Config(Multiseg, frozen=True):
+class Config(Learning, frozen=True):
     segmenter: AnySegmenter = Contours()  # of `segdask segment`
     timeout: Positive = 600.0  # seconds that one image may take
     cluster: AnyDeployment = Local()
@@ -53,9 +53,9 @@ class Config(Multiseg, frozen=True):
     tiles: Tiles = Tiles()
     run: Plan = Plan()
 
-    def multiseg(self) -> Multiseg:
-        """Return the settings that a model keeps."""
-        return Multiseg(**{name: getattr(self, name) for name in Multiseg.__struct_fields__})
+    def learning(self) -> Learning:
+        """Return the settings that a model can keep."""
+        return Learning(**{name: getattr(self, name) for name in Learning.__struct_fields__})
 
 
 def read_changes(config: files.Where | None) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from segdask.core.settings import as_table
 from segdask.dataflow.sources import list_source, require_source
 from segdask.formats import files
 from segdask.formats.images import SUFFIXES
@@ -17,8 +16,8 @@ def info(path: files.Where) -> dict[str, Any]:
     require_source(url := files.absolute(path))
     if not files.is_folder(url) and url.rpartition(".")[2].lower() not in SUFFIXES:
         model = load(url)
-        facts = {"kind": "model", "format": FORMAT, "method": "multiseg", "bytes": len(model.packed)}
-        return facts | {"classes": model.classes, "settings": as_table(model.settings)}
+        facts = {"kind": "model", "format": FORMAT, "method": model.settings.method, "bytes": len(model.packed)}
+        return facts | {"classes": model.classes, "settings": model.kept_settings()}
     if files.exists(root := WorkStore(url).root):
         stages = sorted({item.name.partition("-")[0] for item in files.listing(root) if item.is_folder})
         return {"kind": "work store", "bytes": files.tree_size(root), "stages": stages}

@@ -13,8 +13,9 @@ from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.images import read_image
 from segdask.pipelines.config import Config, make_config
-from segdask.recognition.multiseg import Multiseg, Recogniser
+from segdask.recognition.methods import Learning
 from segdask.recognition.prediction import Prediction
+from segdask.recognition.recogniser import Recogniser
 from segdask.store.models import pack_model, read_model, require_replaceable, unpack_model
 from segdask.store.work import WorkStore
 
@@ -29,7 +30,7 @@ class Model:
         return self.recogniser.classes
 
     @property
-    def settings(self) -> Multiseg:
+    def settings(self) -> Learning:
         return self.recogniser.settings
 
     def predict(self, image: Any) -> Prediction:
@@ -48,11 +49,16 @@ class Model:
 
     def adjusted(self, config: Config) -> "Model":
         """Return the model under other settings. Those that shaped what it learned cannot change."""
-        return self if config.multiseg() == self.settings else Model(self.recogniser.adjusted(config.multiseg()))
+        recogniser = self.recogniser.adjusted(config.learning())
+        return self if recogniser is self.recogniser else Model(recogniser)
+
+    def kept_settings(self) -> dict[str, Any]:
+        """Return the settings that its method uses."""
+        return {name: value for name, value in as_table(self.settings).items() if name in self.recogniser.uses}
 
     @cached_property
     def packed(self) -> bytes:
-        attributes = {"method": "multiseg", "classes": self.classes, "settings": as_table(self.settings)}
+        attributes = {"method": self.settings.method, "classes": self.classes, "settings": self.kept_settings()}
         return pack_model(attributes, self.recogniser.arrays())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,8 +73,8 @@ def load(path: files.Where) -> Model:
     url = files.absolute(path)
     attributes, arrays = unpack_model(data := read_model(url), url)
     try:
-        settings = from_table(attributes["settings"], Multiseg)
-        model = Model(Recogniser.from_arrays(settings, tuple(attributes["classes"]), arrays))
+        settings = from_table(attributes["settings"] | {"method": attributes["method"]}, Learning)
+        model = Model(settings.recogniser().from_arrays(settings, tuple(attributes["classes"]), arrays))
     except (KeyError, TypeError, ValueError) as error:
         raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None
     model.packed = data

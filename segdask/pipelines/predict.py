@@ -14,6 +14,7 @@ from segdask.dataflow.session import Session
 from segdask.dataflow.sources import list_source, require_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.formats import files
+from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Record
 from segdask.formats.detections import with_detections
 from segdask.formats.masks import encode_levels, encode_mask
@@ -22,7 +23,10 @@ from segdask.pipelines.config import Config, make_config, read_changes
 from segdask.pipelines.huge import HugeMask, is_huge
 from segdask.pipelines.model import Model, load, load_once, publish
 from segdask.pipelines.pictures import network_on_gpu, read_picture
+from segdask.pipelines.supervision import Reading, list_hinted
 from segdask.recognition.detections import Detections
+from segdask.recognition.recogniser import Evidence, Recogniser
+from segdask.recognition.weak import OwnLabels, WeakRecogniser
 
 
 def predict(
@@ -31,12 +35,14 @@ def predict(
     config: Config | files.Where | None = None,
     detections: files.Where | None = None,
     confidence: bool = False,
+    own_labels: bool = False,
     **changes: Any,
 ) -> collection.Collection | HugeMask:
     """Return the lazy masks of the images. Keywords override settings: `smoothing={"strength": 0}`.
 
     `detections` is a table of a detector's boxes, taken as priors. With `confidence`, writing the masks also writes
-    how likely each pixel and each image is to be right.
+    how likely each pixel and each image is to be right. With `own_labels`, a weak model labels the images that have
+    tags or boxes and no mask, each under its own.
     """
     known = model if isinstance(model, Model) else load(model)
     settings = make_config(config if isinstance(config, Config) else known.config(read_changes(config)), changes)
@@ -44,7 +50,7 @@ def predict(
     if source.kind != "images":
         raise UsageError(f"A model labels images, and this is a collection of {source.kind}.")
     if is_huge(source.url, settings.tiles):
-        if detections or confidence:
+        if detections or confidence or own_labels:
             raise UsageError(f"{source.url} is labelled in tiles, which takes no detections and gives no confidence.")
         return HugeMask(known, source.url, settings.tiles)
     key = make_key("predict", digest(known.packed), confidence)
@@ -58,14 +64,30 @@ def predict(
     if detections:
         require_source(url := files.absolute(detections))
         masks.lister = lambda source: with_detections(list_source(source), url, known.classes)
+        masks.parts = ("image", "detections")
+    if own_labels:
+        if detections or not isinstance(known.recogniser, WeakRecogniser):
+            raise UsageError(
+                "Only the default weak learner can go by an image's tags and boxes, and without detections."
+            )
+        masks.lister, masks.parts = partial(list_hinted, settings.weak.use), ("image", "labels")
     return masks
+
+
+def _evidence(recogniser: Recogniser, record: Record) -> Evidence | None:
+    if "detections" in record.parts:
+        classes, boxes = json.loads(record.parts["detections"])
+        return Detections(classes, boxes, recogniser.settings.detection_strength)
+    if "labels" in record.parts and isinstance(recogniser, WeakRecogniser) and recogniser.conventions:
+        numbers = {plain_name(part): i for i, name in enumerate(recogniser.classes) for part in name.split(" + ")}
+        return OwnLabels(recogniser.conventions.unmarked, *Reading(numbers, recogniser.settings.weak.use).marks(record))
+    return None
 
 
 def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]:
     recogniser = load_once(model_url).recogniser
     picture, shape = read_picture(record, recogniser.settings.description)
-    detections = Detections(*json.loads(record.parts["detections"])) if "detections" in record.parts else None
-    prediction = recogniser.predict(picture, shape, detections)
+    prediction = recogniser.predict(picture, shape, _evidence(recogniser, record))
     with timed("encode"):
         parts = {"mask": encode_mask(prediction.labels)}
         if confidence:

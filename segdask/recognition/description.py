@@ -32,7 +32,12 @@ class Layout(NamedTuple):
     regions: Labels  # (partitions, cells)
     places: Floats  # (cells, 3) the area in pixels, then that times the centroid's y and x in a frame of 1 × 1
     colours: np.ndarray  # (cells, bins) counts of the image's own coarse colours
-    histograms: np.ndarray  # (kinds of word, 2) the columns of each kind's counts in a region's row
+    histograms: np.ndarray  # (descriptors, 2) the columns of each one's counts, or else its values, in a region's row
+
+    @property
+    def shares(self) -> Floats:
+        """Each cell's share of the frame."""
+        return self.places[:, 0] / self.places[:, 0].sum()
 
     def sum(self, table: Floats) -> Floats:
         """Return the sum of the cells' rows over each region."""

@@ -6,21 +6,31 @@ from typing import NamedTuple
 import numpy as np
 
 from segdask.core.pixels import Shape
-from segdask.core.types import Floats, Partition
+from segdask.core.types import Doubles, Floats, Partition
+from segdask.recognition.description import Described
 
 
 class Detections(NamedTuple):
     classes: Sequence[int]  # those that the detector looks for: where it has no box, it saw none
     boxes: Sequence[Sequence[float]]  # class, x0, y0, x1, y1 in the image's own pixels, and a score from 0 to 1
+    strength: float
 
-    def weigh(self, scores: Floats, cells: Partition, shape: Shape, strength: float) -> Floats:
+    def weigh(self, scores: Floats, described: Described, shape: Shape) -> Floats:
         """Equation 7.3, softened, as detectors err: odds rise by e^strength in a sure box, and fall so outside."""
-        belief, areas = np.zeros_like(scores), np.bincount(cells.labels.ravel())
-        scales = np.divide(cells.labels.shape, shape)[[1, 0, 1, 0]]
+        belief = np.zeros_like(scores)
         for label, *corners, score in self.boxes:
-            x0, y0, x1, y1 = np.maximum(np.rint(corners * scales), 0).astype(int)
-            inside = np.bincount(cells.labels[y0:y1, x0:x1].ravel(), minlength=cells.n_regions) / areas
-            belief[:, int(label)] = np.maximum(belief[:, int(label)], score * inside)
+            belief[:, int(label)] = np.maximum(
+                belief[:, int(label)], score * box_cover(described.cells, shape, [corners])
+            )
         scores = scores.copy()
-        scores[:, self.classes] *= np.exp(strength * (2 * belief[:, self.classes] - 1))
+        scores[:, self.classes] *= np.exp(self.strength * (2 * belief[:, self.classes] - 1))
         return scores / scores.sum(1, keepdims=True)
+
+
+def box_cover(cells: Partition, shape: Shape, boxes: Sequence[Sequence[float]]) -> Doubles:
+    """Return the share of each cell that lies in any of the boxes, x0, y0, x1, y1 in an image of `shape`."""
+    inside, scales = np.zeros(cells.labels.shape, bool), np.divide(cells.labels.shape, shape)[[1, 0, 1, 0]]
+    for corners in boxes:
+        x0, y0, x1, y1 = np.rint(corners * scales).clip(0, 2**30).astype(int)
+        inside[y0:y1, x0:x1] = True
+    return np.bincount(cells.labels[inside], minlength=cells.n_regions) / np.bincount(cells.labels.ravel())

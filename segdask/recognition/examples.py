@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from segdask.core.resampling import overlaps
 from segdask.core.types import VOID, Bytes, Floats, RegionGraph, RegionTable
 from segdask.recognition.description import Described, Layout
+from segdask.recognition.hints import Hints
 
 
 class Example(NamedTuple):
@@ -19,12 +20,14 @@ class Example(NamedTuple):
     layout: Layout
     classes: Bytes  # (c,) those in this image
     truth: Floats  # (cells, c) the area of each
+    hints: Hints | None = None  # in place of those two, if the image has no mask
 
     @classmethod
     def from_lists(cls, fields: list[Any]) -> "Example":
         """Rebuild one that was stored, which loses the types of its records."""
         example = cls(*fields)
-        return example._replace(layout=Layout(RegionGraph(*example.layout[0]), *example.layout[1:]))
+        layout = Layout(RegionGraph(*example.layout[0]), *example.layout[1:])
+        return example._replace(layout=layout, hints=example.hints and Hints(*example.hints))
 
     def table(self) -> RegionTable:
         return RegionTable(self.codes * self.scales[:, None], self.context)
@@ -42,12 +45,12 @@ class Example(NamedTuple):
         return truth / np.maximum(labelled, 1e-9)[:, None], np.sqrt(labelled) * labelled / areas
 
 
-def make_example(described: Described, mask: Bytes) -> Example:
-    """Attach a mask of class values, of any size, to an image's description."""
-    truth, (rows, context) = overlaps(described.cells, mask)[:, :VOID], described.table
+def make_example(described: Described, labels: Bytes | Hints | None) -> Example:
+    """Attach a mask of class values, of any size, or else hints, to an image's description."""
+    hints, (rows, context) = labels if isinstance(labels, Hints) else None, described.table
+    none = np.zeros((described.cells.n_regions, 0), np.float32)
+    truth = overlaps(described.cells, labels)[:, :VOID] if isinstance(labels, np.ndarray) else none
     classes = np.flatnonzero(truth.any(0)).astype(np.uint8)
     scales = np.maximum(rows.max(1), -rows.min(1)) / 127
-    scaled = rows / scales[:, None]
-    return Example(
-        np.rint(scaled, out=scaled).astype(np.int8), scales, context, described.layout, classes, truth[:, classes]
-    )
+    codes = np.rint(scaled := rows / scales[:, None], out=scaled).astype(np.int8)
+    return Example(codes, scales, context, described.layout, classes, truth[:, classes], hints)

@@ -1,27 +1,25 @@
 """Recognition from multiple segmentations (thesis, chapters 7 and 8)."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
-from msgspec.structs import replace
 
-from segdask.core.errors import UsageError
-from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Seed, Settings
 from segdask.core.stopwatch import timed
-from segdask.core.types import Counts, Doubles, Floats, RegionTable, Vocabulary
+from segdask.core.types import Counts, Doubles, Floats, RegionTable
 from segdask.inference.smoothing import LearnedField, Smoothing
 from segdask.recognition import trust
 from segdask.recognition.classifier import Scorer
 from segdask.recognition.description import Described, Description, Layout
-from segdask.recognition.detections import Detections
 from segdask.recognition.examples import Example
 from segdask.recognition.forest import Forest
 from segdask.recognition.logistic import Logistic
 from segdask.recognition.prediction import Prediction
+from segdask.recognition.recogniser import Evidence, Recogniser, named
 from segdask.recognition.refinement import Refinement, Refiner, learn_refiner
 from segdask.recognition.svm import Svm
 
@@ -78,7 +76,7 @@ class Multiseg(Settings, frozen=True):
             parts["refiner"] = learn_refiner(
                 self.refinement, rehearse(), held_out[firsts].sum(), presence[firsts], class_areas
             )
-        return _named(parts)
+        return named(parts)
 
 
 def gather_votes(classifier: Scorer, homogeneity: Forest | None, layout: Layout, table: RegionTable) -> Floats:
@@ -90,28 +88,26 @@ def gather_votes(classifier: Scorer, homogeneity: Forest | None, layout: Layout,
     return votes * (weights / weights.mean(0))
 
 
-class Recogniser(NamedTuple):
-    settings: Multiseg
-    classes: tuple[str, ...]
-    frame: Shape  # the median size of the training images
-    vocabularies: list[Vocabulary]
+@dataclass(frozen=True, eq=False, repr=False)
+class MultisegRecogniser(Recogniser):
+    uses: ClassVar[tuple[str, ...]] = Multiseg.__struct_fields__
     classifier: Scorer
-    homogeneity: Forest | None
-    affinity: Forest | None
-    refiner: Refiner | None
+    homogeneity: Forest | None = None
+    affinity: Forest | None = None
+    refiner: Refiner | None = None
 
-    def predict(self, picture: Picture, shape: Shape, detections: Detections | None = None) -> Prediction:
-        """Label a picture that was shrunk to the working size from an image of `shape`."""
-        return self.label(self.settings.description(picture, self.vocabularies), shape, detections)
+    @classmethod
+    def parts(cls, settings: Multiseg) -> dict[str, Any]:
+        return {"classifier": settings.classifier.learns, "homogeneity": Forest, "affinity": Forest, "refiner": Refiner}
 
-    def label(self, described: Described, shape: Shape, detections: Detections | None = None) -> Prediction:
+    def label(self, described: Described, shape: Shape, evidence: Evidence | None = None) -> Prediction:
         (cells, layout, table), settings = described, self.settings
         with timed("classify"):
             homogeneity = self.homogeneity if settings.combination == "homogeneity" else None
             votes = gather_votes(self.classifier, homogeneity, layout, table)
             scores = self.refiner(votes, layout) if self.refiner else votes.mean(0)
-            if detections:
-                scores = detections.weigh(scores, cells, shape, settings.detection_strength)
+            if evidence:
+                scores = evidence.weigh(scores, described, shape)
         with timed("cut"):
             if isinstance(settings.smoothing, LearnedField):
                 assert self.affinity is not None
@@ -120,45 +116,10 @@ class Recogniser(NamedTuple):
                 labels = settings.smoothing(scores, layout.places[:, 0], layout.graph)
         return Prediction(self.classes, shape, cells, labels.astype(np.uint8), scores)
 
-    def adjusted(self, settings: Multiseg) -> "Recogniser":
-        """Return the recogniser under other settings. Those that shaped what it learned cannot change."""
-        settings = replace(settings, description=settings.description.pinned(self.settings.description))
+    def may_change(self, settings: Multiseg) -> set[str]:
         free = {
-            "description": settings.description.essence() == self.settings.description.essence(),
             "detection_strength": True,
             "smoothing": bool(self.affinity) or not isinstance(settings.smoothing, LearnedField),
             "combination": bool(self.homogeneity) and not self.refiner,
         }
-        for name in Multiseg.__struct_fields__:
-            if getattr(settings, name) != getattr(self.settings, name) and not free.get(name):
-                raise UsageError(f"The model was trained with other settings of {name}. Train again to change them.")
-        return self._replace(settings=settings)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Return all that was learned, by name."""
-        parts = {name: getattr(self, name) for name in ("classifier", *_OPTIONAL) if getattr(self, name)}
-        return _named(parts) | describing_arrays(self.vocabularies, self.frame)
-
-    @classmethod
-    def from_arrays(cls, settings: Multiseg, classes: tuple[str, ...], arrays: dict[str, np.ndarray]) -> "Recogniser":
-        def part(kind: Any, name: str) -> Any:
-            return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
-
-        vocabularies = [part(Vocabulary, f"vocabulary{i}") for i in range(len(settings.description.words))]
-        names = {key.partition(".")[0] for key in arrays}
-        optional = (part(kind, name) if name in names else None for name, kind in _OPTIONAL.items())
-        frame, classifier = tuple(arrays["frame"].tolist()), part(settings.classifier.learns, "classifier")
-        return cls(settings, classes, frame, vocabularies, classifier, *optional)
-
-
-_OPTIONAL = {"homogeneity": Forest, "affinity": Forest, "refiner": Refiner}
-
-
-def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> dict[str, np.ndarray]:
-    return _named({f"vocabulary{i}": vocabulary for i, vocabulary in enumerate(vocabularies)}) | {
-        "frame": np.array(frame)
-    }
-
-
-def _named(parts: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {f"{name}.{field}": array for name, part in parts.items() for field, array in part._asdict().items()}
+        return {name for name, may in free.items() if may}

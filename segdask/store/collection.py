@@ -76,7 +76,8 @@ class Store(NamedTuple):
 
 def _entry(shard: StoredShard, row: int) -> Entry:
     size = sum(offsets[row + 1] - offsets[row] for offsets in shard.offsets.values())
-    return Entry(shard.names[row], size, shard.url, shard.url if shard.has(row, "mask") else None, row)
+    mask, labels = (shard.url if shard.has(row, part) else None for part in ("mask", "labels"))
+    return Entry(shard.names[row], size, shard.url, mask, row, labels)
 
 
 def read_rows(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

@@ -1,0 +1,93 @@
+"""What tags and boxes say about an image's cells: which classes each may have, and how much room each class needs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segdask.core.jit import kernel
+from segdask.core.pixels import Shape
+from segdask.core.types import Counts, Floats, Partition
+from segdask.recognition.detections import box_cover
+
+_BOX_FILL = 0.35  # of its box, the least that an object covers
+_BALANCING_STEPS = 8
+
+
+class Limits(NamedTuple):
+    prior: Floats  # (cells, classes), from 0 to 1
+    least: Floats  # (classes,) the share of the frame that each must cover
+
+
+class Hints(NamedTuple):
+    """An image's tags and boxes, laid on its cells."""
+
+    tagged: bool  # it has a list of tags, though perhaps an empty one
+    tags: Counts
+    boxed: Counts  # (b,) classes
+    cover: Floats  # (cells, b) the share of each cell that lies in a box of that class
+    outlying: Floats  # (cells,) 0 in the middle of the frame, about 1 at its rim
+
+    def limits(
+        self, areas: Floats, unmarked: NDArray[np.bool_], share: float, centring: float, beliefs: Floats | None = None
+    ) -> Limits:
+        """`areas` sum to 1. `unmarked`, (2, classes), are the classes that need no box, and that need no tag.
+
+        `beliefs`, the probability that each class is present, take the place of the tags.
+        """
+        free = unmarked[int(self.tagged)]
+        beliefs = np.isin(np.arange(len(free)), self.tags).astype(np.float32) if beliefs is None else beliefs
+        prior, least = tag_limits(beliefs * ~free, free, self.outlying, share, centring)
+        prior[:, self.boxed], least[self.boxed] = self.cover**4, _BOX_FILL * (areas @ self.cover)
+        return Limits(prior, least)
+
+
+def tag_limits(beliefs: Floats, free: NDArray[np.bool_], outlying: Floats, share: float, centring: float) -> Limits:
+    # Tags cannot tell an object from what is always around it, as a road is around cars. Photographers can.
+    central = np.exp(np.float32(-centring * free.any() / max(1, beliefs.sum())) * outlying)
+    least = share * np.square(beliefs) / max(1, beliefs.sum() + 1.5 * free.any())
+    return Limits(np.outer(central, beliefs + np.float32(1e-12)) + free, least.astype(np.float32))
+
+
+def lay_hints(cells: Partition, shape: Shape, tags: Sequence[int] | None, boxes: Sequence[Sequence[float]]) -> Hints:
+    """A box is a class, then x0, y0, x1, y1 in an image of `shape`."""
+    boxed = sorted({int(box[0]) for box in boxes})
+    covers = [box_cover(cells, shape, [box[1:] for box in boxes if box[0] == label]) for label in boxed]
+    cover = np.array(covers, np.float32).reshape(len(boxed), cells.n_regions).T
+    numbers = np.array(sorted(set(tags or ())), np.int64)
+    return Hints(tags is not None, numbers, np.array(boxed, np.int64), cover, outlying(cells))
+
+
+def outlying(cells: Partition) -> Floats:
+    labels = cells.labels
+    ys, xs = (4 * np.square((np.arange(n) + 0.5) / n - 0.5) for n in labels.shape)
+    distances = np.bincount(labels.ravel(), np.add.outer(ys, xs).ravel()) / np.bincount(labels.ravel())
+    distances[np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]] += 0.5
+    return (distances / 1.5).astype(np.float32)
+
+
+def constrain(scores: Floats, areas: Floats, limits: Limits) -> Floats:
+    """Return the cells' probabilities under the limits: as near to `scores` as gives every class its room."""
+    odds = (scores + np.float32(1e-7)) * limits.prior
+    _balance(odds, areas, limits.least)
+    return odds
+
+
+@kernel
+def _balance(odds: Floats, areas: Floats, least: Floats) -> None:
+    """Sinkhorn's scaling, in place, with only the classes that fall short being raised."""
+    gains, raised = np.ones(len(least), np.float32), np.ones(len(least), np.float32)
+    for _ in range(_BALANCING_STEPS):
+        masses = np.zeros(len(least), np.float32)
+        for i in range(len(odds)):
+            row, total = odds[i], np.float32(1e-30)
+            for c in range(len(row)):
+                row[c] *= gains[c]
+                total += row[c]
+            for c in range(len(row)):
+                row[c] /= total
+                masses[c] += areas[i] * row[c]
+        for c in range(len(least)):
+            gains[c] = max(min(least[c] / (masses[c] + 1e-12), 10), 1 / raised[c])
+            raised[c] *= gains[c]

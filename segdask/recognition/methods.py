@@ -1,0 +1,18 @@
+"""The methods, and all the settings that learning takes. A new method is added here."""
+
+from typing import Literal
+
+from segdask.recognition.multiseg import Multiseg, MultisegRecogniser
+from segdask.recognition.ratios import RatioRecogniser, Ratios
+from segdask.recognition.recogniser import Recogniser
+from segdask.recognition.weak import Weak, WeakRecogniser
+
+
+class Learning(Multiseg, frozen=True):
+    method: Literal["auto", "multiseg", "weak"] = "auto"  # "auto" goes by the labels that there are
+    weak: Weak = Weak()
+
+    def recogniser(self) -> type[Recogniser]:
+        weak = RatioRecogniser if isinstance(self.weak.learner, Ratios) else WeakRecogniser
+        kinds: dict[str, type[Recogniser]] = {"multiseg": MultisegRecogniser, "weak": weak}
+        return kinds[self.method]

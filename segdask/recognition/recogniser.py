@@ -1,0 +1,89 @@
+"""What every trained method is: settings, classes, arrays, and a way to label one picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import msgspec
+import numpy as np
+
+from segdask.core.errors import UsageError
+from segdask.core.picture import Picture
+from segdask.core.pixels import Shape
+from segdask.core.types import Floats, Vocabulary
+from segdask.recognition.description import Described
+from segdask.recognition.prediction import Prediction
+
+if TYPE_CHECKING:
+    from segdask.recognition.methods import Learning
+
+Arrays = dict[str, np.ndarray]
+
+
+class Evidence(Protocol):
+    """Something that is known of one image besides its pixels."""
+
+    def weigh(self, scores: Floats, described: Described, shape: Shape) -> Floats:
+        """Return the cells' probabilities in its light."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recogniser:
+    """A subclass adds a field for each part that it learns. Each part is a named tuple of arrays, or is absent."""
+
+    uses: ClassVar[tuple[str, ...]]  # the settings that its model file keeps
+    settings: "Learning"
+    classes: tuple[str, ...]
+    frame: Shape  # the median size of the training images
+    vocabularies: list[Vocabulary]
+
+    @classmethod
+    def parts(cls, settings: "Learning") -> dict[str, Any]:
+        """Return the type of each part."""
+        raise NotImplementedError
+
+    def predict(self, picture: Picture, shape: Shape, evidence: Evidence | None = None) -> Prediction:
+        """Label a picture that was shrunk to the working size from an image of `shape`."""
+        return self.label(self.settings.description(picture, self.vocabularies), shape, evidence)
+
+    def label(self, described: Described, shape: Shape, evidence: Evidence | None = None) -> Prediction:
+        raise NotImplementedError
+
+    def may_change(self, settings: "Learning") -> set[str]:
+        """Return the names of the settings that did not shape what was learned, so that they may become these."""
+        return set()
+
+    def adjusted(self, settings: "Learning") -> Self:
+        own = self.settings
+        description = settings.description.pinned(own.description)
+        new = msgspec.structs.replace(
+            own, **{name: getattr(settings, name) for name in self.uses} | {"description": description}
+        )
+        free = self.may_change(new) | ({"description"} if description.essence() == own.description.essence() else set())
+        if changed := [name for name in self.uses if getattr(new, name) != getattr(own, name) and name not in free]:
+            raise UsageError(f"The model was trained with other settings of {changed[0]}. Train again to change them.")
+        return self if new == own else replace(self, settings=new)
+
+    def arrays(self) -> Arrays:
+        """Return all that was learned, by name."""
+        parts = {name: part for name in self.parts(self.settings) if (part := getattr(self, name))}
+        return named(parts) | describing_arrays(self.vocabularies, self.frame)
+
+    @classmethod
+    def from_arrays(cls, settings: "Learning", classes: tuple[str, ...], arrays: Arrays) -> Self:
+        def part(kind: Any, name: str) -> Any:
+            return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
+
+        names = {key.partition(".")[0] for key in arrays} | {f.name for f in fields(cls) if f.default is not None}
+        numbers = range(len(settings.description.words) if "vocabulary0" in names else 0)
+        vocabularies = [part(Vocabulary, f"vocabulary{i}") for i in numbers]
+        parts = {name: part(kind, name) for name, kind in cls.parts(settings).items() if name in names}
+        return cls(settings, classes, tuple(arrays["frame"].tolist()), vocabularies, **parts)
+
+
+def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> Arrays:
+    return named({f"vocabulary{i}": v for i, v in enumerate(vocabularies)}) | {"frame": np.array(frame)}
+
+
+def named(parts: dict[str, Any]) -> Arrays:
+    return {f"{name}.{field}": array for name, part in parts.items() for field, array in part._asdict().items()}
