@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from segdask.pipelines.collection import Collection, open
     from segdask.pipelines.evaluate import evaluate
     from segdask.pipelines.ingest import ingest
+    from segdask.pipelines.mine import mine
     from segdask.pipelines.model import Model, load
     from segdask.pipelines.predict import predict
     from segdask.pipelines.segment import segment
@@ -29,6 +30,7 @@ _HOMES = {
     "evaluate": "pipelines.evaluate",
     "ingest": "pipelines.ingest",
     "load": "pipelines.model",
+    "mine": "pipelines.mine",
     "open": "pipelines.collection",
     "predict": "pipelines.predict",
     "segment": "pipelines.segment",
@@ -45,6 +47,7 @@ __all__ = [
     "evaluation",
     "ingest",
     "load",
+    "mine",
     "open",
     "predict",
     "segment",

@@ -10,7 +10,7 @@ import click
 import segdask as api
 from segdask.cli import steps
 from segdask.cli.members import certificates, scheduler, worker
-from segdask.cli.options import Options, computes, work_option
+from segdask.cli.options import Options, computes, synonyms_option, work_option
 from segdask.cli.progress import show_messages
 
 
@@ -89,7 +89,7 @@ def segment(options: Options, images: str, out: str, segmenter: str | None) -> i
 @click.option("-o", "--output", "model", metavar="MODEL", required=True)
 @click.option(
     "--method",
-    type=click.Choice(["multiseg", "weak"], case_sensitive=False),
+    type=click.Choice(["multiseg", "weak", "pairs"], case_sensitive=False),
     help="[default: multiseg from masks; weak if some images have only tags or boxes]",
 )
 @click.option("--labels", "labels_out", metavar="OUT", help="Also write the masks inferred from tags and boxes.")
@@ -115,6 +115,19 @@ def predict(options: Options, model: str, images: str, out: str, detections: str
     """Label images: OUT/masks/<name>.png and OUT/classes.txt."""
     with options.session():
         return steps.predict(model, images, out, options.changes(), detections=detections, confidence=confidence)
+
+
+@segdask.command()
+@click.argument("collection")
+@click.argument("images")
+@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
+@synonyms_option
+@computes
+def mine(options: Options, collection: str, images: str, out: str, synonyms: str | None) -> int:
+    """Tag and label images from those like them in a tagged collection: OUT/tags.csv and OUT/masks/."""
+    with options.session():
+        summary = api.mine(collection, images, options.config(synonyms)).write(out)
+    return steps.announce(summary, f"The tags and masks are in {out}.", os.path.join(out, "failed.csv"))
 
 
 @segdask.command()

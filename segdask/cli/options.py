@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from segdask.dataflow.session import Session
     from segdask.pipelines.config import Config
 
+synonyms_option = click.option(
+    "--synonyms", metavar="CSV", help="A table tag,label[,relation] of synonyms, kinds and parts."
+)
 work_option = click.option(
     "--work", metavar="PATH|URL", default="segdask-work", show_default=True, help="Where results are kept for reuse."
 )
@@ -33,10 +36,10 @@ class Options:
 
         return [*map(read_changes, self.configs), self.assignments]
 
-    def config(self) -> "Config":
+    def config(self, synonyms: str | None = None) -> "Config":
         from segdask.pipelines.config import make_config
 
-        return make_config(None, *self.changes())
+        return make_config(None, *self.changes(), {"mining.synonyms": synonyms} if synonyms else {})
 
     def session(self) -> "Session":
         from segdask.dataflow.session import Session

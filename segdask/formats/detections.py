@@ -3,51 +3,66 @@
 import json
 import logging
 import posixpath
+import sqlite3
 from collections.abc import Sequence
+from typing import Any
 
 from segdask.core.errors import LabelError
-from segdask.formats.annotations import read_boxes, spelling
+from segdask.formats.annotations import plain_name, read_boxes, report_rows, spelling
 from segdask.formats.dataset import Dataset, Entry, to_text
 from segdask.formats.images import SUFFIXES
 
 log = logging.getLogger("segdask")
 
 
+def read_detections(dataset: Dataset, url: str) -> Dataset:
+    """Return the dataset with a part "found" in each record: its rows, each a label, four corners and a score."""
+    boxes = _Boxes(url)
+    return dataset.carrying("found", (entry._replace(labels=json.dumps(boxes.of(entry.name))) for entry in dataset))
+
+
 def with_detections(dataset: Dataset, url: str, classes: Sequence[str]) -> Dataset:
     """Return the dataset with a part "detections" in each record: the classes looked for, and that image's boxes."""
-    numbers, sought, unknown = {name.casefold(): i for i, name in enumerate(classes)}, set(), set()
-    joined = dataset.carrying("detections", ())
-    joined.index.executescript("CREATE TABLE boxes (path, stem, line, box, used); CREATE INDEX by_stem ON boxes (stem)")
-    for line, image, ((label, *box),) in read_boxes(url, scored=True):
-        if not 0 <= box[-1] <= 1:
-            raise LabelError(f"{url}: line {line}: the score is {box[-1]:g}, and must be from 0 to 1.")
-        if label.casefold() not in numbers:
-            unknown.add(label)
-            continue
-        sought.add(number := numbers[label.casefold()])
-        row = spelling(image), spelling(_stem(image)), line, json.dumps([number, *box])
-        joined.index.execute("INSERT INTO boxes VALUES (?, ?, ?, ?, 0)", row)
+    numbers, boxes = {plain_name(name): i for i, name in enumerate(classes)}, _Boxes(url)
+    sought = sorted({numbers[plain_name(label)] for label in boxes.labels if plain_name(label) in numbers})
+    unknown = sorted(label for label in boxes.labels if plain_name(label) not in numbers)
     if unknown and not sought:
-        raise LabelError(f"{url}: none of its labels, such as {min(unknown)!r}, is among the model's classes.")
+        raise LabelError(f"{url}: none of its labels, such as {unknown[0]!r}, is among the model's classes.")
     if unknown:
-        log.warning(f"{url}: the model has no class {', '.join(sorted(unknown)[:10])}, so those boxes are not used.")
+        log.warning(f"{url}: the model has no class {', '.join(unknown[:10])}, so those boxes are not used.")
 
     def attach(entry: Entry) -> Entry:
-        # An image that shares its stem with another has kept its suffix, and is matched by that.
-        query = "UPDATE boxes SET used = 1 WHERE stem = ?1 OR stem = ?2 AND path = ?1 RETURNING box"
-        rows = joined.index.execute(query, (spelling(entry.name), spelling(_stem(entry.name)))).fetchall()
-        return entry._replace(labels=json.dumps([sorted(sought), sorted(json.loads(box) for (box,) in rows)]))
+        own = ([numbers[key], *box] for label, *box in boxes.of(entry.name) if (key := plain_name(label)) in numbers)
+        return entry._replace(labels=json.dumps([sought, sorted(own)]))
 
-    joined.add(map(attach, dataset))
-    for count, total, line, path in joined.index.execute(
-        "SELECT count(*), (SELECT count(*) FROM boxes), min(line), path FROM boxes WHERE NOT used GROUP BY used"
-    ):
-        if count == total:
-            raise LabelError(
-                f"{url}: none of its rows names an image of {dataset.url}; line {line} has {to_text(path)}."
-            )
-        log.warning(f"{url}: {count:,} rows name a missing image, first line {line}: {to_text(path)}")
+    joined = dataset.carrying("detections", map(attach, dataset))
+    unused = "SELECT line, path FROM boxes WHERE NOT used ORDER BY line"
+    if boxes.labels and not boxes.index.execute("SELECT max(used) FROM boxes").fetchone()[0]:
+        line, path = boxes.index.execute(unused).fetchone()
+        raise LabelError(f"{url}: none of its rows names an image of {dataset.url}; line {line} has {to_text(path)}.")
+    report_rows(url, "name a missing image", (f"line {n} ({to_text(path)})" for n, path in boxes.index.execute(unused)))
     return joined
+
+
+class _Boxes:
+    def __init__(self, url: str) -> None:
+        self.index, self.labels = sqlite3.connect(""), set[str]()
+        self.index.executescript(
+            "CREATE TABLE boxes (path, stem, line, box, used); CREATE INDEX by_stem ON boxes (stem)"
+        )
+        for line, image, (box,) in read_boxes(url, scored=True):
+            if not 0 <= box[-1] <= 1:
+                raise LabelError(f"{url}: line {line}: the score is {box[-1]:g}, and must be from 0 to 1.")
+            self.labels.add(box[0])
+            row = spelling(image), spelling(_stem(image)), line, json.dumps(box)
+            self.index.execute("INSERT INTO boxes VALUES (?, ?, ?, ?, 0)", row)
+
+    def of(self, name: str) -> list[list[Any]]:
+        # An image that shares its stem with another has kept its suffix, and is matched by that.
+        query = "UPDATE boxes SET used = 1 WHERE stem = ?1 OR stem = ?2 AND path = ?1 RETURNING line, box"
+        return [
+            json.loads(box) for _, box in sorted(self.index.execute(query, (spelling(name), spelling(_stem(name)))))
+        ]
 
 
 def _stem(path: str) -> str:

@@ -17,7 +17,7 @@ from segdask.formats.masks import is_ours
 from segdask.formats.text import read_classes
 
 RECORD = ".segdask/run.json"  # marks a folder that we have written results into
-RESULT_FOLDERS = ("masks", "regions", "confidence")
+RESULT_FOLDERS = ("masks", "regions", "confidence", "instances", "voters")
 _LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth")
 _NOT_IMAGES = {
     "txt",

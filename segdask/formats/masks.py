@@ -59,7 +59,7 @@ def encode_mask(labels: Bytes) -> bytes:
     return _encode(image)
 
 
-def encode_levels(levels: Bytes) -> bytes:
+def encode_levels(levels: np.ndarray) -> bytes:
     return _encode(Image.fromarray(levels))
 
 

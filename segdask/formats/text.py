@@ -11,6 +11,7 @@ from segdask.core.errors import LabelError, SegdaskError
 from segdask.core.limits import MAX_CLASSES, MAX_TEXT_BYTES
 from segdask.formats import files
 
+_FORMULAS = tuple("=+-@\t\r")
 _HEADER_WITHIN = 30  # lines from the top
 
 
@@ -60,7 +61,7 @@ def read_table(url: str, required: Sequence[str]) -> Iterator[tuple[int, dict[st
         rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for row in rows:
-                line, cells = header_line + rows.line_num, [cell.strip() for cell in row]
+                line, cells = header_line + rows.line_num, [_unguarded(cell.strip()) for cell in row]
                 if any(cells[len(columns) :]):
                     raise SegdaskError(
                         f"{url}: line {line} has more cells than the header. Put quotes around a cell that "
@@ -82,11 +83,16 @@ def _find_header(url: str, file: IO[str], required: Sequence[str]) -> tuple[int,
     raise SegdaskError(f"{url}: no line near the top is a header with the columns {', '.join(required)}.")
 
 
+def _unguarded(cell: str) -> str:
+    """Undo what `format_table` does to text that looks like a formula."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULAS) else cell
+
+
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """Return a CSV file in which a spreadsheet takes no text for a formula."""
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(header)
     for row in rows:
-        writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row)
+        writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(_FORMULAS) else c for c in row)
     return file.getvalue().encode(errors="backslashreplace")

@@ -43,8 +43,7 @@ def level_sets(beliefs: Floats, pairs: Labels, weights: Doubles, levels: Doubles
     """
     step, found = levels[1] - levels[0], np.full(len(beliefs), levels[0] / 2)
     for level in levels[levels < beliefs.max()]:
-        costs = np.column_stack([np.zeros(len(beliefs)), level - beliefs])
-        on = level < beliefs.min() or _expand(np.zeros(len(beliefs), np.int64), 1, costs, pairs, weights)
+        on = level < beliefs.min() or binary_cut(level - beliefs, pairs, weights, weights)
         found[on] = level + step * beliefs[on] / 2  # the node's own belief breaks the ties
     return found
 
@@ -56,9 +55,14 @@ def _expand(labels: Counts, alpha: int, costs: Doubles, pairs: Labels, weights: 
     only_second, only_first = weights * (labels[first] != alpha), weights * (labels[second] != alpha)
     switch = costs[:, alpha] - costs[np.arange(n), labels]
     switch += np.bincount(first, only_first - neither, n) - np.bincount(second, only_first, n)
-    graph = maxflow.GraphFloat(n, len(pairs))
-    nodes = graph.add_nodes(n)
-    graph.add_edges(first, second, only_second + only_first - neither, np.zeros(len(pairs)))
+    return binary_cut(switch, pairs, only_second + only_first - neither, np.zeros(len(pairs)))
+
+
+def binary_cut(switch: Doubles, pairs: np.ndarray, only_second: Doubles, only_first: Doubles) -> NDArray[np.bool_]:
+    """Return the cheapest set of nodes, at `switch` for each, and a price for each pair of which it has just one."""
+    graph = maxflow.GraphFloat(len(switch), len(pairs))
+    nodes = graph.add_nodes(len(switch))
+    graph.add_edges(pairs[:, 0], pairs[:, 1], only_second, only_first)
     graph.add_grid_tedges(nodes, np.maximum(switch, 0), np.maximum(-switch, 0))
     graph.maxflow()
     return graph.get_grid_segments(nodes)

@@ -15,9 +15,11 @@ class Smoothing(Settings, tag_field="name", tag="contrast", frozen=True):
 
     def __call__(self, scores: Floats, areas: Floats, graph: RegionGraph) -> Counts:
         """Return a class for each cell, given its probabilities, (cells, classes)."""
+        return _cut(scores, areas[:, None], graph, self.prices(graph))
+
+    def prices(self, graph: RegionGraph) -> Floats:
         average = (graph.strength.sum() + 1e-6) / (graph.length.sum() + 1e-6)
-        weights = self.strength * graph.length * np.exp(-self.contrast * graph.strength / graph.length / average)
-        return _cut(scores, areas[:, None], graph, weights)
+        return self.strength * graph.length * np.exp(-self.contrast * graph.strength / graph.length / average)
 
 
 class LearnedField(Settings, tag_field="name", tag="learned", frozen=True):

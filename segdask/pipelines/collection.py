@@ -11,7 +11,7 @@ from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.sources import list_source, require_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
+from segdask.dataflow.task import Failure, Job, Outcome
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import decode, verify
@@ -28,6 +28,9 @@ class Collection:
     kind: str = "images"  # of its values; also "masks", "regions" and "values"
     steps: tuple[tuple[str, Callable[[Session], Stage]], ...] = field(default=(), repr=False)
     classes_out: tuple[str, ...] | None = field(default=None, repr=False)
+    tables: tuple[str, ...] = field(default=(), repr=False)  # that are written beside its results
+    details: dict[str, Any] = field(default_factory=dict, repr=False)  # for the report
+    more_failures: list[Failure] = field(default_factory=list, repr=False)  # of other images that it draws on
     lister: Callable[[str], Dataset] = field(default=list_source, repr=False)
     parts: tuple[str, ...] = field(default=("image",), repr=False)  # that the first stage reads
     summary: Summary | None = field(default=None, repr=False)
@@ -62,7 +65,7 @@ class Collection:
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         with current_session() as session:
             dataset, job = self._plan(session, _successes)
-            self.summary = Summary()
+            self.summary = self._new_summary()
             for results in session.run(job.over(dataset), job.name, len(dataset), self.summary):
                 yield from ((name, _value(parts)) for name, parts in results)
         self.summary.conclude()
@@ -76,10 +79,12 @@ class Collection:
         output = open_output(files.absolute(out), self.kind)
         with current_session() as session:
             dataset, job = self._plan(session, output.writer())
-            run = Run(self.kind, self.url, [stage.key for stage in job.stages], self.classes_out)
+            run = Run(
+                self.kind, self.url, [stage.key for stage in job.stages], self.classes_out, self.tables, self.details
+            )
             output.begin(run, dataset)
             session.prepare(len(dataset), written=[output.url])
-            self.summary = Summary()
+            self.summary = self._new_summary()
             output.finish(session.run(job.over(dataset), job.name, len(dataset), self.summary), run, self.summary)
         self.summary.conclude()
         return self.summary
@@ -87,6 +92,11 @@ class Collection:
     def then(self, kind: str, name: str, make: Callable[[Session], Stage]) -> "Collection":
         """Return the collection after one more stage, which is made when a job starts."""
         return Collection(self.url, kind, (*self.steps, (name, make)), lister=self.lister, parts=self.parts)
+
+    def _new_summary(self) -> Summary:
+        summary = Summary()
+        summary.add(Outcome(None, 0, 0, self.more_failures, {}))
+        return summary
 
     def _plan(self, session: Session, finish: Callable[[list[Record]], Any]) -> tuple[Dataset, Job]:
         dataset = self.lister(self.url)

@@ -12,6 +12,7 @@ from segdask.dataflow.deployments import AnyDeployment, Local
 from segdask.formats import files
 from segdask.formats.download import Download
 from segdask.formats.text import read_text
+from segdask.mining.settings import Mining
 from segdask.recognition.methods import Learning
 from segdask.recognition.windows import Tiles
 from segdask.segmentation import AnySegmenter, Contours
@@ -47,6 +48,7 @@ class Plan(Settings, frozen=True):
 
 class Config(Learning, frozen=True):
     segmenter: AnySegmenter = Contours()  # of `segdask segment`
+    mining: Mining = Mining()
     timeout: Positive = 600.0  # seconds that one image may take
     cluster: AnyDeployment = Local()
     download: Download = Download()

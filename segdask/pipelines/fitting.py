@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from segdask.core.digests import digest
+from segdask.core.picture import Picture
+from segdask.core.pixels import Shape
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table
 from segdask.core.types import Floats, Vocabulary
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import make_key
+from segdask.formats.dataset import Record
 from segdask.pipelines.examples import Describe, Examples, region_examples
+from segdask.pipelines.legend import find_background
 from segdask.pipelines.supervision import Supervision
 from segdask.pipelines.vocabularies import learn_vocabularies
 from segdask.recognition import ratios, weak
 from segdask.recognition.examples import Example
 from segdask.recognition.methods import Learning
 from segdask.recognition.multiseg import MultisegRecogniser
+from segdask.recognition.pairs import recogniser as pairs
+from segdask.recognition.pairs.learning import Outlined, learn_finder
 from segdask.recognition.recogniser import Arrays, Recogniser, named
 from segdask.store.references import Stored
 from segdask.vocabulary.steps import step
@@ -82,6 +88,34 @@ class RatioFitter(Fitter):
         return named({"scorer": ratios.score(total, centres, background)})
 
 
+class PairFitter(Fitter):
+    @cached_property
+    def vocabularies(self) -> list[Vocabulary]:
+        return []
+
+    def describer(self) -> tuple[str, Describe]:
+        description = self.settings.description
+        backbone = description.backbone and as_table(description.backbone)
+        return make_key("parts", description.max_pixels, backbone, self.settings.pairs.levels), partial(
+            _outlined, self.settings
+        )
+
+    def _fit(self, examples: Examples) -> Arrays:
+        stored, has, background = (
+            Stored(examples.references, Outlined.from_lists),
+            examples.presence,
+            find_background(self.supervision.classes),
+        )
+        labels = [label for label in np.flatnonzero(has.any(0)).tolist() if label != background]
+        learn = (partial(learn_finder, stored, has[:, i], i, self.settings.pairs, self.settings.seed) for i in labels)
+        finders = self.session.compute(step(list, "finders")([step(one, "fit")() for one in learn]), "fit")
+        return pairs.finder_arrays(background, dict(zip(labels, finders, strict=True)))
+
+
+def _outlined(settings: Learning, picture: Picture, shape: Shape, mask: Any, record: Record) -> Outlined:
+    return pairs.describe(settings, picture, mask)
+
+
 def _tally(
     examples: Sequence[Example], presence: np.ndarray, centres: Floats, settings: ratios.Ratios, again: bool
 ) -> ratios.Tallies:
@@ -94,4 +128,5 @@ FITTERS: dict[type[Recogniser], type[Fitter]] = {
     MultisegRecogniser: Fitter,
     weak.WeakRecogniser: WeakFitter,
     ratios.RatioRecogniser: RatioFitter,
+    pairs.PairRecogniser: PairFitter,
 }

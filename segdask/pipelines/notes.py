@@ -1,6 +1,7 @@
 """The small files beside a job's results, and the record of which of them are ours to replace."""
 
 import json
+from typing import Any
 
 import msgspec
 
@@ -20,6 +21,8 @@ class Run(msgspec.Struct):
     source: str
     keys: list[str]  # of its stages
     classes: tuple[str, ...] | None = None
+    tables: tuple[str, ...] = ()  # that it writes beside its results
+    details: dict[str, Any] = {}  # for the report
     finished: bool = False
     n_done: int = 0
     n_reused: int = 0
@@ -36,6 +39,7 @@ class Evaluation(msgspec.Struct):
     true_classes: list[int]  # for each value in the true masks, its class, or -1
     predicted_classes: list[int]
     n_missing: int
+    measures: dict[str, float | None] = {}  # besides those of the matrix
 
 
 class Notes(msgspec.Struct):

@@ -4,8 +4,7 @@ In a folder we replace and delete only what we wrote ourselves, which a stamp in
 """
 
 import re
-import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, product
@@ -16,15 +15,19 @@ from segdask.core.errors import SegdaskError, UsageError
 from segdask.core.stopwatch import timed
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record, Shard, to_bytes, to_text
-from segdask.formats.folder import list_results
+from segdask.formats.dataset import Dataset, Entry, Record, Shard
+from segdask.formats.detections import read_detections
+from segdask.formats.folder import list_results, read_files
 from segdask.formats.masks import is_ours
-from segdask.formats.text import format_table, read_classes
+from segdask.formats.text import read_classes
 from segdask.pipelines.notes import Notes, Run, not_ours
+from segdask.pipelines.tables import TABLES, Row, Spill, rows_of
 from segdask.store.collection import Contents, Member, Store
 from segdask.store.shards import write_shard
 
-_FOLDERS = {"masks": {"mask": "masks", "confidence": "confidence"}, "regions": {"regions": "regions"}}  # for each part
+N_EXAMPLES = 24  # that the report shows
+_BESIDE_MASKS = ("confidence", "instances", "voters")
+_FOLDERS = {"masks": {"mask": "masks"} | {p: p for p in _BESIDE_MASKS}, "regions": {"regions": "regions"}}  # by part
 
 
 @dataclass
@@ -39,27 +42,28 @@ class Output:
     def begin(self, run: Run, dataset: Dataset) -> None:
         """Refuse if anything of the user's is in the way; else clear what is stale, and note the run as begun."""
         self.notes = Notes.read(self.url)
-        self.notes.require_writable("failed.csv")
+        for name in ("failed", *run.tables):
+            self.notes.require_writable(f"{name}.csv")
         self._prepare(run, dataset, self.notes.runs.pop(self.kind, None))
-        for stale in ("report.html", *["confidence.csv"] * (self.kind == "masks")):
+        for stale in ("report.html", *(f"{name}.csv" for name in TABLES if self.kind == "masks")):
             self.notes.remove(stale)
         self.notes.runs[self.kind], self.notes.evaluation = run, None
         self.notes.save()
 
     def finish(self, written: Iterable[Any], run: Run, summary: Summary) -> None:
         """Wait for the tasks, whose writers' values are `written`, and note the run as finished."""
-        ranking = sqlite3.connect("")
-        ranking.execute("CREATE TABLE images (name, confidence)")
+        spill = Spill()
 
         def noted() -> Iterator[Any]:
-            for value, confidences in written:
-                ranking.executemany("INSERT INTO images VALUES (?, ?)", confidences)
+            for value, rows in written:
+                spill.add(rows)
                 yield value
 
         self._commit(noted(), run)
-        if ranking.total_changes:  # the least sure first: those are the ones to label next
-            rows = ((to_text(name), sure) for name, sure in ranking.execute("SELECT * FROM images ORDER BY 2, 1"))
-            self.notes.write("confidence.csv", format_table(("image", "confidence"), rows))
+        if mined := spill.drawn("mined", N_EXAMPLES):
+            run.details = run.details | {"mined": mined}
+        for name in run.tables:
+            self.notes.write(f"{name}.csv", spill.format(name))
         self.notes.list_failures(summary)
         run.n_done, run.n_reused, run.n_failed = summary.n_done, summary.n_reused, summary.n_failed
         run.failures, run.seconds, run.finished = (list(islice(summary.failures(), 200)), dict(summary.seconds), True)
@@ -156,18 +160,30 @@ def list_output(url: str, kind: str) -> Dataset:
     if not files.is_folder(f"{url}/{kind}"):
         raise SegdaskError(f"{url}: there is no folder {kind}/ in it, so it holds no such results.")
     classes = read_classes(f"{url}/classes.txt") if kind == "masks" and files.exists(f"{url}/classes.txt") else None
-    return replace(list_results(f"{url}/{kind}"), classes=classes)
+    results = replace(list_results(f"{url}/{kind}"), classes=classes, reader=partial(_read_results, url))
+    if kind == "masks" and files.exists(f"{url}/detections.csv"):
+        return read_detections(results, f"{url}/detections.csv")
+    return results
+
+
+def _read_results(out: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
+    """Read each result as the part "mask", and those in the folders beside it as the parts that they are in a store."""
+    for record in read_files(entries, parts):
+        beside = {
+            part: files.read_if_present(f"{out}/{part}/{record.name}.png") for part in _BESIDE_MASKS if part in parts
+        }
+        yield record._replace(parts=record.parts | {part: data for part, data in beside.items() if data})
 
 
 class Counterparts:
     """The results that belong to the images of one shard, read when the first is asked for."""
 
-    def __init__(self, results: Dataset, shard: Shard) -> None:
-        self.shard = results.select(entry.name for entry in shard.entries)
+    def __init__(self, results: Dataset, shard: Shard, parts: tuple[str, ...] = ("mask", "regions")) -> None:
+        self.shard, self.parts = results.select(entry.name for entry in shard.entries), parts
 
     @cached_property
     def _by_name(self) -> dict[str, Record]:
-        return {record.name: record for record in self.shard.read("mask", "regions")}
+        return {record.name: record for record in self.shard.read(*self.parts)}
 
     def get(self, name: str) -> Record | None:
         return self._by_name.get(name)
@@ -179,17 +195,19 @@ def write_member(folder: str, records: list[Record]) -> str | None:
     return write_shard(folder, done, durable=True).url.rpartition("/")[2] if done else None
 
 
-def _write(writer: Callable[[list[Record]], Any], records: list[Record]) -> tuple[Any, list[tuple[bytes, float]]]:
-    scored = (record for record in records if "mean_confidence" in record.parts)
-    return writer(records), [(to_bytes(record.name), float(record.parts["mean_confidence"])) for record in scored]
+def _write(writer: Callable[[list[Record]], Any], records: list[Record]) -> tuple[Any, list[Row]]:
+    return writer(records), rows_of(records)
 
 
 def _write_files(out: str, folders: dict[str, str], records: list[Record]) -> None:
     with timed("write"):
+        present = {folder for folder in folders.values() if files.is_folder(f"{out}/{folder}")}
         for record, (part, folder) in product(records, folders.items()):
             if ".." in record.name.replace("\\", "/").split("/"):  # a store's names may be anyone's text
                 raise SegdaskError(f"The image name {record.name!r} would lead out of {out}.")
             url, new = f"{out}/{folder}/{record.name}.png", None if record.error else record.parts.get(part)
+            if not new and part in _BESIDE_MASKS and folder not in present:
+                continue
             if (old := files.read_if_present(url)) == new:
                 continue
             if old and not is_ours(old):

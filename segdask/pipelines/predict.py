@@ -25,6 +25,7 @@ from segdask.pipelines.model import Model, load, load_once, publish
 from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.supervision import Reading, list_hinted
 from segdask.recognition.detections import Detections
+from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Evidence, Recogniser
 from segdask.recognition.weak import OwnLabels, WeakRecogniser
 
@@ -60,8 +61,10 @@ def predict(
         return Stage(key, label, batched=network_on_gpu(session, known.settings.description))
 
     masks = source.then("masks", "predict", stage)
-    masks.classes_out = known.classes
+    masks.classes_out, masks.tables = known.classes, (*known.recogniser.tables, *["confidence"] * confidence)
     if detections:
+        if "detection_strength" not in known.recogniser.uses:
+            raise UsageError(f"A model of the method {known.settings.method} takes no detections.")
         require_source(url := files.absolute(detections))
         masks.lister = lambda source: with_detections(list_source(source), url, known.classes)
         masks.parts = ("image", "detections")
@@ -88,10 +91,21 @@ def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]
     recogniser = load_once(model_url).recogniser
     picture, shape = read_picture(record, recogniser.settings.description)
     prediction = recogniser.predict(picture, shape, _evidence(recogniser, record))
+    return encode_prediction(prediction, confidence, "detections" in recogniser.tables)
+
+
+def encode_prediction(prediction: Prediction, confidence: bool, instances: bool = False) -> dict[str, bytes]:
     with timed("encode"):
         parts = {"mask": encode_mask(prediction.labels)}
         if confidence:
             sure, cells = prediction.cell_confidence, prediction.cells.labels
-            parts["confidence"] = encode_levels(stretch(np.rint(255 * sure).astype(np.uint8).take(cells), shape))
+            levels = np.rint(255 * sure).astype(np.uint8).take(cells)
+            parts["confidence"] = encode_levels(stretch(levels, prediction.shape))
             parts["mean_confidence"] = b"%.4f" % sure.take(cells).mean()
+        if instances:
+            parts["instances"], parts["found"] = (
+                encode_levels(prediction.instances),
+                json.dumps(prediction.detections).encode(),
+            )
+            parts |= {"voters": encode_levels(prediction.voters)} if prediction.found else {}
         return parts

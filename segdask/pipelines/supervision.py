@@ -16,11 +16,10 @@ from segdask.dataflow.task import Job
 from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset, Entry, Record, sample
 from segdask.pipelines.labelled import list_labelled
-from segdask.pipelines.legend import Legend, plain_legend, read_legend, unite
+from segdask.pipelines.legend import BACKGROUNDS, Legend, plain_legend, read_legend, unite
 from segdask.recognition.methods import Learning
 
-BACKGROUNDS = ("background", "backgrounds", "bg", "clutter", "negatives", "other")
-_MOST_TO_ADD = 1.5  # tags an image on average, below which they name objects and not all that is there
+FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there
 
 log = logging.getLogger("segdask")
 
@@ -104,7 +103,7 @@ def list_hinted(use: tuple[str, ...], url: str) -> Dataset:
 
 def _list_annotated(use: tuple[str, ...], url: str) -> Dataset:
     dataset = list_labelled(url, annotated=True)
-    return _tagged_by_folder(dataset if "masks" in use else dataset.without_masks())
+    return tagged_by_folder(dataset if "masks" in use else dataset.without_masks())
 
 
 def _sample_masks_first(datasets: list[Dataset], limit: int) -> list[Dataset]:
@@ -172,7 +171,7 @@ def _background(classes: list[str], census: _Census, wanted: str, listed: bool) 
         return None
     if named := [i for i, key in enumerate(keys) if key in BACKGROUNDS]:
         return named[0]
-    few = sum(len(names) * count for (_, names), count in census.sets.items()) < _MOST_TO_ADD * n_images
+    few = sum(len(names) * count for (_, names), count in census.sets.items()) < FEW_TAGS * n_images
     empty = sum(count for (_, names), count in census.sets.items() if not names) > 0.02 * n_images
     only_boxes = any(not tagged for tagged, _ in census.sets)
     unnamed = [i for i, key in enumerate(keys) if key not in census.names]
@@ -206,7 +205,7 @@ def _settle_unlearnable(classes: list[str], numbers: dict[str, int], census: _Ce
     return tuple(renamed)
 
 
-def _tagged_by_folder(dataset: Dataset) -> Dataset:
+def tagged_by_folder(dataset: Dataset) -> Dataset:
     """Where nothing has a label, the name of an image's top folder is its tag."""
     if len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL")):
         return dataset

@@ -1,5 +1,6 @@
 """A training image, reduced to what is learned from."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,13 @@ class Example(NamedTuple):
         labelled = truth.sum(1)
         # Large regions count more, but not in proportion; one that is mostly void says little.
         return truth / np.maximum(labelled, 1e-9)[:, None], np.sqrt(labelled) * labelled / areas
+
+
+def sample_rows(examples: Sequence[Example], n_images: int, n_rows: int, rng: np.random.Generator) -> Floats:
+    """Return about `n_rows` random rows of up to `n_images` random examples."""
+    chosen = np.sort(rng.permutation(len(examples))[:n_images])
+    tables = (examples[i].table().rows for i in chosen)
+    return np.concatenate([table[rng.integers(len(table), size=-(-n_rows // len(chosen)))] for table in tables])
 
 
 def make_example(described: Described, labels: Bytes | Hints | None) -> Example:

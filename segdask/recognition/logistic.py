@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from segdask.recognition.examples import Example
 _IMAGES_PER_BATCH, _REGIONS_PER_IMAGE = 32, 8
 _LEAST_ROWS_PER_IMAGE = 32  # in a pool; with more images than that allows, pools take turns
 _DRAWS_PER_ROW = 6  # on average, before a pool is sampled anew
+_PULL = 0.05
 _MOMENTUM = np.float32(0.9)
 
 
@@ -140,6 +141,17 @@ class _Descent:
         weights, context_weights, bias = self.values
         arrays = weights, context_weights, bias[:, 0] - weights @ self.mean - context_weights @ self.context_mean
         return [LinearScores(*own) for own in zip(*(np.split(array, self.n_scorers) for array in arrays), strict=True)]
+
+
+def fit_binary(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: Any = 0) -> Doubles:
+    """Return the weights of a small logistic regression with no bias of its own, drawn a little towards `start`."""
+    found = (start := np.zeros(rows.shape[1]) + start) * 0
+    for _ in range(25):
+        chances = 1 / (1 + np.exp(-(rows @ found).clip(-30, 30)))
+        hessian = (rows.T * weights * chances * (1 - chances)) @ rows + _PULL * np.eye(len(found))
+        step = np.linalg.solve(hessian, rows.T @ (weights * (chances - labels)) + _PULL * (found - start))
+        found = found - step / max(1, abs(step).max() / 3)
+    return found
 
 
 @kernel

@@ -3,16 +3,19 @@
 from typing import Literal
 
 from segdask.recognition.multiseg import Multiseg, MultisegRecogniser
+from segdask.recognition.pairs.finder import Pairs
+from segdask.recognition.pairs.recogniser import PairRecogniser
 from segdask.recognition.ratios import RatioRecogniser, Ratios
 from segdask.recognition.recogniser import Recogniser
 from segdask.recognition.weak import Weak, WeakRecogniser
 
 
 class Learning(Multiseg, frozen=True):
-    method: Literal["auto", "multiseg", "weak"] = "auto"  # "auto" goes by the labels that there are
+    method: Literal["auto", "multiseg", "weak", "pairs"] = "auto"  # "auto" goes by the labels that there are
     weak: Weak = Weak()
+    pairs: Pairs = Pairs()
 
     def recogniser(self) -> type[Recogniser]:
         weak = RatioRecogniser if isinstance(self.weak.learner, Ratios) else WeakRecogniser
-        kinds: dict[str, type[Recogniser]] = {"multiseg": MultisegRecogniser, "weak": weak}
+        kinds: dict[str, type[Recogniser]] = {"multiseg": MultisegRecogniser, "weak": weak, "pairs": PairRecogniser}
         return kinds[self.method]

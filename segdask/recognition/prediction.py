@@ -2,12 +2,30 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from segdask.core.pixels import Shape
 from segdask.core.resampling import enlarge, stretch
 from segdask.core.types import Bytes, Floats, Partition
+from segdask.evaluation.instances import box_of
+
+
+class Instance(NamedTuple):
+    label: int
+    score: float
+    cells: np.ndarray  # (cells,) which are its own
+    voters: list[np.ndarray]  # the same, for each of the regions that gave it most votes
+
+
+class Detection(NamedTuple):
+    label: str
+    x0: int
+    y0: int
+    x1: int  # exclusive, as is y1
+    y1: int
+    score: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -19,6 +37,7 @@ class Prediction:
     cells: Partition
     cell_labels: Bytes
     cell_scores: Floats  # (cells, classes)
+    found: tuple[Instance, ...] = ()  # by a method that tells objects apart, the best first
 
     @cached_property
     def labels(self) -> Bytes:
@@ -34,6 +53,31 @@ class Prediction:
     def confidence(self) -> Floats:
         """The probability that each pixel's label is right: (H, W). Its mean is the accuracy to expect."""
         return self.cell_confidence.take(stretch(self.cells.labels, self.shape))
+
+    @cached_property
+    def instances(self) -> np.ndarray:
+        """Each pixel's place in `detections`, from 1, or 0: (H, W)."""
+        return self._paint([instance.cells for instance in self.found])
+
+    @cached_property
+    def detections(self) -> list[Detection]:
+        rows = (
+            (self.classes[one.label], *box_of(self.instances == i), one.score) for i, one in enumerate(self.found, 1)
+        )
+        return list(map(Detection._make, rows))
+
+    @property
+    def voters(self) -> np.ndarray:
+        """The regions that voted for the detections, numbered from 1, the smaller over the larger: (H, W)."""
+        return self._paint(
+            sorted((cells for one in self.found for cells in one.voters), key=lambda cells: -cells.sum())
+        )
+
+    def _paint(self, regions: list[np.ndarray]) -> np.ndarray:
+        numbers = np.zeros(self.cells.n_regions, np.uint16)
+        for number, cells in enumerate(regions, 1):
+            numbers[cells] = number
+        return enlarge(numbers.take(self.cells.labels), self.shape)
 
     @property
     def cell_confidence(self) -> Floats:

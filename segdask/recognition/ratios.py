@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from segdask.core.centres import rough_kmeans
 from segdask.core.graphs import contract
 from segdask.core.nearest import nearest
 from segdask.core.pixels import Shape
@@ -16,11 +17,11 @@ from segdask.core.stopwatch import timed
 from segdask.core.types import Counts, Doubles, Floats, Labels
 from segdask.inference.cuts import level_sets
 from segdask.recognition.description import Described, Layout
-from segdask.recognition.examples import Example
+from segdask.recognition.examples import Example, sample_rows
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Evidence, Recogniser
 
-_CLUSTERED_ROWS, _CLUSTERED_IMAGES = 20_000, 400
+_CLUSTERED_ROWS, _CLUSTERED_IMAGES = 6000, 400
 _LEVELS = np.linspace(0.025, 0.975, 39)  # the values of β at which the field is cut
 
 
@@ -104,16 +105,11 @@ def log_ratios(inside: np.ndarray, outside: np.ndarray, smoothing: float) -> Dou
 
 
 def learn_centres(examples: Sequence[Example], settings: Ratios, seed: int) -> Floats:
-    from segdask.vocabulary.clustering import kmeans  # here, so that `predict` does not wait for Dask to load
-
-    rng = np.random.default_rng(seed)
-    chosen = np.sort(rng.permutation(len(examples))[:_CLUSTERED_IMAGES])
-    spans, tables = examples[0].layout.histograms, (examples[i].table().rows for i in chosen)
-    count, width = max(settings.clusters, _CLUSTERED_ROWS // len(chosen)), spans.max()
-    rows = np.concatenate([table[rng.integers(len(table), size=count), :width] for table in tables])
+    spans, rng = examples[0].layout.histograms, np.random.default_rng(seed)
+    rows, width = sample_rows(examples, _CLUSTERED_IMAGES, _CLUSTERED_ROWS, rng), spans.max()
     centres = np.zeros((settings.clusters, width), np.float32)
     for start, stop in spans:
-        centres[:, start:stop] = kmeans(rows[:, start:stop], settings.clusters, seed)
+        centres[:, start:stop] = rough_kmeans(rows[:, start:stop], settings.clusters, seed)
     return centres
 
 

@@ -32,6 +32,7 @@ class Recogniser:
     """A subclass adds a field for each part that it learns. Each part is a named tuple of arrays, or is absent."""
 
     uses: ClassVar[tuple[str, ...]]  # the settings that its model file keeps
+    tables: ClassVar[tuple[str, ...]] = ()  # that `predict` writes beside the masks
     settings: "Learning"
     classes: tuple[str, ...]
     frame: Shape  # the median size of the training images
@@ -71,18 +72,19 @@ class Recogniser:
 
     @classmethod
     def from_arrays(cls, settings: "Learning", classes: tuple[str, ...], arrays: Arrays) -> Self:
-        def part(kind: Any, name: str) -> Any:
-            return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
-
         names = {key.partition(".")[0] for key in arrays} | {f.name for f in fields(cls) if f.default is not None}
         numbers = range(len(settings.description.words) if "vocabulary0" in names else 0)
-        vocabularies = [part(Vocabulary, f"vocabulary{i}") for i in numbers]
-        parts = {name: part(kind, name) for name, kind in cls.parts(settings).items() if name in names}
+        vocabularies = [unnamed(Vocabulary, f"vocabulary{i}", arrays) for i in numbers]
+        parts = {name: unnamed(kind, name, arrays) for name, kind in cls.parts(settings).items() if name in names}
         return cls(settings, classes, tuple(arrays["frame"].tolist()), vocabularies, **parts)
 
 
 def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> Arrays:
     return named({f"vocabulary{i}": v for i, v in enumerate(vocabularies)}) | {"frame": np.array(frame)}
+
+
+def unnamed(kind: Any, name: str, arrays: Arrays) -> Any:
+    return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
 
 
 def named(parts: dict[str, Any]) -> Arrays:

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from segdask.core.centres import lloyd
 from segdask.core.nearest import nearest
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Positive, Settings, Share, Weight
@@ -19,7 +20,7 @@ from segdask.core.types import Counts, Doubles, Floats
 from segdask.recognition.classifier import softmax
 from segdask.recognition.description import Described
 from segdask.recognition.doubt import learn_doubt
-from segdask.recognition.examples import Example
+from segdask.recognition.examples import Example, sample_rows
 from segdask.recognition.hints import Hints, Limits, constrain, lay_hints
 from segdask.recognition.multiseg import Multiseg, MultisegRecogniser
 from segdask.recognition.ratios import Ratios, log_ratios
@@ -36,7 +37,7 @@ _STEPS, _MOMENTUM = 3, np.float32(0.7)  # of the refit in each turn
 
 
 class Alternation(Settings, tag_field="name", tag="alternation", frozen=True):
-    starts: Count = 4  # clusterings whose likelihood ratios are averaged
+    starts: Count = 8  # clusterings whose likelihood ratios are averaged
     turns: Count = 10
     dimensions: Annotated[int, Meta(ge=2, le=1024)] = 96
     cells: Count = 80_000  # in the sample
@@ -74,12 +75,9 @@ class Axes(NamedTuple):
         return np.column_stack([points, np.ones_like(points[:, 0])])
 
 
-def principal_axes(examples: Sequence[Example], dimensions: int, rng: np.random.Generator) -> Axes:
+def principal_axes(rows: Floats, dimensions: int, rng: np.random.Generator) -> Axes:
     """By randomised subspace iteration (Halko, 2011): rows are too long for their covariance to be worth forming."""
-    chosen = np.sort(rng.permutation(len(examples))[:_AXES_IMAGES])
-    tables = (examples[i].table().rows for i in chosen)
-    rows = np.concatenate([table[rng.integers(len(table), size=_AXES_ROWS // len(chosen))] for table in tables])
-    rows -= (mean := rows.mean(0))
+    rows = rows - (mean := rows.mean(0))
     basis = rng.standard_normal((rows.shape[1], dimensions + 16), np.float32)
     for _ in range(2):
         basis = np.linalg.qr(rows.T @ (rows @ basis))[0]
@@ -125,12 +123,11 @@ def alternate(samples: Sequence[Sample], settings: Alternation, seed: int = 0) -
 
 def _start(points: Floats, masses: Floats, prior: Floats, seed: int) -> Floats:
     """Return, for each point and class, its cluster's log likelihood ratio between where the class may be and not."""
-    from segdask.vocabulary.clustering import kmeans  # here, so that `predict` does not wait for Dask to load
-
     leading = points[:, : min(_START_AXES, points.shape[1] - 1)]
     leading = leading * (1 + np.arange(leading.shape[1], dtype=np.float32)) ** -0.25
     n_clusters = min(_START_CLUSTERS, 1 + len(points) // 100)
-    clusters = nearest(leading, kmeans(leading[:: 1 + len(points) // (30 * n_clusters)], n_clusters, seed, steps=0))
+    sample = leading[np.random.default_rng(seed).permutation(len(points))[: 30 * n_clusters]]
+    clusters = nearest(leading, lloyd(sample, n_clusters, steps=4))
     inside = np.array([np.bincount(clusters, masses * may, n_clusters) for may in prior.T]).T
     outside = np.maximum(np.bincount(clusters, masses, n_clusters)[:, None] - inside, 0)
     ratios = log_ratios(inside, outside, 0.02 / n_clusters) * (prior.min(0) < 1)
@@ -149,7 +146,8 @@ class Taught(Sequence[Example]):
         seed: int,
     ) -> None:
         self.examples, self.unmarked, self.settings, rng = examples, unmarked, settings, np.random.default_rng(seed)
-        self.axes, chosen = principal_axes(examples, settings.dimensions, rng), _spread(presence, settings.cells, rng)
+        self.axes = principal_axes(sample_rows(examples, _AXES_IMAGES, _AXES_ROWS, rng), settings.dimensions, rng)
+        chosen = _spread(presence, settings.cells, rng)
         count, drawn, descriptions = min(_CELLS_PER_IMAGE[1], settings.cells // len(chosen)), [], []
         for example in map(examples.__getitem__, chosen):
             cells, areas = draw_cells(example.layout.shares, count, rng)

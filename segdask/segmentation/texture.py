@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from segdask.core.centres import lloyd
 from segdask.core.filters import blur, derivatives
-from segdask.core.graphs import sum_rows
 from segdask.core.nearest import nearest
 from segdask.core.picture import Picture
 from segdask.core.types import Floats
@@ -19,11 +19,7 @@ def texture_planes(picture: Picture, seed: int) -> Floats:
     responses = np.concatenate([derivatives(blur(picture.lab()[:1], sigma)[0]) * sigma for sigma in (0.8, 1.6)])
     points = (responses / np.sqrt(2 + np.sqrt(np.square(responses).sum(0)))).reshape(len(responses), -1).T
     sample = np.ascontiguousarray(points[picture.random(seed).integers(len(points), size=100 * N_TEXTONS)], np.float32)
-    centres, everyone = sample[:N_TEXTONS].copy(), np.arange(len(sample), dtype=np.int32)
-    for _ in range(8):
-        words = nearest(sample, centres)
-        counts = np.bincount(words, minlength=N_TEXTONS)[:, None]
-        np.divide(sum_rows(sample, everyone, words, N_TEXTONS), counts, out=centres, where=counts > 0, casting="unsafe")
+    centres = lloyd(sample, N_TEXTONS, steps=8)
     textons = nearest(points.astype(np.float32, copy=False), centres).reshape(picture.shape)
 
     # Projecting commutes with smoothing, so only the projections are smoothed. Blocks give the axes.

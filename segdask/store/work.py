@@ -32,11 +32,17 @@ class WorkStore(NamedTuple):
         names = sorted(item.name for item in files.listing(f"{self.root}/{folder}"))
         return filter(None, (open_if_done(f"{self.root}/{folder}/{name}") for name in names))
 
-    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        """Return the value kept under `key`, computing and keeping it if there is none."""
+    def recall(self, key: str) -> Any:
+        """Return the value kept under `key`, or None."""
         for shard in self.finished(key):
             with suppress(DamageError):
                 return unpack(next(shard.read([0])).parts["value"])
+        return None
+
+    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        """Return the value kept under `key`, computing and keeping it if there is none."""
+        if (kept := self.recall(key)) is not None:
+            return kept
         data = pack(compute())
         write_shard(f"{self.root}/{key}", [Record(key, {"value": data}, {})])
         return unpack(data)

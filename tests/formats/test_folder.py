@@ -63,7 +63,7 @@ def test_boxes_take_decimal_commas_and_report_those_without_area(tmp_path, caplo
     (tmp_path / "boxes.csv").write_text("image;label;x0;y0;x1;y1\na.jpg;cow;1,5;2;30;40\na.jpg;cow;5;5;5;9\n")
     (entry,) = list_folder(str(tmp_path), annotated=True)
     assert json.loads(entry.labels) == {"boxes": [["cow", 1.5, 2, 30, 40]]}
-    assert "1 boxes have no area and are left out, first line 3" in caplog.text
+    assert "1 rows have a box with no area: line 3" in caplog.text
     (tmp_path / "boxes.csv").write_text("image;label;x0;y0;x1;y1\na.jpg;cow;1,5;2;30;1.400\n")
     with pytest.raises(SegdaskError, match="line 2, numbers have both points and commas"):
         list_folder(str(tmp_path), annotated=True)

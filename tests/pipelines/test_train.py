@@ -53,7 +53,7 @@ def test_a_broken_image_is_listed_and_the_rest_are_learned_from(cli, data):
     (data / "masks/003.png").unlink()
     ran = cli("train", data, "-o", "m.model", status=3)
     assert "18 images done, 1 failed" in ran.out
-    assert "1 of 20 images have no mask" in ran.err
+    assert "1 of 20 images have no label" in ran.err
     assert "002" in Path("m.model.failed.csv").read_text()
 
 

@@ -13,6 +13,7 @@ from segdask.features import context
 from segdask.inference.smoothing import LearnedField
 from segdask.pipelines.scenes import draw_scene
 from segdask.recognition import trust
+from segdask.recognition.description import Described
 from segdask.recognition.detections import Detections
 from segdask.recognition.forest import flatten
 from segdask.recognition.multiseg import gather_votes
@@ -49,7 +50,9 @@ def test_the_learned_field_binds_only_cells_that_are_likely_one_object():
 
 def test_a_box_raises_its_class_inside_and_lowers_it_outside():
     cells, scores = Partition(np.int32([[0, 0, 1, 1]]), 2), np.full((2, 2), 0.5, np.float32)
-    weighed = Detections([1], [[1, -5, 0, 20, 10, 1.0]]).weigh(scores, cells, (10, 40), np.log(3))
+    weighed = Detections([1], [[1, -5, 0, 20, 10, 1.0]], np.log(3)).weigh(
+        scores, Described(cells, None, None), (10, 40)
+    )
     assert_allclose(weighed[:, 1], [0.75, 0.25], atol=1e-6)
 
 

@@ -1,0 +1,86 @@
+"""Measures of detections: by their masks, as the region-pair paper has it, and by their boxes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from segdask.core.types import Doubles, Labels
+
+_CRUMB = 0.1  # of the largest piece's area, below which a piece is no instance of its own
+
+
+class Matches(NamedTuple):
+    """Detections' scores, and whether each is right. Those of a collection are those of its images, joined."""
+
+    scores: list[float]
+    right: list[bool]
+    n_true: int
+
+    def curve(self) -> tuple[Doubles, Doubles]:
+        """Return the precision and the recall at each threshold, from the highest down."""
+        ranks = np.unique(self.scores, return_inverse=True)[1].astype(int)
+        found, taken = (np.bincount(ranks, weights)[::-1].cumsum() for weights in (np.array(self.right, float), None))
+        return found / taken, found / max(1, self.n_true)
+
+    def equal_error(self) -> float:
+        """Return the best rate that precision and recall both reach."""
+        return float(np.minimum(*self.curve()).max(initial=0))
+
+    def average_precision(self) -> float:
+        """As PASCAL VOC has had it since 2010."""
+        precision, recall = self.curve()
+        return float(np.maximum.accumulate(precision[::-1])[::-1] @ np.diff(recall, prepend=0))
+
+
+def join(matches: Sequence[Matches]) -> Matches:
+    return Matches(
+        [s for m in matches for s in m.scores], [r for m in matches for r in m.right], sum(m.n_true for m in matches)
+    )
+
+
+def match(scores: Sequence[float], fits: np.ndarray) -> Matches:
+    """Give each true object to the best detection that fits it. `fits`, (detections, objects), is 0 for no fit."""
+    right, free = [False] * len(scores), np.ones(fits.shape[1])
+    for i in np.argsort(np.negative(scores), kind="stable"):
+        if (fits[i] * free).any():
+            right[i], free[(fits[i] * free).argmax()] = True, 0
+    return Matches(list(scores), right, fits.shape[1])
+
+
+def mask_fits(found: Sequence[np.ndarray], true: Sequence[np.ndarray]) -> Doubles:
+    """A detection fits if it covers 75% of the object, and at most 25% of it lies outside."""
+    shares = [[(a & b).sum() / max(1, a.sum(), b.sum()) for b in true] for a in found]
+    return (fits := np.array(shares).reshape(len(found), len(true))) * (fits >= 0.75)
+
+
+def box_fits(found: Sequence[Sequence[float]], true: Sequence[Sequence[float]]) -> Doubles:
+    """A box, x0, y0, x1, y1, fits if its intersection over union is at least a half."""
+    a, b = np.reshape(found, (-1, 1, 4)), np.reshape(true, (1, -1, 4))
+    common = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    fits = common / ((a[..., 2:] - a[..., :2]).prod(2) + (b[..., 2:] - b[..., :2]).prod(2) - common)
+    return fits * (fits >= 0.5)
+
+
+def roc_area(positives: Sequence[float], negatives: Sequence[float]) -> float:
+    """Return the chance that a positive scores above a negative; a tie counts half."""
+    below, up_to = (np.searchsorted(np.sort(negatives), positives, side) for side in ("left", "right"))
+    return float((below + up_to).mean() / 2 / len(negatives))
+
+
+def split_instances(mask: np.ndarray, crumb: float = _CRUMB) -> tuple[Labels, int]:
+    """Number a mask's connected pieces from 1. Small ones join the nearest large one."""
+    from scipy import ndimage
+
+    pieces, count = ndimage.label(mask, np.ones((3, 3)))
+    areas = np.bincount(pieces.ravel())[1:]
+    if (large := np.r_[False, areas >= crumb * areas.max(initial=0)]).sum() < count:
+        nearest = ndimage.distance_transform_edt(~large[pieces], return_distances=False, return_indices=True)
+        pieces = np.cumsum(large)[pieces[*nearest]] * mask
+    return pieces.astype(np.int32), int(large.sum())
+
+
+def box_of(mask: np.ndarray) -> list[int]:
+    """Return x0, y0, x1, y1; the last two are exclusive."""
+    (x0, x1), (y0, y1) = (np.flatnonzero(mask.any(axis))[[0, -1]].tolist() for axis in (0, 1))
+    return [x0, y0, x1 + 1, y1 + 1]

@@ -1,0 +1,100 @@
+"""A model of just one image's tags, learned by the weak learner from a few of its neighbours."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from segdask.core.types import Counts, Floats
+from segdask.mining.settings import Mining
+from segdask.recognition.classifier import softmax
+from segdask.recognition.description import Described
+from segdask.recognition.hints import Limits, constrain, outlying, tag_limits
+from segdask.recognition.weak import Axes, Sample, alternate, draw_cells
+
+_SKETCHED_CELLS = 160
+_PART_SHARE = 0.15  # of its whole, the least that a part covers
+
+
+class Sketch(NamedTuple):
+    """What is kept of a retrieved image: some of its cells, in no order."""
+
+    points: NDArray[np.float16]
+    areas: Floats
+    outlying: Floats
+
+
+class Syllabus(NamedTuple):
+    """What is to be learned. Tags are numbered from 0 here, and the class after the last is clutter."""
+
+    tags: list[list[int]]  # of each image
+    n_tags: int
+    large: list[int]  # tags of the scene, which are learned first
+    wholes: list[tuple[int, int]]  # a part, and what it is a part of
+    objects: bool  # the collection's tags name an object or two, and leave most of an image unnamed
+
+
+def sketch(described: Described, axes: Axes, rng: np.random.Generator) -> Sketch:
+    cells, areas = draw_cells(described.layout.shares, _SKETCHED_CELLS, rng)
+    order = rng.permutation(len(cells))
+    points = axes.points(described.table.rows, described.layout.regions[:, cells[order]])
+    return Sketch(points.astype(np.float16), areas[order], outlying(described.cells)[cells[order]])
+
+
+def learn(sketches: Sequence[Sketch], syllabus: Syllabus, settings: Mining) -> Floats:
+    """Return the weights from a cell's point to the logit of each tag, and of clutter."""
+    learner, n_classes = settings.learner, syllabus.n_tags + 1
+    count, parts = max(16, learner.cells // len(sketches)), [part for part, _ in syllabus.wholes]
+
+    def samples(wanted: Counts) -> list[Sample]:
+        return [
+            Sample(
+                one.points[:count].astype(np.float32),
+                one.areas[:count] / one.areas[:count].sum(),
+                _limits(
+                    np.isin(np.arange(n_classes), np.intersect1d(tags, wanted)),
+                    one.outlying[:count],
+                    syllabus,
+                    settings,
+                    len(np.setdiff1d(tags, wanted)),
+                ),
+            )
+            for one, tags in zip(sketches, syllabus.tags, strict=True)
+        ]
+
+    final = samples(np.arange(syllabus.n_tags))
+    # Larger things are learned first. A small object is then unlikely where they are, and a part lies in its whole.
+    first = np.setdiff1d(np.arange(syllabus.n_tags), parts) if parts else np.array(syllabus.large, int)
+    if 0 < len(first) < syllabus.n_tags:
+        early = samples(first)
+        weights = alternate(early, replace(learner, turns=max(1, learner.turns // 2)))[0]
+        small = np.setdiff1d(np.arange(syllabus.n_tags), [*syllabus.large, *parts])
+        for (points, areas, limits), (_, _, (prior, least)) in zip(early, final, strict=True):
+            found = constrain(softmax(points @ weights), areas, limits)
+            prior[:, small] *= 1 - 0.5 * found[:, syllabus.large].sum(1, keepdims=True)
+            for part, whole in syllabus.wholes:
+                prior[:, part] *= found[:, whole]
+                least[part] = np.sign(least[part]) * _PART_SHARE * (areas @ found[:, whole])
+    return alternate(final, learner)[0]
+
+
+def label(
+    described: Described, axes: Axes, weights: Floats, beliefs: Floats, syllabus: Syllabus, settings: Mining
+) -> Floats:
+    """Return each cell's probabilities, given how likely the image is to have each tag."""
+    scores = softmax(axes.points(described.table.rows, described.layout.regions) @ weights)
+    prior, least = _limits(np.r_[beliefs, 0], outlying(described.cells), syllabus, settings, 0)
+    return constrain(scores, described.layout.shares, Limits(prior, least * np.float32(0.5)))
+
+
+def _limits(beliefs: np.ndarray, outer: Floats, syllabus: Syllabus, settings: Mining, n_unlearned: int) -> Limits:
+    """Clutter takes what no tag names, and the tags that are not being learned."""
+    open_ended, learner = syllabus.objects or n_unlearned > 0, settings.learner
+    free = (np.arange(len(beliefs)) == syllabus.n_tags) & open_ended
+    prior, least = tag_limits(
+        beliefs.astype(np.float32), free, outer, learner.share, learner.centring * syllabus.objects
+    )
+    prior[:, -1] = 1 if open_ended else settings.clutter
+    return Limits(prior, least)

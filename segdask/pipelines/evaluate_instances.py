@@ -1,0 +1,94 @@
+"""Scoring detections: their masks, their boxes, and how they rank the images."""
+
+import json
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segdask.core.types import Bytes
+from segdask.dataflow.session import Session
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job, Task, shard_size
+from segdask.evaluation.instances import Matches, box_fits, box_of, join, mask_fits, match, roc_area, split_instances
+from segdask.formats.annotations import plain_name
+from segdask.formats.dataset import Dataset, Record
+from segdask.formats.masks import decode_regions
+from segdask.pipelines.legend import Legend, read_mask
+from segdask.pipelines.output import Counterparts
+from segdask.store.values import pack, unpack
+
+
+class Judged(NamedTuple):
+    """One class in one image."""
+
+    masks: Matches
+    boxes: Matches
+
+
+def evaluate_instances(
+    session: Session, found: Dataset, true: Dataset, legend: Legend, labels: list[int]
+) -> dict[str, float | None]:
+    """Return means over the classes `labels` that are in the truth. `found` has the parts "found" and "instances"."""
+    job = Job("evaluate-detections", ("mask", "labels"), finish=_values)
+    tasks = (
+        Task(
+            replace(job, then=partial(_judge, Counterparts(found, shard, ("found", "instances")), legend, labels)),
+            shard,
+        )
+        for shard in true.shards(4 * shard_size(len(true)))
+    )
+    images = [image for some in session.run(tasks, job.name, len(true), Summary()) for image in some]
+    measures: dict[str, list[float]] = {"equal_error_rate": [], "box_average_precision": [], "roc_area": []}
+    for column in zip(*images, strict=True):
+        masks, boxes = ([Matches(*judged[kind]) for judged in column] for kind in (0, 1))
+        with_it, without = ([max(m.scores, default=0) for m in masks if bool(m.n_true) == has] for has in (True, False))
+        if with_it:
+            measures["equal_error_rate"].append(100 * join(masks).equal_error())
+            measures["box_average_precision"].append(100 * join(boxes).average_precision())
+            measures["roc_area"] += [roc_area(with_it, without)] if without else []
+    return {name: float(np.mean(values)) if values else None for name, values in measures.items()}
+
+
+def true_instances(mask: Bytes, boxes: list[list[float]]) -> tuple[list[np.ndarray], list[list[float]]]:
+    """Return a class's objects and their boxes: its connected pieces, or as its boxes divide it, if it has several."""
+    pieces, count = split_instances(mask, crumb=0 if len(boxes) > 1 else 0.1)
+    if not boxes:
+        objects = [pieces == number + 1 for number in range(count)]
+        return objects, [list(map(float, box_of(piece))) for piece in objects]
+    ys, xs = np.nonzero(mask)
+    corners = np.array(boxes)[:, :, None]
+    gaps = np.maximum(
+        *(
+            abs((2 * at + 1 - corners[:, i] - corners[:, i + 2]) / (corners[:, i + 2] - corners[:, i]))
+            for i, at in enumerate((xs, ys))
+        )
+    )
+    owners, numbers = gaps.argmin(0), pieces[ys, xs]
+    for number in range(1, count + 1):  # a piece that fits in some boxes goes whole to the one that it fills best
+        if (holds := gaps[:, numbers == number].max(1) <= 1.05).any():
+            owners[numbers == number] = np.where(
+                holds, (corners[:, 2:, 0] - corners[:, :2, 0]).prod(1), np.inf
+            ).argmin()
+    pieces[ys, xs] = owners + 1
+    return [pieces == number + 1 for number in range(len(boxes))], boxes
+
+
+def _judge(results: Counterparts, legend: Legend, labels: list[int], record: Record) -> dict[str, bytes]:
+    truth, judged = legend.translate(read_mask(record), record.origins["mask"]), []
+    parts = result.parts if (result := results.get(record.name)) else {}
+    rows, listed = json.loads(parts.get("found", b"[]")), json.loads(record.parts.get("labels", b"{}")).get("boxes", [])
+    numbers = decode_regions(parts["instances"]) if rows else truth
+    for label in labels:
+        name = plain_name(legend.classes[label])
+        objects, boxes = true_instances(truth == label, [box[1:5] for box in listed if plain_name(box[0]) == name])
+        own = {number: row for number, row in enumerate(rows, 1) if plain_name(row[0]) == name}
+        scores, corners = [row[5] for row in own.values()], [row[1:5] for row in own.values()]
+        fits = mask_fits([numbers == number for number in own], objects), box_fits(corners, boxes)
+        judged.append(Judged(*(match(scores, fit) for fit in fits)))
+    return {"value": pack(judged)}
+
+
+def _values(records: list[Record]) -> list[Any]:
+    return [unpack(record.parts["value"]) for record in records if not record.error]

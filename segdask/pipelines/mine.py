@@ -1,0 +1,121 @@
+"""Mining: index → each query's neighbours, tags and training set → describe those images → learn → label."""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from segdask.core.errors import UsageError
+from segdask.core.runtime import computing
+from segdask.core.settings import as_table
+from segdask.core.stopwatch import timed
+from segdask.core.types import Floats
+from segdask.dataflow.session import Session, current_session
+from segdask.dataflow.sources import list_source
+from segdask.dataflow.stage import Stage, make_key
+from segdask.dataflow.summary import Summary
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Record
+from segdask.inference.smoothing import Smoothing
+from segdask.mining import segmenting
+from segdask.mining.segmenting import Syllabus
+from segdask.pipelines import collection as collections
+from segdask.pipelines.config import Config, make_config
+from segdask.pipelines.indexing import open_catalogue
+from segdask.pipelines.miner import UNLIKE, Miner
+from segdask.pipelines.pictures import network_on_gpu, read_picture
+from segdask.pipelines.predict import encode_prediction
+from segdask.pipelines.sketches import Sketcher, load_sketch, sketch_all
+from segdask.recognition.prediction import Prediction
+
+log = logging.getLogger("segdask")
+
+
+@dataclass
+class _Run:
+    """The steps that come before the last stage. They start when its images are listed."""
+
+    url: str
+    config: Config
+    masks: collections.Collection
+
+    def list(self, source: str) -> Dataset:
+        with current_session() as session:
+            catalogue, queries = open_catalogue(session, self.url, self.config), list_source(source)
+            session.prepare(10 * len(queries), [source])
+            self.miner, needed, unlike = Miner(catalogue), set[int](), 0
+            self.masks.classes_out, self.masks.more_failures = self.miner.classes, catalogue.failures
+            self.masks.details = {"collection": self.url}
+
+            def planned() -> Iterator[Any]:
+                nonlocal unlike
+                done = catalogue.vectors(session, queries, Summary())
+                ahead = next(done, None)
+                for entry in queries:
+                    if not ahead or ahead[0].name != entry.name:  # it fails again in the last stage, and is listed then
+                        yield entry._replace(labels="{}")
+                        continue
+                    plan, images = self.miner.plan(tagged := self.miner.tag(ahead[1]))
+                    needed.update(images)
+                    unlike, ahead = unlike + (not tagged.scores), next(done, None)
+                    yield entry._replace(labels=json.dumps(plan))
+
+            with computing():
+                dataset = queries.carrying("plan", planned())
+            if unlike:
+                log.warning(f"{unlike:,} of {len(queries):,} images are {UNLIKE}, and get no tags.")
+            self.sketcher = sketch_all(session, catalogue, sorted(needed))
+        return dataset
+
+    def stage(self, session: Session) -> Stage:
+        config, classes = self.miner.catalogue.config, self.miner.classes
+        key = make_key("mine", self.sketcher.key, as_table(config.mining), as_table(config.smoothing), classes)
+        return Stage(
+            key, partial(_label, self.sketcher, config, classes), batched=network_on_gpu(session, config.description)
+        )
+
+
+def mine(
+    collection: collections.Data, images: collections.Data, config: Config | files.Where | None = None, **changes: Any
+) -> collections.Collection:
+    """Return the lazy masks of the images, each by a model learned from the images like it in a tagged collection.
+
+    Writing them also writes their tags. Keywords override settings: `mining={"synonyms": "words.csv"}`.
+    """
+    settings, source = make_config(config, changes), collections.open(images)
+    if source.kind != "images" or not isinstance(settings.smoothing, Smoothing):
+        raise UsageError("Mining takes images, and the smoothing `contrast`.")
+    masks = source.then("masks", "mine", lambda session: run.stage(session))
+    run = _Run(collections.open(collection).url, settings, masks)
+    masks.lister, masks.parts, masks.tables = run.list, ("image", "plan"), ("tags",)
+    return masks
+
+
+def _label(sketcher: Sketcher, config: Config, classes: tuple[str, ...], record: Record) -> dict[str, bytes]:
+    (picture, shape), plan = read_picture(record, sketcher.description), json.loads(record.parts["plan"])
+    described, syllabus, work = (
+        sketcher.description(picture, sketcher.vocabularies),
+        Syllabus(*plan["syllabus"]),
+        sketcher.work,
+    )
+    (cells, layout, _), own = described, np.ones((described.cells.n_regions, 1), np.float32)
+    if plan["images"]:
+
+        def learn() -> Floats:
+            sketches = [load_sketch(work, f"{sketcher.key}/{mark}") for mark in plan["images"]]
+            with timed("learn"):
+                return segmenting.learn(sketches, syllabus, config.mining)
+
+        learning = as_table(config.mining.learner), config.mining.clutter, plan["images"], syllabus
+        weights = work.remember(f"{sketcher.key}/{make_key('model', learning)}", learn)
+        own = segmenting.label(described, sketcher.axes, weights, np.array(plan["beliefs"]), syllabus, config.mining)
+    scores = own @ np.eye(len(classes), dtype=np.float32)[plan["labels"]]
+    assert isinstance(config.smoothing, Smoothing)
+    with timed("cut"):
+        labels = config.smoothing(scores, layout.places[:, 0], layout.graph).astype(np.uint8)
+    parts = encode_prediction(Prediction(classes, shape, cells, labels, scores), confidence=False)
+    return parts | {"tags": json.dumps(plan["tags"]).encode(), "mined": json.dumps(plan["shown"]).encode()}

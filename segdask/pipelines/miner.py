@@ -1,0 +1,140 @@
+"""From a query's vector to its neighbours, its tags and its training set."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segdask.core.errors import LabelError
+from segdask.core.limits import MAX_CLASSES
+from segdask.core.types import Counts, Floats
+from segdask.formats.annotations import plain_name
+from segdask.mining import tags
+from segdask.mining.segmenting import Syllabus
+from segdask.mining.training_sets import Lesson, plan_lesson
+from segdask.pipelines.indexing import Catalogue
+from segdask.pipelines.legend import BACKGROUNDS
+from segdask.pipelines.supervision import FEW_TAGS
+
+UNLIKE = "unlike anything in the collection"
+_MOST_LEARNED = 6  # tags, for one query
+_SHARPNESS = 3  # the power to which the tags' scores are raised, as priors on the pixels
+_N_SHOWN = 8  # neighbours, in the report
+
+
+class Tagged(NamedTuple):
+    """What the neighbours say of one image."""
+
+    point: Floats
+    neighbours: Counts  # those with tags, the nearest first
+    scores: dict[int, float]  # by tag; none for an image that is unlike all of them
+
+
+class Miner:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue, self.settings, self.lists = catalogue, catalogue.config.mining, catalogue.lists
+        self.n_tagged = int(np.count_nonzero(np.diff(self.lists.starts)))
+        if not self.n_tagged:
+            raise LabelError(f"{catalogue.url}: no image has a tag. Give it a tags.csv, or a folder for each class.")
+        self.frequencies = np.bincount(self.lists.tags) / self.n_tagged
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The classes of masks: those that the collection lists, or else its commonest tags; and one for the rest."""
+        commonest = np.sort(np.argsort(-self.frequencies, kind="stable")[: MAX_CLASSES - 1])
+        names = (self.catalogue.listed_classes or tuple(self.catalogue.names[tag] for tag in commonest))[
+            : MAX_CLASSES - 1
+        ]
+        return names if any(plain_name(name) in BACKGROUNDS for name in names) else (*names, "clutter")
+
+    @cached_property
+    def labels(self) -> dict[int, int]:
+        """The class of each tag that has one, and under −1 that of the rest."""
+        keys = [plain_name(name) for name in self.classes]
+        rest = next(i for i, key in enumerate(keys) if key in BACKGROUNDS)
+        return {self.catalogue.numbers[key]: i for i, key in enumerate(keys) if key in self.catalogue.numbers} | {
+            -1: rest
+        }
+
+    def tag(self, vector: Floats) -> Tagged:
+        space, index, lists = self.catalogue.space, self.catalogue.index, self.lists
+        point, count = space.embed(vector), self.settings.neighbours
+        near, likeness = index.search(point, min(count * len(index) // self.n_tagged, 20 * count))
+        familiar, near = (
+            space.familiarity(vector, likeness[0]) >= space.familiar[0],
+            near[lists.starts[near + 1] > lists.starts[near]][:count],
+        )
+        if not familiar or not len(near):
+            return Tagged(point, near, {})
+        numbers, table = lists.table(near)
+        scores = tags.choose(tags.transfer(point, index.points(near), table), table)
+        return Tagged(point, near, dict(zip(numbers.tolist(), scores.tolist(), strict=True)))
+
+    def listed(self, tagged: Tagged) -> list[int]:
+        """Return the tags to list, the highest score first."""
+        scores, settings = tagged.scores, self.settings
+        possible = [tag for tag in scores if scores[tag] >= min(settings.least_listed, max(scores.values()))]
+        telling = sorted(possible, key=lambda tag: -self._telling(tagged, tag))
+        return sorted(telling[: settings.tags], key=lambda tag: -scores[tag])
+
+    def _telling(self, tagged: Tagged, tag: int) -> float:
+        """A score says more of a rare tag, since the neighbours would have a common one anyway."""
+        return float(tagged.scores.get(tag, 0) / (self.frequencies[tag] + 1e-3) ** self.settings.rarity)
+
+    def lessons(self, tagged: Tagged) -> list[Lesson]:
+        scores, catalogue = {tag: score for tag, score in tagged.scores.items() if tag in self.labels}, self.catalogue
+        least = min(self.settings.least_learned, max(scores.values(), default=0))
+        chosen = [tag for tag in sorted(scores, key=lambda tag: -scores[tag])[:_MOST_LEARNED] if scores[tag] >= least]
+        sizes, likeness = (
+            (self.settings.positives, self.settings.negatives),
+            lambda images: catalogue.index.points(images) @ tagged.point,
+        )
+        return [plan_lesson(tag, self.whole(tag), tagged.neighbours, self.lists, likeness, sizes) for tag in chosen]
+
+    def whole(self, tag: int) -> int | None:
+        name = self.catalogue.synonyms.wholes.get(plain_name(self.catalogue.names[tag]), "")
+        return self.catalogue.numbers.get(plain_name(name))
+
+    def plan(self, tagged: Tagged) -> tuple[dict[str, Any], list[int]]:
+        """Return all that a worker needs to label one query, and the images that it learns from."""
+        lessons, catalogue, listed = self.lessons(tagged), self.catalogue, self.listed(tagged)
+        images = sorted(
+            {i for lesson in lessons for i in lesson.positives + lesson.negatives}, key=lambda i: catalogue.image(i)[1]
+        )
+        wholes = [(lesson.tag, whole) for lesson in lessons if (whole := self.whole(lesson.tag)) is not None]
+        # An image with a part has its whole, and the training images' other tags are learned too, to set them apart.
+        lists = [
+            {*own, *(whole for part, whole in wholes if part in own)}
+            for own in (self.lists.of(i).tolist() for i in images)
+        ]
+        known = {tag: i for i, tag in enumerate(sorted(set().union(*lists)))}
+        syllabus = Syllabus(
+            [sorted(known[tag] for tag in own) for own in lists],
+            len(known),
+            sorted(known[lesson.tag] for lesson in lessons if lesson.kind == "scene"),
+            sorted((known[part], known[whole]) for part, whole in wholes),
+            bool(self.frequencies.sum() < FEW_TAGS),
+        )
+        taught = {lesson.tag for lesson in lessons} | {whole for _, whole in wholes}
+        telling = {tag: self._telling(tagged, tag) + 1e-6 for tag in taught}
+        names = lambda numbers: [catalogue.image(i)[0].name for i in numbers]  # noqa: E731
+        plan = {
+            "images": [catalogue.image(i)[1] for i in images],
+            "syllabus": syllabus,
+            "beliefs": [round((telling.get(tag, 0) / max(telling.values())) ** _SHARPNESS, 5) for tag in known],
+            "labels": [self.labels.get(tag, self.labels[-1]) for tag in (*known, -1)],
+            "tags": [
+                [
+                    "|".join(catalogue.names[tag] for tag in listed),
+                    "|".join(f"{tagged.scores[tag]:.2f}" for tag in listed),
+                    "" if listed else UNLIKE,
+                ]
+            ],
+            "shown": {
+                "neighbours": names(tagged.neighbours[:_N_SHOWN]),
+                "lessons": [
+                    [catalogue.names[one.tag], one.kind, names(one.positives), names(one.negatives)] for one in lessons
+                ],
+            },
+        }
+        return plan, images

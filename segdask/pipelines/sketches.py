@@ -1,0 +1,83 @@
+"""The regions of a collection's images, described only when an image is first retrieved."""
+
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segdask.core.digests import digest
+from segdask.core.errors import ImageError
+from segdask.core.runtime import computing
+from segdask.core.types import Vocabulary
+from segdask.dataflow.session import Session
+from segdask.dataflow.stage import make_key
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job
+from segdask.formats.dataset import Record
+from segdask.mining import segmenting
+from segdask.mining.segmenting import Sketch
+from segdask.pipelines.indexing import Catalogue
+from segdask.pipelines.pictures import read_picture
+from segdask.recognition.description import Description
+from segdask.recognition.weak import Axes, principal_axes
+from segdask.store.values import pack, unpack
+from segdask.store.work import WorkStore
+
+_AXES_IMAGES, _AXES_ROWS = 64, 48
+
+
+class Sketcher(NamedTuple):
+    """Describes an image of the collection, or finds that it has been."""
+
+    key: str
+    work: WorkStore
+    description: Description
+    vocabularies: list[Vocabulary]
+    axes: Axes
+
+    def keep(self, record: Record) -> dict[str, bytes]:
+        def compute() -> Sketch:
+            picture = read_picture(record, self.description)[0]
+            return segmenting.sketch(self.description(picture, self.vocabularies), self.axes, picture.random())
+
+        self.work.remember(f"{self.key}/{digest(record.parts['image'])}", compute)
+        return {}
+
+
+def sketch_all(session: Session, catalogue: Catalogue, images: list[int]) -> Sketcher:
+    config, work = catalogue.config, session.work
+    dimensions = config.mining.learner.dimensions
+    key = make_key("sketch", catalogue.key, dimensions)
+    axes = Axes(*work.remember(f"{key}/axes", partial(_learn_axes, session, catalogue, dimensions)))
+    sketcher = Sketcher(key, work, config.description, catalogue.vocabularies, axes)
+    if missing := [i for i in images if work.recall(f"{key}/{catalogue.image(i)[1]}") is None]:
+        job, dataset = Job("describe-retrieved", ("image",), then=sketcher.keep), catalogue.dataset(missing)
+        for _ in session.run(job.over(dataset, 8), job.name, len(dataset), Summary()):
+            continue
+    return sketcher
+
+
+def _learn_axes(session: Session, catalogue: Catalogue, dimensions: int) -> Axes:
+    numbers = np.unique(np.linspace(0, len(catalogue.index) - 1, _AXES_IMAGES).astype(int))
+    rows = partial(_some_rows, catalogue.config.description, catalogue.vocabularies)
+    job, dataset = Job("describe-sample", ("image",), then=rows, finish=_values), catalogue.dataset(numbers.tolist())
+    tables = [table for some in session.run(job.over(dataset, 8), job.name, len(dataset), Summary()) for table in some]
+    with computing():
+        return principal_axes(np.concatenate(tables, dtype=np.float32), dimensions, np.random.default_rng(0))
+
+
+def _some_rows(description: Description, vocabularies: list[Vocabulary], record: Record) -> dict[str, bytes]:
+    picture = read_picture(record, description)[0]
+    rows = description(picture, vocabularies).table.rows
+    return {"value": pack(rows[picture.random().integers(len(rows), size=_AXES_ROWS)].astype(np.float16))}
+
+
+def _values(records: list[Record]) -> list[Any]:
+    return [unpack(record.parts["value"]) for record in records if not record.error]
+
+
+@lru_cache(4096)
+def load_sketch(work: WorkStore, key: str) -> Sketch:
+    if (kept := work.recall(key)) is None:
+        raise ImageError("an image that it learns from has changed, or cannot be read; run the command again")
+    return Sketch(*kept)

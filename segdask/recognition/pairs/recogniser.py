@@ -1,0 +1,86 @@
+"""A finder for each class of object, as one recogniser."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from segdask.core.picture import Picture
+from segdask.core.pixels import Shape
+from segdask.core.resampling import stretch
+from segdask.core.stopwatch import timed
+from segdask.core.types import Bytes
+from segdask.recognition.pairs.dictionary import Dictionary, Words
+from segdask.recognition.pairs.finder import Finder, Found, Search, Weights
+from segdask.recognition.pairs.gradients import Pyramid
+from segdask.recognition.pairs.learning import Outlined
+from segdask.recognition.pairs.template import Template
+from segdask.recognition.pairs.tree import Parts, find_parts
+from segdask.recognition.prediction import Instance, Prediction
+from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, describing_arrays, named, unnamed
+
+if TYPE_CHECKING:
+    from segdask.recognition.methods import Learning
+
+_PARTS = {"words": Words, "dictionary": Dictionary, "weights": Weights, "template": Template}
+_SEARCHING = ("hypotheses", "turns", "bond", "smoothing", "smallest", "max_angle", "threshold")  # may change later
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PairRecogniser(Recogniser):
+    uses = ("description", "pairs", "seed")
+    tables = ("detections",)
+    background: int
+    finders: dict[int, Finder]
+
+    def predict(self, picture: Picture, shape: Shape, evidence: Evidence | None = None) -> Prediction:
+        with timed("segment"):
+            parts, _, _ = example = describe(self.settings, picture)
+        with timed("detect"):
+            job = self.settings.pairs, parts, Pyramid(example.plane), picture.shape[1] / shape[1]
+            found = [(label, one) for label, finder in self.finders.items() for one in Search(finder, *job)()]
+        return self._assemble(parts, shape, sorted(found, key=lambda pair: -pair[1].score))
+
+    def _assemble(self, parts: Parts, shape: Shape, found: Sequence[tuple[int, Found]]) -> Prediction:
+        labels, instances = np.full(parts.cells.n_regions, self.background, np.uint8), []
+        scores = np.zeros((len(labels), len(self.classes)), np.float32)
+        for label, one in found:
+            if (cells := one.cells & (labels == self.background)).sum() > one.cells.sum() / 2:
+                labels[cells], scores[:, label] = label, np.maximum(scores[:, label], one.score * one.chances)
+                voters = [(parts.regions == region).any(0) for region in one.voters]
+                instances.append(Instance(label, one.score, cells, voters))
+        scores[:, self.background] = 1 - scores.max(1)
+        scores /= scores.sum(1, keepdims=True)
+        return Prediction(self.classes, shape, parts.cells, labels, scores, tuple(instances))
+
+    def may_change(self, settings: "Learning") -> set[str]:
+        own = self.settings.pairs
+        return (
+            {"pairs"} if replace(settings.pairs, **{name: getattr(own, name) for name in _SEARCHING}) == own else set()
+        )
+
+    def arrays(self) -> Arrays:
+        return finder_arrays(self.background, self.finders) | describing_arrays([], self.frame)
+
+    @classmethod
+    def from_arrays(cls, settings: "Learning", classes: tuple[str, ...], arrays: Arrays) -> Self:
+        def finder(label: int) -> Finder:
+            absent = () if settings.pairs.texture else (Template,)
+            parts: list[Any] = [None if k in absent else unnamed(k, f"{n}{label}", arrays) for n, k in _PARTS.items()]
+            return Finder(*parts)
+
+        background, *labels = arrays["labels"].tolist()
+        return cls(settings, classes, tuple(arrays["frame"].tolist()), [], background, {i: finder(i) for i in labels})
+
+
+def describe(settings: Any, picture: Picture, mask: Bytes | None = None) -> Outlined:
+    parts = find_parts(picture, settings.pairs.levels, settings.description.backbone)
+    grey = np.rint(picture.lab()[0] * np.float32(2.55)).clip(0, 255).astype(np.uint8)
+    return Outlined(parts, grey, grey[:0] if mask is None else stretch(mask, picture.shape))
+
+
+def finder_arrays(background: int, finders: dict[int, Finder]) -> Arrays:
+    parts = {f"{name}{i}": part for i, finder in finders.items() for name, part in finder._asdict().items() if part}
+    return named(parts) | {"labels": np.array([background, *finders])}
