@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from segdask.dataflow.session import Session
     from segdask.pipelines.collection import Collection, open
     from segdask.pipelines.evaluate import evaluate
+    from segdask.pipelines.export import export
     from segdask.pipelines.ingest import ingest
     from segdask.pipelines.mine import mine
     from segdask.pipelines.model import Model, load
     from segdask.pipelines.predict import predict
+    from segdask.pipelines.search import collect, search
     from segdask.pipelines.segment import segment
     from segdask.pipelines.train import train
     from segdask.report import write_report
@@ -31,6 +33,9 @@ _HOMES = {
     "ingest": "pipelines.ingest",
     "load": "pipelines.model",
     "mine": "pipelines.mine",
+    "collect": "pipelines.search",
+    "search": "pipelines.search",
+    "export": "pipelines.export",
     "open": "pipelines.collection",
     "predict": "pipelines.predict",
     "segment": "pipelines.segment",
@@ -43,13 +48,16 @@ __all__ = [
     "Model",
     "SegdaskError",
     "Session",
+    "collect",
     "evaluate",
     "evaluation",
+    "export",
     "ingest",
     "load",
     "mine",
     "open",
     "predict",
+    "search",
     "segment",
     "train",
     "vocabulary",

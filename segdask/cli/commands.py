@@ -10,7 +10,8 @@ import click
 import segdask as api
 from segdask.cli import steps
 from segdask.cli.members import certificates, scheduler, worker
-from segdask.cli.options import Options, computes, synonyms_option, work_option
+from segdask.cli.mining import collect, mine, search
+from segdask.cli.options import Options, computes, work_option
 from segdask.cli.progress import show_messages
 
 
@@ -25,7 +26,7 @@ def segdask() -> None:
     show_messages()
 
 
-for command in (certificates, scheduler, worker):
+for command in (certificates, collect, mine, scheduler, search, worker):
     segdask.add_command(command)
 
 
@@ -118,16 +119,21 @@ def predict(options: Options, model: str, images: str, out: str, detections: str
 
 
 @segdask.command()
-@click.argument("collection")
-@click.argument("images")
-@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
-@synonyms_option
+@click.argument("source")
+@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A new folder.")
+@click.option(
+    "-f",
+    "--format",
+    "name",
+    metavar="NAME",
+    default="folder",
+    help="folder (the default), coco, voc, cvat, yolo, yolo-boxes, labelme, webdataset, parquet or geojson.",
+)
 @computes
-def mine(options: Options, collection: str, images: str, out: str, synonyms: str | None) -> int:
-    """Tag and label images from those like them in a tagged collection: OUT/tags.csv and OUT/masks/."""
+def export(options: Options, source: str, out: str, name: str) -> int:
+    """Write a dataset, a store or a run's results, with their images, in another tool's format."""
     with options.session():
-        summary = api.mine(collection, images, options.config(synonyms)).write(out)
-    return steps.announce(summary, f"The tags and masks are in {out}.", os.path.join(out, "failed.csv"))
+        return steps.announce(api.export(source, out, name), f"The export is {out}.", os.path.join(out, "failed.csv"))
 
 
 @segdask.command()

@@ -14,9 +14,6 @@ if TYPE_CHECKING:
     from segdask.dataflow.session import Session
     from segdask.pipelines.config import Config
 
-synonyms_option = click.option(
-    "--synonyms", metavar="CSV", help="A table tag,label[,relation] of synonyms, kinds and parts."
-)
 work_option = click.option(
     "--work", metavar="PATH|URL", default="segdask-work", show_default=True, help="Where results are kept for reuse."
 )
@@ -36,10 +33,10 @@ class Options:
 
         return [*map(read_changes, self.configs), self.assignments]
 
-    def config(self, synonyms: str | None = None) -> "Config":
+    def config(self) -> "Config":
         from segdask.pipelines.config import make_config
 
-        return make_config(None, *self.changes(), {"mining.synonyms": synonyms} if synonyms else {})
+        return make_config(None, *self.changes())
 
     def session(self) -> "Session":
         from segdask.dataflow.session import Session

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.types import Doubles, Labels
-
-_CRUMB = 0.1  # of the largest piece's area, below which a piece is no instance of its own
+from segdask.core.types import Doubles
 
 
 class Matches(NamedTuple):
@@ -66,21 +64,3 @@ def roc_area(positives: Sequence[float], negatives: Sequence[float]) -> float:
     """Return the chance that a positive scores above a negative; a tie counts half."""
     below, up_to = (np.searchsorted(np.sort(negatives), positives, side) for side in ("left", "right"))
     return float((below + up_to).mean() / 2 / len(negatives))
-
-
-def split_instances(mask: np.ndarray, crumb: float = _CRUMB) -> tuple[Labels, int]:
-    """Number a mask's connected pieces from 1. Small ones join the nearest large one."""
-    from scipy import ndimage
-
-    pieces, count = ndimage.label(mask, np.ones((3, 3)))
-    areas = np.bincount(pieces.ravel())[1:]
-    if (large := np.r_[False, areas >= crumb * areas.max(initial=0)]).sum() < count:
-        nearest = ndimage.distance_transform_edt(~large[pieces], return_distances=False, return_indices=True)
-        pieces = np.cumsum(large)[pieces[*nearest]] * mask
-    return pieces.astype(np.int32), int(large.sum())
-
-
-def box_of(mask: np.ndarray) -> list[int]:
-    """Return x0, y0, x1, y1; the last two are exclusive."""
-    (x0, x1), (y0, y1) = (np.flatnonzero(mask.any(axis))[[0, -1]].tolist() for axis in (0, 1))
-    return [x0, y0, x1 + 1, y1 + 1]

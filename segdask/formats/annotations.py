@@ -9,11 +9,14 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from segdask.core.errors import LabelError
 from segdask.formats.dataset import Entry, to_bytes, to_text
 from segdask.formats.text import read_table
 
 _CORNERS = ("x0", "y0", "x1", "y1")
+BACKGROUNDS = ("background", "backgrounds", "bg", "clutter", "negatives", "other")  # by `plain_name`
 _ROWS_NAMED = 20
 
 log = logging.getLogger("segdask")
@@ -29,11 +32,16 @@ def plain_name(label: str) -> str:
     return " ".join(key.replace("_", " ").replace("-", " ").split()) or key
 
 
-def encode_labels(tags: Any, caption: Any, url: Any) -> str | None:
-    """Return the labels of an image from the web as JSON. Its tags may be a list, or joined by bars."""
+def encode_labels(tags: Any, caption: Any, url: Any, boxes: Any = None) -> str | None:
+    """Return an image's labels as JSON. Tags are a list, which may be empty, or are joined by bars."""
     names = split_tags("|".join(map(str, tags)) if isinstance(tags, list) else str(tags or ""))
-    labels = {"caption": caption, "tags": list(dict.fromkeys(names)), "url": url}
-    return json.dumps({key: value for key, value in labels.items() if value}) if any(labels.values()) else None
+    try:
+        sound = msgspec.convert(boxes, list[tuple[str, float, float, float, float]])
+    except msgspec.ValidationError:  # another tool's key of that name
+        sound = []
+    labels = {"boxes": sound, "caption": caption, "tags": list(dict.fromkeys(names)), "url": url}
+    kept = {key: value for key, value in labels.items() if value or (key == "tags" and tags == [])}
+    return json.dumps(kept) if kept else None
 
 
 class Annotations:
@@ -68,11 +76,11 @@ class Annotations:
             report_rows(f"{url}", "name a missing image", rows)
 
 
-def report_rows(url: str, fault: str, rows: Iterable[str]) -> None:
+def report_rows(url: str, fault: str, rows: Iterable[str], what: str = "rows") -> None:
     """Warn of the rows of a file that are left out, if there are any."""
     first = list(islice(rows := iter(rows), _ROWS_NAMED))
     if count := len(first) + sum(1 for _ in rows):
-        log.warning(f"{url}: {count:,} rows {fault}: {', '.join(first)}{' and more' * (count > len(first))}.")
+        log.warning(f"{url}: {count:,} {what} {fault}: {', '.join(first)}{' and more' * (count > len(first))}.")
 
 
 def _path(image: str) -> bytes:
@@ -95,7 +103,7 @@ def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[
     marks: set[str] = set()
     for line, row in read_table(url, ("image", "label", *columns)):
         marks |= {mark for column in columns for mark in ".," if mark in row[column]}
-        x0, y0, x1, y1, *score = (_number(row[column], f"{url}: line {line}: {column}") for column in columns)
+        x0, y0, x1, y1, *score = (read_number(row[column], f"{url}: line {line}: {column}") for column in columns)
         if len(marks) > 1:
             raise LabelError(f"{url}: by line {line}, numbers have both points and commas. Remove those of thousands.")
         if x1 > x0 and y1 > y0:
@@ -105,7 +113,7 @@ def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[
     report_rows(url, "have a box with no area", (f"line {line}" for line in empty))
 
 
-def _number(cell: str, where: str) -> float:
+def read_number(cell: str, where: str) -> float:
     whole, comma, fraction = cell.partition(",")
     if comma and len(fraction) == 3 and 0 < len(whole) <= 2 and whole != "0":
         raise LabelError(

@@ -107,7 +107,7 @@ def size(url: str) -> int:
     return _remote(url, "size") if is_remote(url) else os.path.getsize(url)
 
 
-def listing(url: str) -> Iterator[Listed]:
+def listing(url: str, sizes: bool = True) -> Iterator[Listed]:
     """Yield what a folder holds, in no order; nothing if there is no such folder."""
     with suppress(FileNotFoundError, NotADirectoryError):
         if is_remote(url):
@@ -119,7 +119,7 @@ def listing(url: str) -> Iterator[Listed]:
         with os.scandir(url) as entries:
             for entry in entries:
                 try:
-                    yield Listed(entry.name, entry.is_dir(), entry.stat().st_size)
+                    yield Listed(entry.name, entry.is_dir(), entry.stat().st_size if sizes else 0)
                 except OSError:  # a broken link: reading it will tell the user
                     yield Listed(entry.name, False, 0)
 

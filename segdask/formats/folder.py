@@ -5,12 +5,14 @@ import os
 import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from segdask.core.errors import ImageError
 from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.stopwatch import timed
 from segdask.formats import files
 from segdask.formats.annotations import Annotations
+from segdask.formats.colour_table import read_colour_table, read_in_colours
 from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
 from segdask.formats.images import SUFFIXES
 from segdask.formats.masks import is_ours
@@ -18,20 +20,8 @@ from segdask.formats.text import read_classes
 
 RECORD = ".segdask/run.json"  # marks a folder that we have written results into
 RESULT_FOLDERS = ("masks", "regions", "confidence", "instances", "voters")
-_LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth")
-_NOT_IMAGES = {
-    "txt",
-    "csv",
-    "json",
-    "xml",
-    "md",
-    "html",
-    "parquet",
-    "db",
-    "ini",
-    "toml",
-    "model",
-}  # no need to mention these
+_LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth", "labelmap.txt")
+_NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model".split())  # noqa: SIM905
 
 log = logging.getLogger("segdask")
 
@@ -43,11 +33,22 @@ def list_folder(url: str, annotated: bool = False) -> Dataset:
         return Dataset(url, read_files).add([Entry(name, files.size(url), url, None)])
     top = layout(url)
     classes = read_classes(top["classes.txt"]) if "classes.txt" in top else None
-    dataset = Dataset(url, read_files, classes)
-    images = top.get("images", url)
-    _fill(dataset.index, "images", walk(images))
+    dataset, images = Dataset(url, read_files, classes), top.get("images", url)
+    if "labelmap.txt" in top:
+        classes, colours = read_colour_table(top["labelmap.txt"])
+        dataset = Dataset(url, partial(read_in_colours, read_files, colours, top["labelmap.txt"]), classes)
     if "groundtruth" in top:  # BSDS's regions take the place of masks
         top.setdefault("masks", top["groundtruth"])
+    return _list(dataset, images, top, annotated)
+
+
+def list_images(url: str, images: str) -> Dataset:
+    """List just the images of a source, which are in one of its folders."""
+    return _list(Dataset(url, read_files), images, {}, annotated=False)
+
+
+def _list(dataset: Dataset, images: str, top: dict[str, str], annotated: bool) -> Dataset:
+    _fill(dataset.index, "images", walk(images))
     _fill(dataset.index, "masks", walk(top["masks"], SUFFIXES | {"mat"}) if "masks" in top else ())
     _name(dataset.index)
     if not top.keys() & {"masks", *["tags.csv", "boxes.csv"] * annotated}:  # nothing to look up for each image

@@ -98,6 +98,18 @@ def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
         raise ImageError(f"{image}: {error}") from None
 
 
+def read_shape(data: bytes) -> Shape:
+    """Return an image's size as a viewer shows it, from its header."""
+    with opened(data) as image:
+        turned = image.info.keys() & _EXIF_KEYS and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        return image.size if turned else (image.height, image.width)
+
+
+def suffix_of(data: bytes) -> str:
+    with opened(data) as image:
+        return {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2"}.get(str(image.format), str(image.format).lower())
+
+
 def verify(data: bytes) -> None:
     """Raise an `ImageError` unless the image decodes."""
     with timed("verify"):

@@ -38,7 +38,7 @@ def decode_mask(data: bytes, origin: str) -> Bytes:
         if image.mode != "LA" and (values[..., 1:3] != values[..., :1]).any():
             raise LabelError(
                 f"{origin}: this mask holds colours, and no colour table says which class each is. Give the colours "
-                "as the palette of an indexed PNG, in the order of classes.txt, or save grey levels 0, 1, 2, …"
+                "in labelmap.txt, a line such as road:128,64,128 for each, or save indexed or grey values."
             )
         if image.mode in ("LA", "RGBA") and not values[..., 0].any() and values[..., -1].min() < 255:
             raise LabelError(f"{origin}: this mask is drawn in transparency alone. Save grey levels 0, 1, 2, …")
@@ -53,10 +53,15 @@ def count_values(mask: Bytes) -> np.ndarray:
     return np.array(Image.fromarray(mask).histogram())  # np.bincount would first widen every pixel to 8 bytes
 
 
-def encode_mask(labels: Bytes) -> bytes:
+def encode_mask(labels: Bytes, palette: Bytes = PALETTE) -> bytes:
     image = Image.fromarray(labels)
-    image.putpalette(PALETTE.tobytes())
+    image.putpalette(palette.tobytes())
     return _encode(image)
+
+
+def unstamped(data: bytes) -> bytes:
+    """Return one of our PNG files without the stamp, which says that a model made it and lets a later run delete it."""
+    return data[: -len(_stamped(b""))] + _chunk(b"IEND", b"")
 
 
 def encode_levels(levels: np.ndarray) -> bytes:

@@ -24,12 +24,12 @@ def open_text(url: str) -> Iterator[IO[str]]:
         raise SegdaskError(f"{url}: this is not UTF-8 text. Save it again with the encoding UTF-8.") from None
 
 
-def read_text(url: str) -> str:
-    """Return the whole of a short file."""
+def read_text(url: str, limit: int = MAX_TEXT_BYTES) -> str:
+    """Return the whole of a file."""
+    if files.size(url) > limit:
+        raise SegdaskError(f"{url}: it is past the limit of {limit >> 20} MB for such a file.")
     with open_text(url) as file:
-        text = file.read(MAX_TEXT_BYTES + 1)
-    if len(text) > MAX_TEXT_BYTES:
-        raise SegdaskError(f"{url}: it is past the limit of {MAX_TEXT_BYTES >> 20} MB for such a file.")
+        text = file.read(min(limit, files.size(url)))
     if "\0" in text:
         raise SegdaskError(f"{url}: this is not UTF-8 text. Save it again with the encoding UTF-8.")
     return text
@@ -81,6 +81,13 @@ def _find_header(url: str, file: IO[str], required: Sequence[str]) -> tuple[int,
             if set(required) <= set(columns):
                 return number, delimiter, columns
     raise SegdaskError(f"{url}: no line near the top is a header with the columns {', '.join(required)}.")
+
+
+def safe_name(name: str) -> str:
+    """Return someone's text as a relative path that stays in its folder."""
+    return "/".join(
+        step for step in name.replace("\\", "/").replace("\0", "").split("/") if step not in ("", ".", "..")
+    )
 
 
 def _unguarded(cell: str) -> str:

@@ -9,10 +9,13 @@ from segdask.formats import files
 from segdask.formats.annotations import encode_labels
 from segdask.formats.dataset import Dataset, Entry, Reader
 from segdask.formats.text import read_table
+from segdask.formats.tools.parquet import holds_images, opened
 
 
 def is_url_list(url: str) -> bool:
-    return url.lower().endswith((".csv", ".tsv", ".parquet"))
+    return url.lower().endswith((".csv", ".tsv")) or (
+        url.lower().endswith(".parquet") and not files.is_folder(url) and not holds_images(url)
+    )
 
 
 def list_urls(url: str, reader: Reader) -> Dataset:
@@ -43,16 +46,9 @@ def _rows(url: str) -> Iterator[tuple[int, str, str, str]]:
 
 
 def _parquet(url: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        with files.open_binary(url) as file:
-            table = ParquetFile(file)
-            columns = [name for name in table.schema_arrow.names if name.lower() in ("url", "tags", "caption")]
-            if "url" not in map(str.lower, columns):
-                raise SegdaskError(f"{url}: it has no column url, only {', '.join(table.schema_arrow.names)}.")
-            rows = (row for batch in table.iter_batches(4096, columns=columns) for row in batch.to_pylist())
-            yield from enumerate(({name.lower(): cell for name, cell in row.items()} for row in rows), 1)
-    except pyarrow.ArrowException as error:
-        raise SegdaskError(f"{url}: this is not a sound Parquet file: {error}") from None
+    with opened(url) as table:
+        columns = [name for name in table.schema_arrow.names if name.lower() in ("url", "tags", "caption")]
+        if "url" not in map(str.lower, columns):
+            raise SegdaskError(f"{url}: it has no column url or image, only {', '.join(table.schema_arrow.names)}.")
+        rows = (row for batch in table.iter_batches(4096, columns=columns) for row in batch.to_pylist())
+        yield from enumerate(({name.lower(): cell for name, cell in row.items()} for row in rows), 1)

@@ -14,6 +14,7 @@ from segdask.formats import files
 from segdask.formats.annotations import encode_labels
 from segdask.formats.dataset import Entry, Record
 from segdask.formats.images import SUFFIXES
+from segdask.formats.text import safe_name
 
 _BLOCK = tarfile.BLOCKSIZE
 
@@ -26,12 +27,14 @@ def list_archive(url: str, path: str) -> list[Entry]:
     with files.open_binary(url) as file:
         for member in _members(file, files.size(url), damage):
             # Member names are other people's text, and ours become paths.
-            *folders, last = (step for step in member.name.replace("\\", "/").split("/") if step not in ("", ".", ".."))
+            *folders, last = safe_name(member.name).split("/")
             key, _, suffix = last.rpartition(".")
             if not key or last.startswith("."):
                 continue
-            sample = samples.setdefault("/".join([*folders, key]), {})
-            if suffix.lower() in SUFFIXES:
+            sample = samples.setdefault("/".join([*folders, key.removesuffix(".mask")]), {})
+            if key.endswith(".mask") and suffix.lower() == "png":
+                sample["mask"] = f"{member.offset_data} {min(member.size, MAX_FILE_BYTES)}"
+            elif suffix.lower() in SUFFIXES:
                 sample.setdefault("images", {})[suffix] = member
             elif suffix.lower() in ("json", "txt", "cls") and member.size <= MAX_TEXT_BYTES:
                 file.seek(member.offset_data)
@@ -45,10 +48,10 @@ def list_archive(url: str, path: str) -> list[Entry]:
             if key.startswith(stem) and key.isdecimal()
             else posixpath.join(folder, stem, key)
         )
-        images = sample.get("images", {})
+        images, name = sample.get("images", {}), safe_name(str(_table(sample).get("segdask_name", ""))) or name
         for suffix, member in images.items():
             full_name = f"{name}.{suffix}" if len(images) > 1 else name
-            entries.append(Entry(full_name, member.size, url, None, member.offset_data, _labels(sample)))
+            entries.append(Entry(full_name, member.size, url, sample.get("mask"), member.offset_data, _labels(sample)))
         if sample and not images:
             entries.append(Entry(name, 0, url, None, error="the archive has its labels, but not the image"))
     return entries + [Entry(path, 0, url, None, error=cause) for cause in damage]
@@ -74,14 +77,20 @@ def _holds_data(file: IO[bytes], start: int) -> bool:
     return any(file.read(_BLOCK))
 
 
-def _labels(sample: dict[str, Any]) -> str | None:
+def _table(sample: dict[str, Any]) -> dict[str, Any]:
     try:
-        fields = dict(json.loads(sample.get("json", "{}")))
+        return dict(json.loads(sample.get("json", "{}")))
     except (ValueError, TypeError):
-        fields = {}
-    return encode_labels(
-        fields.get("tags") or sample.get("cls"), fields.get("caption") or sample.get("txt"), fields.get("url")
+        return {}
+
+
+def _labels(sample: dict[str, Any]) -> str | None:
+    fields = _table(sample)
+    tags, caption = (
+        fields.get("tags") or sample.get("cls", fields.get("tags")),
+        fields.get("caption") or sample.get("txt"),
     )
+    return encode_labels(tags, caption, fields.get("url"), fields.get("boxes"))
 
 
 def read_members(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
@@ -105,6 +114,8 @@ def read_members(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Rec
                 else files.read_range(url, first, first + entry.size)
             )
             found = {"image": data} | ({"labels": entry.labels.encode()} if entry.labels and "labels" in parts else {})
-            yield Record(
-                entry.name, found, {"image": url}, "the archive ends inside it" if len(data) < entry.size else None
-            )
+            origins = {"image": url, "mask": f"{url}, the mask of {entry.name}"}
+            if entry.mask and "mask" in parts:
+                offset, size = map(int, entry.mask.split())
+                found["mask"] = files.read_range(url, offset, offset + size)
+            yield Record(entry.name, found, origins, "the archive ends inside it" if len(data) < entry.size else None)

@@ -20,6 +20,10 @@ from segdask.pipelines.output import Run, open_output
 from segdask.store.values import pack, unpack
 
 
+def _list_images(url: str) -> Dataset:
+    return list_source(url, labelled=False)
+
+
 @dataclass
 class Collection:
     """Iterating gives (name, value) for each image; afterwards `summary` tells which images failed."""
@@ -31,12 +35,12 @@ class Collection:
     tables: tuple[str, ...] = field(default=(), repr=False)  # that are written beside its results
     details: dict[str, Any] = field(default_factory=dict, repr=False)  # for the report
     more_failures: list[Failure] = field(default_factory=list, repr=False)  # of other images that it draws on
-    lister: Callable[[str], Dataset] = field(default=list_source, repr=False)
+    lister: Callable[[str], Dataset] = field(default=_list_images, repr=False)
     parts: tuple[str, ...] = field(default=("image",), repr=False)  # that the first stage reads
     summary: Summary | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
-        return len(list_source(self.url))
+        return len(_list_images(self.url))
 
     @property
     def classes(self) -> tuple[str, ...] | None:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segdask.core.types import Bytes
+from segdask.core.instances import true_instances
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task, shard_size
-from segdask.evaluation.instances import Matches, box_fits, box_of, join, mask_fits, match, roc_area, split_instances
+from segdask.evaluation.instances import Matches, box_fits, join, mask_fits, match, roc_area
 from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.masks import decode_regions
@@ -51,30 +51,6 @@ def evaluate_instances(
     return {name: float(np.mean(values)) if values else None for name, values in measures.items()}
 
 
-def true_instances(mask: Bytes, boxes: list[list[float]]) -> tuple[list[np.ndarray], list[list[float]]]:
-    """Return a class's objects and their boxes: its connected pieces, or as its boxes divide it, if it has several."""
-    pieces, count = split_instances(mask, crumb=0 if len(boxes) > 1 else 0.1)
-    if not boxes:
-        objects = [pieces == number + 1 for number in range(count)]
-        return objects, [list(map(float, box_of(piece))) for piece in objects]
-    ys, xs = np.nonzero(mask)
-    corners = np.array(boxes)[:, :, None]
-    gaps = np.maximum(
-        *(
-            abs((2 * at + 1 - corners[:, i] - corners[:, i + 2]) / (corners[:, i + 2] - corners[:, i]))
-            for i, at in enumerate((xs, ys))
-        )
-    )
-    owners, numbers = gaps.argmin(0), pieces[ys, xs]
-    for number in range(1, count + 1):  # a piece that fits in some boxes goes whole to the one that it fills best
-        if (holds := gaps[:, numbers == number].max(1) <= 1.05).any():
-            owners[numbers == number] = np.where(
-                holds, (corners[:, 2:, 0] - corners[:, :2, 0]).prod(1), np.inf
-            ).argmin()
-    pieces[ys, xs] = owners + 1
-    return [pieces == number + 1 for number in range(len(boxes))], boxes
-
-
 def _judge(results: Counterparts, legend: Legend, labels: list[int], record: Record) -> dict[str, bytes]:
     truth, judged = legend.translate(read_mask(record), record.origins["mask"]), []
     parts = result.parts if (result := results.get(record.name)) else {}
@@ -82,7 +58,8 @@ def _judge(results: Counterparts, legend: Legend, labels: list[int], record: Rec
     numbers = decode_regions(parts["instances"]) if rows else truth
     for label in labels:
         name = plain_name(legend.classes[label])
-        objects, boxes = true_instances(truth == label, [box[1:5] for box in listed if plain_name(box[0]) == name])
+        pieces, boxes = true_instances(truth == label, [box[1:5] for box in listed if plain_name(box[0]) == name])
+        objects = [pieces == number + 1 for number in range(len(boxes))]
         own = {number: row for number, row in enumerate(rows, 1) if plain_name(row[0]) == name}
         scores, corners = [row[5] for row in own.values()], [row[1:5] for row in own.values()]
         fits = mask_fits([numbers == number for number in own], objects), box_fits(corners, boxes)

@@ -11,12 +11,11 @@ from segdask.core.types import VOID, Bytes
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job
-from segdask.formats.annotations import plain_name
+from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.masks import count_values, decode_mask
 
 UNKNOWN = -1
-BACKGROUNDS = ("background", "backgrounds", "bg", "clutter", "negatives", "other")
 
 
 class Legend(NamedTuple):

@@ -8,12 +8,11 @@ import numpy as np
 from segdask.core.errors import LabelError
 from segdask.core.limits import MAX_CLASSES
 from segdask.core.types import Counts, Floats
-from segdask.formats.annotations import plain_name
+from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.mining import tags
 from segdask.mining.segmenting import Syllabus
 from segdask.mining.training_sets import Lesson, plan_lesson
 from segdask.pipelines.indexing import Catalogue
-from segdask.pipelines.legend import BACKGROUNDS
 from segdask.pipelines.supervision import FEW_TAGS
 
 UNLIKE = "unlike anything in the collection"

@@ -13,10 +13,10 @@ from segdask.core.settings import suggest
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job
-from segdask.formats.annotations import plain_name
+from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.formats.dataset import Dataset, Entry, Record, sample
 from segdask.pipelines.labelled import list_labelled
-from segdask.pipelines.legend import BACKGROUNDS, Legend, plain_legend, read_legend, unite
+from segdask.pipelines.legend import Legend, plain_legend, read_legend, unite
 from segdask.recognition.methods import Learning
 
 FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there

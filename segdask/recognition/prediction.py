@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from segdask.core.instances import box_of
 from segdask.core.pixels import Shape
 from segdask.core.resampling import enlarge, stretch
 from segdask.core.types import Bytes, Floats, Partition
-from segdask.evaluation.instances import box_of
 
 
 class Instance(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segdask.core.instances import split_instances
 from segdask.core.types import Bytes, Doubles, Floats
-from segdask.evaluation.instances import split_instances
 from segdask.recognition.logistic import fit_binary
 from segdask.recognition.pairs.dictionary import Scene, Words, learn_dictionary, learn_words
 from segdask.recognition.pairs.finder import Finder, Pairs, Search, Weights

@@ -5,9 +5,9 @@ In the object's own frame its upright box runs from −0.5 to 0.5 on both axes.
 
 import numpy as np
 
+from segdask.core.instances import box_of
 from segdask.core.jit import kernel
 from segdask.core.types import Doubles, Floats
-from segdask.evaluation.instances import box_of
 
 
 def pose_of(mask: np.ndarray) -> Doubles:
