@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from segdask.core.errors import SegdaskError
     from segdask.dataflow.session import Session
     from segdask.pipelines.collection import Collection, open
+    from segdask.pipelines.estimator import Estimator
     from segdask.pipelines.evaluate import evaluate
     from segdask.pipelines.export import export
     from segdask.pipelines.ingest import ingest
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from segdask.pipelines.search import collect, search
     from segdask.pipelines.segment import segment
     from segdask.pipelines.train import train
+    from segdask.pipelines.validate import validate
     from segdask.report import write_report
 
 _HOMES = {
@@ -36,6 +38,8 @@ _HOMES = {
     "collect": "pipelines.search",
     "search": "pipelines.search",
     "export": "pipelines.export",
+    "Estimator": "pipelines.estimator",
+    "validate": "pipelines.validate",
     "open": "pipelines.collection",
     "predict": "pipelines.predict",
     "segment": "pipelines.segment",
@@ -45,6 +49,7 @@ _HOMES = {
 
 __all__ = [
     "Collection",
+    "Estimator",
     "Model",
     "SegdaskError",
     "Session",
@@ -60,6 +65,7 @@ __all__ = [
     "search",
     "segment",
     "train",
+    "validate",
     "vocabulary",
     "write_report",
 ]

@@ -10,7 +10,8 @@ from hypothesis import settings
 import segdask
 from segdask.cli import main
 from segdask.pipelines.scenes import write_scenes
-from tests.tools import contents
+from tests.patchwork import write_patchwork
+from tests.tools import contents, without_masks, write_tags
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -80,3 +81,12 @@ def cli(capfd, monkeypatch):
         return ran
 
     return run
+
+
+@pytest.fixture(scope="session")
+def patchwork(tmp_path_factory):
+    """A folder with train/ and test/, which have masks, and tagged/, which has train's images with only tags."""
+    folder = tmp_path_factory.mktemp("patchwork")
+    write_patchwork(folder / "test", range(100, 108))
+    write_tags(without_masks(write_patchwork(folder / "train", range(48)), folder / "tagged"), folder / "train/masks")
+    return folder

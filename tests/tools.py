@@ -1,5 +1,6 @@
 """Small things that several tests do."""
 
+import csv
 import io
 import os
 import shutil
@@ -96,3 +97,19 @@ def without_masks(source, target, *labels):
     for name in ("classes.txt", *labels):
         shutil.copy(Path(source, name), target)
     return Path(target)
+
+
+def write_tags(folder, masks, skip=()):
+    """Write a dataset's tags.csv from the classes in some masks."""
+    classes = Path(folder, "classes.txt").read_text().split()
+    rows = [
+        f"{path.name},{'|'.join(classes[value] for value in np.unique(read(path)) if classes[value] not in skip)}"
+        for path in sorted(Path(masks).iterdir())
+    ]
+    Path(folder, "tags.csv").write_text("\n".join(["image,tags", *rows]))
+    return Path(folder)
+
+
+def table(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

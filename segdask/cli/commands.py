@@ -90,14 +90,19 @@ def segment(options: Options, images: str, out: str, segmenter: str | None) -> i
 @click.option("-o", "--output", "model", metavar="MODEL", required=True)
 @click.option(
     "--method",
-    type=click.Choice(["multiseg", "weak", "pairs"], case_sensitive=False),
+    type=click.Choice(["multiseg", "weak", "pairs", "orientogram"], case_sensitive=False),
     help="[default: multiseg from masks; weak if some images have only tags or boxes]",
 )
 @click.option("--labels", "labels_out", metavar="OUT", help="Also write the masks inferred from tags and boxes.")
+@click.option("--validate", is_flag=True, help="First print cross-validated scores, split by image.")
 @computes
-def train(options: Options, data: tuple[str, ...], model: str, method: str | None, labels_out: str | None) -> int:
+def train(
+    options: Options, data: tuple[str, ...], model: str, method: str | None, labels_out: str | None, validate: bool
+) -> int:
     """Learn from datasets with masks, boxes or tags, and write one model file."""
     with options.session():
+        if validate:
+            click.echo(f"Cross-validated:\n{api.validate(data, method, options.config())}\n")
         n_failed = steps.train(data, model, method, options.config())
         for i, source in enumerate(data if labels_out else ()):
             out = os.path.join(str(labels_out), str(i + 1)) if len(data) > 1 else str(labels_out)
@@ -149,9 +154,10 @@ def evaluate(options: Options, out: str, data: str, as_json: bool) -> int:
 
 @segdask.command()
 @click.argument("out")
-def report(out: str) -> int:
+@click.option("--compare", metavar="OTHER", help="The output of another run on the same images, to show beside it.")
+def report(out: str, compare: str | None) -> int:
     """Write OUT/report.html: overlays, scores, failures and times."""
-    return steps.report(out)
+    return steps.report(out, compare)
 
 
 @segdask.command()
@@ -178,6 +184,9 @@ def info(path: str, as_json: bool) -> None:
         click.echo(json.dumps(facts, indent=2))
         return
     for key, value in (facts | facts.pop("settings", {})).items():
+        if key == "problems":
+            click.echo("\n".join(f"problem: {problem}" for problem in value) or "problems: none found")
+            continue
         if isinstance(value, dict):
             value = json.dumps(value)
         if value is not None and key != "settings":

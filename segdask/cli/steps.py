@@ -31,7 +31,7 @@ def train(data: Sequence[str], model_path: str, method: str | None, config: "Con
     require_replaceable(url := files.absolute(model_path))  # now, not after an hour's work
     model = segdask.train(data, method, config)
     model.save(url)
-    if not config.description.backbone and all(map(is_installed, RUNTIME)):
+    if model.settings.method != "orientogram" and not config.description.backbone and all(map(is_installed, RUNTIME)):
         click.echo("The extra `deep` is installed: --config deep is slower, and usually far more accurate.", err=True)
     assert model.summary is not None
     if model.summary.n_failed:
@@ -56,8 +56,8 @@ def evaluate(out: str, data: str, as_json: bool = False) -> int:
     return table["failed"] + table.get("missing", 0)
 
 
-def report(out: str) -> int:
-    click.echo(f"The report is {segdask.write_report(out)}")
+def report(out: str, compare: str | None = None) -> int:
+    click.echo(f"The report is {segdask.write_report(out, compare)}")
     return 0
 
 

@@ -6,3 +6,4 @@ MAX_FILE_BYTES = 2**30
 MAX_TEXT_BYTES = 2**20  # classes.txt and configs
 MAX_CLASSES = 255  # a mask has one byte a pixel, and 255 is void
 MAX_REGIONS = 2**16  # in a 16-bit PNG
+MAX_POINTS = 5_000_000  # in one scan

@@ -65,7 +65,7 @@ def _assign(table: Any, key: str, value: Any) -> None:
     old = table[slot] if isinstance(table, list) else table.get(slot)
     if isinstance(old, dict) and "name" in old and isinstance(value, str):
         value = {"name": value}
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or (head == "options" and not rest):  # a plug-in's keywords stand as they are
         table[slot] = value
         return
     # Another alternative starts from its own defaults.

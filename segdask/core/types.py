@@ -65,3 +65,12 @@ class RegionTable(NamedTuple):
 
     rows: Floats  # (regions, D)
     context: Floats  # (G,) of the whole image
+
+
+class Scan(NamedTuple):
+    """A laser scan that was taken with an image."""
+
+    points: Doubles  # (n, 3) in metres
+    projection: Doubles  # (3, 4) from a point to the image's x and y, times its depth, and its depth
+    origin: str
+    n_dropped: int  # points that were not finite

@@ -20,7 +20,7 @@ from segdask import __version__
 from segdask.core.digests import code_version
 from segdask.core.errors import SegdaskError
 from segdask.dataflow.deployments.deployment import DASK_CONFIG, Started
-from segdask.dataflow.executors import WorkerDied, unpack_and_call
+from segdask.dataflow.executors import WorkerDied, pack_call, unpack_and_call
 from segdask.dataflow.fitness import make_probe
 from segdask.dataflow.gpus import RESOURCE
 from segdask.formats import files
@@ -75,7 +75,7 @@ class Cluster:
         # Packed by us, a task is one string of bytes to the scheduler, which need not look inside.
         key = (f"{name}-{self.token}", next(self.numbers))
         return _future(
-            partial(self.client.submit, _run_if_fit, cloudpickle.dumps(self.probe), cloudpickle.dumps(call), key=key)
+            partial(self.client.submit, _run_if_fit, cloudpickle.dumps(self.probe), pack_call(call), key=key)
         )
 
     def compute(self, graph: Any) -> Callable[[], Any]:

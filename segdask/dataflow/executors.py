@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 import cloudpickle
 
+from segdask.core import plugins
 from segdask.core.errors import SegdaskError
 from segdask.core.runtime import computing
 from segdask.dataflow.gpus import local_gpus
@@ -100,7 +101,7 @@ class Processes(Threads):
         return pool
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
-        packed = cloudpickle.dumps(call)
+        packed = pack_call(call)
         with suppress(BrokenExecutor):
             return partial(_wait, self.pool.submit(unpack_and_call, packed))
         self.pool = self._start()
@@ -117,6 +118,11 @@ def _wait(future: Any) -> Any:
         return future.result()
     except BrokenExecutor:
         raise WorkerDied from None
+
+
+def pack_call(call: Callable[[], Any]) -> bytes:
+    """The user's plug-ins travel with every call."""
+    return cloudpickle.dumps(plugins.carried(call))
 
 
 def unpack_and_call(packed: bytes) -> Any:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+from segdask.core import plugins
 from segdask.core.errors import ImageError, SegdaskError
 from segdask.core.runtime import computing
 from segdask.formats.dataset import Record
@@ -79,7 +80,7 @@ class IsolatedGuard(Guard):
     def __call__(self, function: Function, record: Record) -> Record:
         import cloudpickle
 
-        request, start = cloudpickle.dumps((function, record, self.timeout)), time.monotonic()
+        request, start = cloudpickle.dumps((plugins.carried(function), record, self.timeout)), time.monotonic()
         while True:
             fresh = self.child is None
             command = [sys.executable, "-m", __name__]

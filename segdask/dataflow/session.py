@@ -12,6 +12,7 @@ from typing import Any, Self
 from segdask.core.errors import SegdaskError, UsageError
 from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
 from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
+from segdask.dataflow.forecast import Forecast
 from segdask.dataflow.forking import start_fork_server
 from segdask.dataflow.gpus import local_gpus
 from segdask.dataflow.security import config_to_reach, tls_config
@@ -74,9 +75,11 @@ class Session:
     def run(self, tasks: Iterable[Task], name: str, total: int | None, summary: Summary) -> Iterator[Any]:
         """Yield the tasks' values in order."""
         timeout = self.timeout if self.executor.expendable else None
+        forecast = Forecast(name, total, self.executor.slots())
         with self.progress(name, total) as advance:
             for outcome in self.stream((partial(task, self.work, timeout) for task in tasks), name):
                 summary.add(outcome)
+                forecast.add(outcome)
                 advance(outcome.n_done + len(outcome.failures))
                 yield outcome.value
 

@@ -8,6 +8,7 @@ from segdask.core import stopwatch
 from segdask.core.runtime import computing
 from segdask.dataflow.guard import Function, Guard, IsolatedGuard
 from segdask.dataflow.stage import Stage
+from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, Shard
 from segdask.store.work import WorkStore
 
@@ -24,6 +25,7 @@ class Outcome(NamedTuple):
     n_reused: int
     failures: list[Failure]
     seconds: dict[str, float]
+    n_bytes: int = 0  # written
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Task:
     landmarks: tuple[int, ...] = ()
 
     def __call__(self, work: WorkStore, timeout: float | None, isolated: bool) -> Outcome:
+        written = files.bytes_written()
         guard = IsolatedGuard if isolated else Guard
         with stopwatch.recording() as seconds, computing():
             records: Iterable[Record] = self.shard.read(*self.job.parts)
@@ -68,4 +71,6 @@ class Task:
                 results = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
             value = self.job.finish(results)
         failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in results if r.error]
-        return Outcome(value, len(results) - len(failures), n_reused, failures, seconds)
+        return Outcome(
+            value, len(results) - len(failures), n_reused, failures, seconds, files.bytes_written() - written
+        )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from segdask.core.extras import require
 from segdask.core.types import Bytes, Counts, Doubles
 
 _BLOCK = 2**20  # pixels at a time, since counting widens each to eight bytes
@@ -43,6 +44,14 @@ class Scores:
     @property
     def mean_iou(self) -> float:
         return float(np.nanmean(self.ious))
+
+    def to_pandas(self) -> Any:
+        """Return a row for each class."""
+        return require("pandas", "tables").DataFrame.from_dict(self.as_dict()["classes"], "index").rename_axis("class")
+
+    def to_dask(self) -> Any:
+        table = self.to_pandas()
+        return require("dask.dataframe", "tables").from_pandas(table, npartitions=1, sort=False)
 
     def as_dict(self) -> dict[str, Any]:
         rows = zip(self.classes, self.accuracies.tolist(), self.ious.tolist(), self.matrix.sum(1).tolist(), strict=True)

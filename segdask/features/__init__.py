@@ -4,6 +4,10 @@ from segdask.features.backbone import Backbone
 from segdask.features.colours import Colours, Hues
 from segdask.features.context import ContextWords
 from segdask.features.gradients import Gradients, Surfaces
+from segdask.features.planes import Planes
+from segdask.features.plugged import PluggedDescriptor
 from segdask.features.textons import TextonModes, Textons
 
-AnyDescriptor = Backbone | Colours | Textons | Gradients | Surfaces | Hues | TextonModes | ContextWords
+AnyDescriptor = (
+    PluggedDescriptor | Backbone | Planes | Colours | Textons | Gradients | Surfaces | Hues | TextonModes | ContextWords
+)

@@ -4,7 +4,7 @@ import numpy as np
 
 from segdask.core.filters import blur, gains, halve
 from segdask.core.picture import Picture
-from segdask.core.types import Partition
+from segdask.core.types import Floats, Partition
 from segdask.features.pooling import Grid, count_pairs
 from segdask.features.words import VocabularySize, Words, interleave
 
@@ -38,3 +38,10 @@ def count_colours(picture: Picture, cells: Partition) -> np.ndarray:
     numbers = np.cumsum(np.bincount(bins) > 0, dtype=np.int32) - 1
     counts = count_pairs(cells.labels[::2, ::2].ravel(), numbers[bins], cells.n_regions, int(numbers[-1]) + 1)
     return np.minimum(counts, 2**16 - 1).astype(np.uint16)
+
+
+def colour_likelihoods(colours: np.ndarray, shares: Floats) -> Floats:
+    """Return each cell's mean log likelihood under each class's colours, given the cells' shares in the classes."""
+    counts = colours.astype(np.float32)
+    histograms = counts.T @ shares.astype(np.float32) + 1
+    return counts @ np.log(histograms / histograms.sum(0)) / np.maximum(counts.sum(1, keepdims=True), 1)

@@ -7,9 +7,12 @@ import numpy as np
 from segdask.core.graphs import sum_rows
 from segdask.core.jit import kernel
 from segdask.core.picture import Picture
+from segdask.core.resampling import stretch
 from segdask.core.settings import Settings, Weight
 from segdask.core.types import Floats, Labels, Partition, Vocabulary
 from segdask.features.pooling import Membership, Pooled
+
+_MOST_POINTS = 6400
 
 
 class Descriptor(Settings, tag_field="name", frozen=True):
@@ -31,6 +34,11 @@ class Descriptor(Settings, tag_field="name", frozen=True):
 
 def pool_map(features: Floats, members: Membership) -> Floats:
     """Return each region's mean of a map of any size, (rows, columns, d), interpolated bilinearly at every pixel."""
+    if features.shape[0] * features.shape[1] > _MOST_POINTS:  # so fine that each pixel can take its nearest
+        cells, n_cells = members.intersections.cells
+        points = stretch(np.arange(features[..., 0].size, dtype=np.int32).reshape(features.shape[:2]), cells.shape)
+        sums = sum_rows(features.reshape(-1, features.shape[2]), points.ravel(), cells.ravel(), n_cells)
+        return members.inside(sums) / members.inside(np.bincount(cells.ravel()).astype(np.float32)[:, None])
     shares = members.inside(_cell_shares(members.intersections.cells, features.shape[:2]))
     return _mix(shares / shares.sum(1, keepdims=True), features.reshape(-1, features.shape[2]))
 
@@ -39,14 +47,6 @@ def _cell_shares(cells: Partition, shape: tuple[int, ...]) -> Floats:
     sizes = zip(cells.labels.shape, shape, strict=True)
     ys, xs = (((np.arange(n) + 0.5) * m / n - 0.5).clip(0, m - 1).astype(np.float32) for n, m in sizes)
     return _shares(cells.labels, cells.n_regions, ys, xs, shape[0], shape[1])
-
-
-def pool_pixels(features: Floats, members: Membership) -> Floats:
-    """Return each region's mean of a map of the picture's own size."""
-    labels, n_cells = members.intersections.cells
-    rows = np.ascontiguousarray(features.reshape(labels.size, -1))
-    sums = sum_rows(rows, np.arange(labels.size, dtype=np.int32), labels.ravel(), n_cells)
-    return members.inside(sums) / members.inside(np.bincount(labels.ravel()).astype(np.float32)[:, None])
 
 
 @kernel

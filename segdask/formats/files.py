@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from segdask.core.errors import SegdaskError
 
 PATIENCE_SECONDS = 180
 PARTIAL = ".segdask-part"  # the ending of a file that is still being written
+_thread = threading.local()
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 Where = str | os.PathLike[str]
@@ -157,8 +159,14 @@ def read_if_present(url: str) -> bytes | None:
         return None
 
 
+def bytes_written() -> int:
+    """Return how much this thread has written so far."""
+    return getattr(_thread, "written", 0)
+
+
 def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
     """Replace a file, whole or not at all. A durable one is on the disk before this returns."""
+    _thread.written = bytes_written() + len(data)
     if is_remote(url):
         _remote(url, "pipe_file", bytes(data))
         return

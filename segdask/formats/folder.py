@@ -5,6 +5,7 @@ import os
 import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from segdask.core.errors import ImageError
@@ -16,11 +17,24 @@ from segdask.formats.colour_table import read_colour_table, read_in_colours
 from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
 from segdask.formats.images import SUFFIXES
 from segdask.formats.masks import is_ours
+from segdask.formats.scans import read_with_scans
 from segdask.formats.text import read_classes
 
 RECORD = ".segdask/run.json"  # marks a folder that we have written results into
-RESULT_FOLDERS = ("masks", "regions", "confidence", "instances", "voters")
-_LABELS = ("classes.txt", "masks", "tags.csv", "boxes.csv", "groundtruth", "labelmap.txt")
+RESULT_FOLDERS = ("masks", "regions", "confidence", "instances", "voters", "workings", "clouds")
+_LABELS = (
+    "classes.txt",
+    "masks",
+    "tags.csv",
+    "boxes.csv",
+    "groundtruth",
+    "labelmap.txt",
+    "scans",
+    "velodyne",
+    "calib",
+    "calib.txt",
+)
+_IMAGES = ("images", "image_2")  # the second is KITTI's
 _NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model".split())  # noqa: SIM905
 
 log = logging.getLogger("segdask")
@@ -37,6 +51,9 @@ def list_folder(url: str, annotated: bool = False) -> Dataset:
     if "labelmap.txt" in top:
         classes, colours = read_colour_table(top["labelmap.txt"])
         dataset = Dataset(url, partial(read_in_colours, read_files, colours, top["labelmap.txt"]), classes)
+    if scans := top.get("scans") or top.get("velodyne"):
+        calibrations = top.get("calib") or top.get("calib.txt", f"{url}/calib")
+        dataset = replace(dataset, reader=partial(read_with_scans, dataset.reader, scans, calibrations))
     if "groundtruth" in top:  # BSDS's regions take the place of masks
         top.setdefault("masks", top["groundtruth"])
     return _list(dataset, images, top, annotated)
@@ -72,10 +89,11 @@ def list_results(url: str) -> Dataset:
 def layout(url: str) -> dict[str, str]:
     """Return a dataset folder's members by their lower-case names; nothing for a plain folder of images."""
     spellings = (str.lower, str.capitalize, str.upper)
-    if not any(files.is_folder(f"{url}/{spell('images')}") for spell in spellings):
+    if not any(files.is_folder(f"{url}/{spell(name)}") for spell in spellings for name in _IMAGES):
         return {}
-    members = sorted(item.name for item in files.listing(url) if item.name.lower() in ("images", *_LABELS))
+    members = sorted(item.name for item in files.listing(url) if item.name.lower() in (*_IMAGES, *_LABELS))
     top = {name.lower(): f"{url}/{name}" for name in members}
+    top.setdefault("images", top.get("image_2", ""))
     if files.exists(f"{url}/{RECORD}"):  # then labels may be our own results, and prove nothing
         members = [name for name in members if name not in ("classes.txt", "masks")]
     inside = tuple(f"{name}/" for name in ("images", *RESULT_FOLDERS))

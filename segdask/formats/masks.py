@@ -1,6 +1,5 @@
 """Masks of class values, and maps of regions, as PNG files."""
 
-import colorsys
 import io
 import struct
 import zlib
@@ -9,16 +8,12 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
+from segdask.core.drawing import PALETTE
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.limits import MAX_REGIONS
 from segdask.core.types import Bytes, Partition
 from segdask.formats.bsds import is_bsds
 from segdask.formats.images import opened, turn_upright
-
-# Hues a golden angle apart, at three depths, so that classes close in number are far in colour. Void is black.
-_TONES = ((0.75, 0.95), (0.9, 0.65), (0.45, 1.0))
-_COLOURS = [colorsys.hsv_to_rgb((0.6 + i * 0.381966) % 1, *_TONES[i % 3]) for i in range(255)]
-PALETTE = (255 * np.array([*_COLOURS, (0, 0, 0)])).astype(np.uint8)
 
 
 def decode_mask(data: bytes, origin: str) -> Bytes:
@@ -43,6 +38,10 @@ def decode_mask(data: bytes, origin: str) -> Bytes:
         if image.mode in ("LA", "RGBA") and not values[..., 0].any() and values[..., -1].min() < 255:
             raise LabelError(f"{origin}: this mask is drawn in transparency alone. Save grey levels 0, 1, 2, …")
         values = values[..., 0]
+    return as_values(values, origin)
+
+
+def as_values(values: np.ndarray, origin: str) -> Bytes:
     if values.dtype != np.uint8 and (wrong := values[(values < 0) | (values > 255) | (values % 1 != 0)]).size:
         raise LabelError(f"{origin}: the value {wrong[0]} has no class: a mask's values go from 0 to 255.")
     return values.astype(np.uint8, copy=False)

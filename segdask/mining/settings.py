@@ -16,10 +16,12 @@ class Mining(Settings, frozen=True):
     neighbours: Annotated[int, Meta(ge=1, le=2000)] = 400  # that vote
     synonyms: str = ""  # a table `tag,label`, and perhaps `relation`: synonym, kind or part
     tags: Count = 5  # the most to list for an image
-    rarity: Weight = 0.6  # how far rare tags count for more than common ones of the same score
+    rarity: Weight = 0.6  # how far rare tags are listed before common ones of the same score
+    prior_rarity: Weight = 0.6  # the same, where the scores are priors on the pixels
+    sure: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of the best score from which a tag's prior is 1
     least_listed: Share = 0.05  # the least score of a tag that is listed
     least_learned: Share = 0.1  # and of one that is looked for in the pixels
-    positives: Count = 30  # images for each tag
-    negatives: Count = 15
+    positives: Count = 50  # images for each tag
+    negatives: Count = 25
     clutter: Share = 0.02  # the odds that a region of an image with several tags is none of them
-    learner: Alternation = Alternation(starts=4, turns=8, cells=12_000, share=0.75)
+    learner: Alternation = Alternation(starts=4, turns=8, cells=12_000)

@@ -1,7 +1,7 @@
 """Lazy collections: images, and the results of stages over them. Nothing is read until a result is asked for."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,11 @@ from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import decode, verify
 from segdask.formats.masks import decode_mask, decode_regions
+from segdask.pipelines import frames
 from segdask.pipelines.output import Run, open_output
 from segdask.store.values import pack, unpack
+
+_N_SHOWN = 6
 
 
 def _list_images(url: str) -> Dataset:
@@ -77,6 +80,26 @@ class Collection:
     def compute(self) -> dict[str, Any]:
         """Return every value by its image's name."""
         return dict(iter(self))
+
+    def to_pandas(self) -> Any:
+        """Return the values as one table with a column `image`. A dict of columns gives many rows, and all else one."""
+        return frames.to_pandas(self)
+
+    def to_dask(self) -> Any:
+        """The same as a lazy Dask DataFrame, with a partition for each shard."""
+        with current_session() as session:
+            dataset, job = self._plan(session, _values)
+            return frames.to_dask(list(job.over(dataset)), session.work)
+
+    def _repr_html_(self) -> str:
+        """Show the first few images, and their results."""
+        dataset, first = _list_images(self.url), f"rowid <= {_N_SHOWN}"
+        records = (record for shard in dataset.where(first).shards(_N_SHOWN) for record in shard.read("image"))
+        images = {record.name: record.parts.get("image", b"") for record in records}
+        results = replace(self, lister=lambda url: self.lister(url).where(first)).compute() if self.steps else {}
+        return frames.gallery(
+            f"{len(dataset):,} {self.kind} of {self.url}", self.kind, images, results, self.classes_out
+        )
 
     def write(self, out: files.Where) -> Summary:
         """Write the results to a folder, or to a store if `out` ends in .zarr."""
@@ -143,6 +166,10 @@ def _apply(function: Callable[[Any], Any], record: Record) -> dict[str, bytes]:
 def _checked(record: Record) -> dict[str, bytes]:
     verify(record.parts["image"])
     return record.parts
+
+
+def _values(records: list[Record]) -> list[tuple[str, Any]]:
+    return [(name, _value(parts)) for name, parts in _successes(records)]
 
 
 def _successes(records: list[Record]) -> list[tuple[str, dict[str, bytes]]]:

@@ -13,6 +13,7 @@ from segdask.formats import files
 from segdask.formats.download import Download
 from segdask.formats.text import read_text
 from segdask.mining.settings import Mining
+from segdask.pipelines.plugins import plug_in
 from segdask.recognition.methods import Learning
 from segdask.recognition.windows import Tiles
 from segdask.segmentation import AnySegmenter, Contours
@@ -78,7 +79,7 @@ def read_changes(config: files.Where | None) -> dict[str, Any]:
 
 def make_config(config: Config | files.Where | None = None, *changes: Mapping[str, Any]) -> Config:
     """Return the defaults, overridden by a config and then by each set of changes."""
-    settings = config if isinstance(config, Config) else override(Config(), read_changes(config))
+    settings = config if isinstance(config, Config) else override(Config(), plug_in(read_changes(config)))
     for some in changes:
-        settings = override(settings, some)
+        settings = override(settings, plug_in(some))
     return settings

@@ -34,8 +34,8 @@ _SHARD_SIZE = 16  # a description is about a megabyte
 
 log = logging.getLogger("segdask")
 
-Describe = Callable[[Picture, Shape, Bytes | Marks, Record], Any]
-"""From a picture, its image's size, its mask or else its marks, and its record, to what is learned from."""
+Describe = Callable[[Picture, Shape, Bytes | Marks], Any]
+"""From a picture, its image's size, and its mask or else its marks, to what is learned from."""
 
 
 class Labelled(NamedTuple):
@@ -137,12 +137,7 @@ def region_examples(description: Description, vocabularies: list[Vocabulary]) ->
 
 
 def _region_example(
-    description: Description,
-    vocabularies: list[Vocabulary],
-    picture: Picture,
-    shape: Shape,
-    labels: Bytes | Marks,
-    record: Record,
+    description: Description, vocabularies: list[Vocabulary], picture: Picture, shape: Shape, labels: Bytes | Marks
 ) -> Any:
     described = description(picture, vocabularies)
     return make_example(described, lay_hints(described.cells, shape, *labels) if isinstance(labels, Marks) else labels)
@@ -168,7 +163,7 @@ def _describe(
             tags, [[c, width - x1, y0, width - x0, y1] for c, x0, y0, x1, y1 in boxes] if mirrored else boxes
         )
         named = [tags or [], [int(box[0]) for box in boxes]] if tags is not None or boxes else None
-    value = pack(describe(picture, shape, labels, record))
+    value = pack(describe(picture, shape, labels))
     return {
         "value": value,
         "facts": pack([Picture(picture.pixels[side]).checksum(), digest(value), shape, areas, named]),

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from segdask.core.digests import digest
+from segdask.core.errors import LabelError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.runtime import computing
-from segdask.core.settings import as_table
+from segdask.core.settings import as_table, suggest
 from segdask.core.types import Floats, Vocabulary
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import make_key
-from segdask.formats.dataset import Record
+from segdask.formats.annotations import plain_name
 from segdask.pipelines.examples import Describe, Examples, region_examples
 from segdask.pipelines.legend import find_background
 from segdask.pipelines.supervision import Supervision
 from segdask.pipelines.vocabularies import learn_vocabularies
-from segdask.recognition import ratios, weak
+from segdask.recognition import buildings, ratios, weak
 from segdask.recognition.examples import Example
 from segdask.recognition.methods import Learning
 from segdask.recognition.multiseg import MultisegRecogniser
@@ -33,14 +34,16 @@ _TALLIED_AT_ONCE = 64
 
 
 class Fitter:
-    parts: tuple[str, ...] = ()  # of a record, besides its image and labels
-
     def __init__(self, session: Session, supervision: Supervision, settings: Learning) -> None:
         self.session, self.supervision, self.settings = session, supervision, settings
 
     @cached_property
     def vocabularies(self) -> list[Vocabulary]:
         return learn_vocabularies(self.session, self.supervision.datasets, self.settings)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.supervision.classes
 
     def describer(self) -> tuple[str, Describe]:
         return region_examples(self.settings.description, self.vocabularies)
@@ -112,7 +115,40 @@ class PairFitter(Fitter):
         return pairs.finder_arrays(background, dict(zip(labels, finders, strict=True)))
 
 
-def _outlined(settings: Learning, picture: Picture, shape: Shape, mask: Any, record: Record) -> Outlined:
+class BuildingFitter(Fitter):
+    @cached_property
+    def vocabularies(self) -> list[Vocabulary]:
+        return []
+
+    @cached_property
+    def target(self) -> int:
+        classes, wanted = self.supervision.classes, self.settings.orientogram.target
+        if plain_name(wanted) in (keys := [plain_name(name) for name in classes]):
+            return keys.index(plain_name(wanted))
+        if len(classes) == 2 and wanted == buildings.Orientogram().target:
+            return 1 - find_background(classes)
+        raise UsageError(f"orientogram.target: there is no class {wanted!r}. {suggest(wanted, classes)}")
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        classes = self.supervision.classes
+        return classes[1 - self.target] if len(classes) == 2 else "background", classes[self.target]
+
+    def describer(self) -> tuple[str, Describe]:
+        return make_key("blocks", self.settings.description.max_pixels, self.target), partial(_blocks, self.target)
+
+    def _fit(self, examples: Examples) -> Arrays:
+        if not examples.presence[:, self.target].any():
+            raise LabelError(f"{self.supervision.datasets[0].url}: no mask holds {self.classes[1]}.")
+        stored = Stored(examples.references, buildings.Blocks._make)
+        return named({"odds": self._on_a_worker(buildings.learn_odds, stored, self.settings.seed)})
+
+
+def _blocks(target: int, picture: Picture, shape: Shape, mask: Any) -> buildings.Blocks:
+    return buildings.label_blocks(picture, mask, target)
+
+
+def _outlined(settings: Learning, picture: Picture, shape: Shape, mask: Any) -> Outlined:
     return pairs.describe(settings, picture, mask)
 
 
@@ -129,4 +165,5 @@ FITTERS: dict[type[Recogniser], type[Fitter]] = {
     weak.WeakRecogniser: WeakFitter,
     ratios.RatioRecogniser: RatioFitter,
     pairs.PairRecogniser: PairFitter,
+    buildings.BuildingRecogniser: BuildingFitter,
 }

@@ -5,6 +5,7 @@ from typing import Any
 from segdask.dataflow.sources import list_source, require_source
 from segdask.formats import files
 from segdask.formats.images import SUFFIXES
+from segdask.pipelines.health import find_problems, list_splits
 from segdask.pipelines.model import load
 from segdask.pipelines.notes import Notes
 from segdask.store.collection import Store
@@ -14,7 +15,7 @@ from segdask.store.work import WorkStore
 
 def info(path: files.Where) -> dict[str, Any]:
     require_source(url := files.absolute(path))
-    if not files.is_folder(url) and url.rpartition(".")[2].lower() not in SUFFIXES:
+    if not files.is_folder(url) and url.rpartition(".")[2].lower() not in SUFFIXES | {"tar", "parquet"}:
         model = load(url)
         facts = {"kind": "model", "format": FORMAT, "method": model.settings.method, "bytes": len(model.packed)}
         return facts | {"classes": model.classes, "settings": model.kept_settings()}
@@ -28,8 +29,12 @@ def info(path: files.Where) -> dict[str, Any]:
         run = list(runs.values())[-1]
         facts = {"kind": f"folder of {' and '.join(runs)}", "source": run.source, "finished": run.finished}
         return facts | {"images": run.n_done, "failed": run.n_failed, "classes": run.classes}
+    elif splits := list_splits(url):
+        sizes = {name: len(split) for name, split in splits.items()}
+        return {"kind": "splits", "images": sizes, "problems": find_problems(*splits.values())}
     else:
         facts, dataset = {"kind": "folder"}, list_source(url, annotated=True)
         facts["with tags or boxes"] = sum(entry.labels is not None for entry in dataset)
     counts = {"images": len(dataset), "with masks": len(dataset.with_masks()), "bytes": sum(e.size for e in dataset)}
-    return facts | counts | {"classes": dataset.classes}
+    problems = {"problems": find_problems(dataset)} if facts["kind"] in ("folder", "store of images") else {}
+    return facts | counts | {"classes": dataset.classes} | problems

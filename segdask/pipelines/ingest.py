@@ -14,7 +14,7 @@ from segdask.dataflow.session import current_session
 from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
-from segdask.formats import files
+from segdask.formats import files, scans
 from segdask.formats.bsds import is_bsds
 from segdask.formats.dataset import Dataset, Entry, Reader, Record, Shard, to_bytes
 from segdask.formats.images import verify
@@ -28,7 +28,7 @@ from segdask.pipelines.statuses import Statuses
 from segdask.store.collection import Contents, Member, Store
 from segdask.store.shards import StoredShard
 
-_PARTS = ("image", "labels", "mask")
+_PARTS = ("image", "labels", "mask", *scans.PARTS)
 _SHARD_SIZE, _URL_SHARD_SIZE = 512, 256
 _SECONDS_BETWEEN_COMMITS = 5
 

@@ -73,12 +73,12 @@ class Miner:
         """Return the tags to list, the highest score first."""
         scores, settings = tagged.scores, self.settings
         possible = [tag for tag in scores if scores[tag] >= min(settings.least_listed, max(scores.values()))]
-        telling = sorted(possible, key=lambda tag: -self._telling(tagged, tag))
+        telling = sorted(possible, key=lambda tag: -self._telling(tagged, tag, settings.rarity))
         return sorted(telling[: settings.tags], key=lambda tag: -scores[tag])
 
-    def _telling(self, tagged: Tagged, tag: int) -> float:
+    def _telling(self, tagged: Tagged, tag: int, rarity: float) -> float:
         """A score says more of a rare tag, since the neighbours would have a common one anyway."""
-        return float(tagged.scores.get(tag, 0) / (self.frequencies[tag] + 1e-3) ** self.settings.rarity)
+        return float(tagged.scores.get(tag, 0) / (self.frequencies[tag] + 1e-3) ** rarity)
 
     def lessons(self, tagged: Tagged) -> list[Lesson]:
         scores, catalogue = {tag: score for tag, score in tagged.scores.items() if tag in self.labels}, self.catalogue
@@ -115,12 +115,13 @@ class Miner:
             bool(self.frequencies.sum() < FEW_TAGS),
         )
         taught = {lesson.tag for lesson in lessons} | {whole for _, whole in wholes}
-        telling = {tag: self._telling(tagged, tag) + 1e-6 for tag in taught}
+        telling = {tag: self._telling(tagged, tag, self.settings.prior_rarity) + 1e-6 for tag in taught}
+        sure = self.settings.sure * max(telling.values(), default=1)
         names = lambda numbers: [catalogue.image(i)[0].name for i in numbers]  # noqa: E731
         plan = {
             "images": [catalogue.image(i)[1] for i in images],
             "syllabus": syllabus,
-            "beliefs": [round((telling.get(tag, 0) / max(telling.values())) ** _SHARPNESS, 5) for tag in known],
+            "beliefs": [round(min(1, telling.get(tag, 0) / sure) ** _SHARPNESS, 5) for tag in known],
             "labels": [self.labels.get(tag, self.labels[-1]) for tag in (*known, -1)],
             "tags": [
                 [
@@ -130,9 +131,16 @@ class Miner:
                 ]
             ],
             "shown": {
+                "tags": ", ".join(f"{catalogue.names[tag]} {tagged.scores[tag]:.2f}" for tag in listed) or UNLIKE,
                 "neighbours": names(tagged.neighbours[:_N_SHOWN]),
                 "lessons": [
-                    [catalogue.names[one.tag], one.kind, names(one.positives), names(one.negatives)] for one in lessons
+                    [
+                        catalogue.names[one.tag],
+                        one.kind,
+                        names(one.positives[:_N_SHOWN]),
+                        names(one.negatives[:_N_SHOWN]),
+                    ]
+                    for one in lessons
                 ],
             },
         }

@@ -1,18 +1,23 @@
 """A trained model: a recogniser, with the means to save it and to send it to workers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
+
 from segdask.core.digests import digest
-from segdask.core.errors import DamageError
+from segdask.core.errors import DamageError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table, from_table
 from segdask.dataflow.summary import Summary
-from segdask.formats import files
+from segdask.features.planes import attach_scan
+from segdask.formats import files, scans
 from segdask.formats.images import read_image
 from segdask.pipelines.config import Config, make_config
+from segdask.pipelines.plugins import register
 from segdask.recognition.methods import Learning
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Recogniser
@@ -33,11 +38,23 @@ class Model:
     def settings(self) -> Learning:
         return self.recogniser.settings
 
-    def predict(self, image: Any) -> Prediction:
-        """Label one image: an array, a Pillow image, or a file's path or URL."""
+    def predict(
+        self, image: Any, scan: files.Where | None = None, calibration: files.Where | None = None
+    ) -> Prediction:
+        """Label one image: an array, a Pillow image, or a file's path or URL. Some models can use its laser scan."""
         pixels, shape = read_image(image, self.settings.description.max_pixels)
+        picture = Picture(pixels)
         with computing():
-            return self.recogniser.predict(Picture(pixels), shape)
+            if scan or calibration:
+                if not (scan and calibration and self.settings.uses_scans):
+                    raise UsageError("A scan needs its calibration, and a model of `orientogram` or with `planes`.")
+                origins = dict(zip(scans.PARTS, map(files.absolute, (scan, calibration)), strict=True))
+                attach_scan(picture, scans.decode_scan({p: files.read(u) for p, u in origins.items()}, origins), shape)
+            return replace(self.recogniser.predict(picture, shape), pixels=pixels)
+
+    def regions(self, image: Any) -> dict[str, np.ndarray]:
+        """Return a table of an image's labelled regions, by column: `pandas.DataFrame` takes it as it is."""
+        return self.predict(image).regions()
 
     def save(self, path: files.Where) -> None:
         require_replaceable(url := files.absolute(path))
@@ -68,8 +85,10 @@ class Model:
         return f"<Model of {len(self.classes)} classes: {', '.join(self.classes)}>"
 
 
-def load(path: files.Where) -> Model:
-    """Read a model file. Nothing in it is unpickled or run."""
+def load(path: files.Where, plugins: Iterable[Any] = ()) -> Model:
+    """Read a model file. Nothing in it is unpickled or run: give `plugins` the functions that it was trained with."""
+    for function in plugins:
+        register(function)
     url = files.absolute(path)
     attributes, arrays = unpack_model(data := read_model(url), url)
     try:

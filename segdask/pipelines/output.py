@@ -3,6 +3,7 @@
 In a folder we replace and delete only what we wrote ourselves, which a stamp in each file tells.
 """
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from segdask.formats.dataset import Dataset, Entry, Record, Shard
 from segdask.formats.detections import read_detections
 from segdask.formats.folder import list_results, read_files
 from segdask.formats.masks import is_ours
+from segdask.formats.scans import is_our_cloud
 from segdask.formats.text import read_classes
 from segdask.pipelines.notes import Notes, Run, not_ours
 from segdask.pipelines.tables import TABLES, Row, Spill, rows_of
@@ -26,8 +28,11 @@ from segdask.store.collection import Contents, Member, Store
 from segdask.store.shards import write_shard
 
 N_EXAMPLES = 24  # that the report shows
-_BESIDE_MASKS = ("confidence", "instances", "voters")
-_FOLDERS = {"masks": {"mask": "masks"} | {p: p for p in _BESIDE_MASKS}, "regions": {"regions": "regions"}}  # by part
+_BESIDE_MASKS = ("confidence", "instances", "voters", "workings")
+_FOLDERS = {
+    "masks": {"mask": "masks", "cloud": "clouds"} | {p: p for p in _BESIDE_MASKS},
+    "regions": {"regions": "regions"},
+}  # by part
 
 
 @dataclass
@@ -60,6 +65,8 @@ class Output:
                 yield value
 
         self._commit(noted(), run)
+        for image, notice in spill.drawn("notice", 20).items():
+            logging.getLogger("segdask").warning(f"{image}: {notice}.")
         if mined := spill.drawn("mined", N_EXAMPLES):
             run.details = run.details | {"mined": mined}
         for name in run.tables:
@@ -101,17 +108,18 @@ class FolderOutput(Output):
         for earlier in ours:
             for entry in earlier:
                 if not (resuming and dataset.find(entry.name)):
-                    files.remove(f"{earlier.url}/{entry.name}.png")
+                    files.remove(f"{earlier.url}/{entry.name}{_suffix(earlier.url)}")
 
     def _own_files(self, folder: str, dataset: Dataset, trusted: bool) -> Iterator[Entry]:
         """Yield our earlier results. Without our record here, even stamped files were put here by the user."""
         for path in _every_file(folder):
-            name = path.removesuffix(".png")
             if path.endswith(files.PARTIAL):
                 files.remove(f"{folder}/{path}")
-            elif path.lower().endswith(".png") and trusted and is_ours(files.read(f"{folder}/{path}")):
-                yield Entry(name, 0, None, None)
-            elif path.lower().endswith(".png") and dataset.find(path[:-4]):
+            elif not path.lower().endswith(_suffix(folder)):
+                continue
+            elif trusted and _is_ours(files.read(f"{folder}/{path}")):
+                yield Entry(path[:-4], 0, None, None)
+            elif dataset.find(path[:-4]):
                 raise not_ours(f"{folder}/{path}")
 
     def _commit(self, written: Iterable[Any], run: Run) -> None:
@@ -205,14 +213,25 @@ def _write_files(out: str, folders: dict[str, str], records: list[Record]) -> No
         for record, (part, folder) in product(records, folders.items()):
             if ".." in record.name.replace("\\", "/").split("/"):  # a store's names may be anyone's text
                 raise SegdaskError(f"The image name {record.name!r} would lead out of {out}.")
-            url, new = f"{out}/{folder}/{record.name}.png", None if record.error else record.parts.get(part)
-            if not new and part in _BESIDE_MASKS and folder not in present:
+            url, new = (
+                f"{out}/{folder}/{record.name}{_suffix(folder)}",
+                None if record.error else record.parts.get(part),
+            )
+            if not new and folder not in present:
                 continue
             if (old := files.read_if_present(url)) == new:
                 continue
-            if old and not is_ours(old):
+            if old and not _is_ours(old):
                 raise not_ours(url)
             files.write(url, new) if new else files.remove(url)
+
+
+def _suffix(folder: str) -> str:
+    return ".ply" if folder.endswith("clouds") else ".png"
+
+
+def _is_ours(data: bytes) -> bool:
+    return is_ours(data) or is_our_cloud(data)
 
 
 def _every_file(folder: str, prefix: str = "") -> Iterator[str]:

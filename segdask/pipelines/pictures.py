@@ -8,9 +8,11 @@ from segdask.dataflow.gpus import on_gpu
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Batched
 from segdask.features import Backbone
+from segdask.features.planes import attach_scan
 from segdask.features.transformer import GPU_BATCH, Tokens
 from segdask.formats.dataset import Record
 from segdask.formats.images import decode
+from segdask.formats.scans import decode_scan
 from segdask.recognition.description import Description
 from segdask.store.values import pack, unpack
 
@@ -21,6 +23,8 @@ def read_picture(record: Record, description: Description, mirrored: bool = Fals
     picture = Picture(pixels[:, ::-1] if mirrored else pixels)
     if description.backbone and "batched" in record.parts:
         description.backbone.supply(picture, Tokens(*unpack(record.parts["batched"])))
+    if "scan" in record.parts:
+        attach_scan(picture, decode_scan(record.parts, record.origins), shape, mirrored)
     return picture, shape
 
 

@@ -8,12 +8,16 @@ import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.errors import UsageError
+from segdask.core.picture import Picture
 from segdask.core.resampling import stretch
 from segdask.core.stopwatch import timed
+from segdask.core.types import VOID
 from segdask.dataflow.session import Session
 from segdask.dataflow.sources import list_source, require_source
 from segdask.dataflow.stage import Stage, make_key
-from segdask.formats import files
+from segdask.features.planes import View, view_of
+from segdask.features.points import KINDS
+from segdask.formats import files, scans
 from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Record
 from segdask.formats.detections import with_detections
@@ -23,6 +27,7 @@ from segdask.pipelines.config import Config, make_config, read_changes
 from segdask.pipelines.huge import HugeMask, is_huge
 from segdask.pipelines.model import Model, load, load_once, publish
 from segdask.pipelines.pictures import network_on_gpu, read_picture
+from segdask.pipelines.plugins import versions
 from segdask.pipelines.supervision import Reading, list_hinted
 from segdask.recognition.detections import Detections
 from segdask.recognition.prediction import Prediction
@@ -54,7 +59,7 @@ def predict(
         if detections or confidence or own_labels:
             raise UsageError(f"{source.url} is labelled in tiles, which takes no detections and gives no confidence.")
         return HugeMask(known, source.url, settings.tiles)
-    key = make_key("predict", digest(known.packed), confidence)
+    key = make_key("predict", digest(known.packed), confidence, versions(known.kept_settings()))
 
     def stage(session: Session) -> Stage:
         label = partial(_label, publish(known, session.work), confidence)
@@ -62,18 +67,20 @@ def predict(
 
     masks = source.then("masks", "predict", stage)
     masks.classes_out, masks.tables = known.classes, (*known.recogniser.tables, *["confidence"] * confidence)
+    if known.settings.uses_scans:
+        masks.parts += scans.PARTS
     if detections:
         if "detection_strength" not in known.recogniser.uses:
             raise UsageError(f"A model of the method {known.settings.method} takes no detections.")
         require_source(url := files.absolute(detections))
         masks.lister = lambda source: with_detections(list_source(source), url, known.classes)
-        masks.parts = ("image", "detections")
+        masks.parts += ("detections",)
     if own_labels:
         if detections or not isinstance(known.recogniser, WeakRecogniser):
             raise UsageError(
                 "Only the default weak learner can go by an image's tags and boxes, and without detections."
             )
-        masks.lister, masks.parts = partial(list_hinted, settings.weak.use), ("image", "labels")
+        masks.lister, masks.parts = partial(list_hinted, settings.weak.use), (*masks.parts, "labels")
     return masks
 
 
@@ -91,7 +98,21 @@ def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]
     recogniser = load_once(model_url).recogniser
     picture, shape = read_picture(record, recogniser.settings.description)
     prediction = recogniser.predict(picture, shape, _evidence(recogniser, record))
-    return encode_prediction(prediction, confidence, "detections" in recogniser.tables)
+    parts = encode_prediction(prediction, confidence, "detections" in recogniser.tables)
+    return parts | (_encode_cloud(view, picture, prediction) if (view := view_of(picture)) else {})
+
+
+def _encode_cloud(view: View, picture: Picture, prediction: Prediction) -> dict[str, bytes]:
+    """Points that the camera does not see are black, and their label is void."""
+    (points, _, _, n_dropped), seen = view.scan, view.seen
+    colours, labels = np.zeros((len(points), 3), np.uint8), np.full(len(points), VOID, np.uint8)
+    colours[seen], labels[seen] = picture.rgb()[view.on(picture.shape)], prediction.labels[view.on(prediction.shape)]
+    columns = dict(zip(("x", "y", "z", "red", "green", "blue"), (*points.T, *colours.T), strict=True))
+    notes = [f"kind: {', '.join(KINDS)}", f"label: {', '.join(prediction.classes)}", f"not finite: {n_dropped}"]
+    parts = {"cloud": scans.encode_cloud(columns | {"kind": view.classed.kinds, "label": labels}, notes)}
+    return parts | (
+        {"notice": b"%d points of its scan are not finite, and are dropped" % n_dropped} if n_dropped else {}
+    )
 
 
 def encode_prediction(prediction: Prediction, confidence: bool, instances: bool = False) -> dict[str, bytes]:
@@ -102,6 +123,9 @@ def encode_prediction(prediction: Prediction, confidence: bool, instances: bool 
             levels = np.rint(255 * sure).astype(np.uint8).take(cells)
             parts["confidence"] = encode_levels(stretch(levels, prediction.shape))
             parts["mean_confidence"] = b"%.4f" % sure.take(cells).mean()
+        if workings := prediction.workings:
+            planes = np.dstack([np.rint(255 * workings.blocks), np.rint(255 * workings.regions), workings.kinds])
+            parts["workings"] = encode_levels(planes[::2, ::2].astype(np.uint8))
         if instances:
             parts["instances"], parts["found"] = (
                 encode_levels(prediction.instances),

@@ -15,22 +15,34 @@ from segdask.dataflow.stage import Stage, make_key
 from segdask.formats.dataset import Record
 from segdask.formats.images import decode, read_image
 from segdask.formats.masks import encode_regions
+from segdask.pipelines.plugins import plug_in
 from segdask.segmentation import Segmenter, choose
 
 
-def segment(image: Any, segmenter: str | None = None, **settings: Any) -> Labels:
+def segment(image: Any, segmenter: Any = None, **settings: Any) -> Labels:
     """Cut an array, a Pillow image or a file into regions; return each pixel's region, from 0, as (H, W)."""
-    chosen, pixels = choose(segmenter, **settings), read_image(image, MAX_PIXELS)[0]
+    chosen, pixels = _choose(segmenter, settings), read_image(image, MAX_PIXELS)[0]
     if isinstance(image, np.ndarray) and image.shape[2:] in ((), (1,)):
         pixels = pixels[..., :1]  # distances in one channel, as scikit-image takes them
     with computing():
         return chosen.segment(Picture(pixels)).labels
 
 
-def segmenting(segmenter: str | Segmenter | None = None, **settings: Any) -> Stage:
+def segmenting(segmenter: Any = None, **settings: Any) -> Stage:
     """Return the stage that segments each image of a collection."""
-    chosen = segmenter if isinstance(segmenter, Segmenter) else choose(segmenter, **settings)
+    chosen = _choose(segmenter, settings)
     return Stage(make_key("segment", as_table(chosen)), partial(_segment, chosen))
+
+
+def _choose(segmenter: Any, settings: dict[str, Any]) -> Segmenter:
+    """Take a segmenter, the name of one, or a user's function."""
+    if isinstance(segmenter, Segmenter):
+        return segmenter
+    return (
+        choose(**plug_in({"use": segmenter, "options": settings}))
+        if callable(segmenter)
+        else choose(segmenter, **settings)
+    )
 
 
 def _segment(segmenter: Segmenter, record: Record) -> dict[str, bytes]:

@@ -28,6 +28,8 @@ def rows_of(records: Iterable[Record]) -> list[Row]:
     """Return what a task tells the client of its records."""
     rows: list[Row] = []
     for record in records:
+        if "notice" in record.parts:
+            rows.append(("notice", to_bytes(record.name), 0, json.dumps(record.parts["notice"].decode())))
         if "mined" in record.parts:
             rows.append(("mined", to_bytes(record.name), lot(to_bytes(record.name)), record.parts["mined"].decode()))
         for name, table in TABLES.items():
@@ -52,8 +54,10 @@ class Spill:
         self.rows.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", rows)
 
     def drawn(self, name: str, count: int) -> dict[str, Any]:
-        """Return the first images' values of a kind that is ranked by lot."""
-        rows = self.rows.execute("SELECT image, data FROM rows WHERE kind = ? ORDER BY rank LIMIT ?", (name, count))
+        """Return the first images' values of one kind."""
+        rows = self.rows.execute(
+            "SELECT image, data FROM rows WHERE kind = ? ORDER BY rank, image LIMIT ?", (name, count)
+        )
         return {to_text(image): json.loads(data) for image, data in rows}
 
     def format(self, name: str) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segdask.core.settings import Settings, Share
-from segdask.core.types import Doubles, Floats, RegionTable
+from segdask.core.types import Counts, Doubles, Floats, RegionTable
 from segdask.recognition.examples import Example
 
 
@@ -44,3 +44,27 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 NEVER = -1e4  # the logit of a class with no example
+
+
+def draw_regions(
+    examples: Sequence[Example], class_weights: Doubles, count: int, rng: np.random.Generator
+) -> tuple[Floats, Counts, Counts]:
+    """Draw by weight without replacement, in one pass: keep the lowest of each row's exponential wait.
+
+    Return the rows, their classes, and their examples' numbers.
+    """
+    kept: list[tuple[np.ndarray, ...]] = []
+    for i, example in enumerate(examples):
+        shares, weights = example.region_truth(len(class_weights))
+        weights = weights * class_weights[shares.argmax(1)] * (shares.max(1) > 0.5)
+        some, rows = np.flatnonzero(weights), joined(example.table())
+        kept.append((rng.exponential(1 / weights[some]), rows[some], shares[some].argmax(1), np.full(len(some), i)))
+        if len(kept) > 16 or i == len(examples) - 1:
+            columns = [np.concatenate(column) for column in zip(*kept, strict=True)]
+            lowest = np.argsort(columns[0], kind="stable")[:count]
+            kept = [tuple(column[lowest] for column in columns)]
+    return kept[0][1], kept[0][2], kept[0][3]
+
+
+def joined(table: RegionTable) -> Floats:
+    return np.hstack([table.rows, np.broadcast_to(table.context, (len(table.rows), len(table.context)))])

@@ -18,6 +18,7 @@ from segdask.recognition.description import Described, Description, Layout
 from segdask.recognition.examples import Example
 from segdask.recognition.forest import Forest
 from segdask.recognition.logistic import Logistic
+from segdask.recognition.plugged import PluggedClassifier
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Evidence, Recogniser, named
 from segdask.recognition.refinement import Refinement, Refiner, learn_refiner
@@ -38,7 +39,7 @@ class Sampling(Settings, frozen=True):
 class Multiseg(Settings, frozen=True):
     description: Description = Description()
     sampling: Sampling = Sampling()
-    classifier: Logistic | Svm = Logistic()
+    classifier: Logistic | Svm | PluggedClassifier = Logistic()
     combination: Literal["mean", "homogeneity"] = "mean"  # of the regions' votes: equation 7.1 or 7.2
     refinement: Refinement = Refinement()
     detection_strength: Annotated[float, Meta(ge=0, le=20)] = 2.0

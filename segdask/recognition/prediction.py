@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from segdask.core.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
+from segdask.core.extras import require
 from segdask.core.instances import box_of
-from segdask.core.pixels import Shape
+from segdask.core.pixels import Shape, fit_within, shrink
 from segdask.core.resampling import enlarge, stretch
 from segdask.core.types import Bytes, Floats, Partition
+from segdask.features.geometry import sum_positions
 
 
 class Instance(NamedTuple):
@@ -28,6 +31,14 @@ class Detection(NamedTuple):
     score: float
 
 
+class Workings(NamedTuple):
+    """The steps towards a mask of buildings, as maps of the working size."""
+
+    blocks: np.ndarray  # each block's probability
+    regions: np.ndarray  # the confidence from the image alone
+    kinds: Bytes  # of the points in each block, or void
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Prediction:
     """Kept for each cell; the maps, at the image's own size, are made when they are asked for."""
@@ -38,6 +49,8 @@ class Prediction:
     cell_labels: Bytes
     cell_scores: Floats  # (cells, classes)
     found: tuple[Instance, ...] = ()  # by a method that tells objects apart, the best first
+    workings: Workings | None = None
+    pixels: Bytes | None = None  # to show it on
 
     @cached_property
     def labels(self) -> Bytes:
@@ -73,6 +86,21 @@ class Prediction:
             sorted((cells for one in self.found for cells in one.voters), key=lambda cells: -cells.sum())
         )
 
+    def regions(self) -> dict[str, np.ndarray]:
+        """Return a row for each cell, by column. Areas and centres are in the image's own pixels."""
+        area, y, x = sum_positions(*self.cells)[:, :3].T
+        return {
+            "region": np.arange(len(area)),
+            "label": np.array(self.classes)[self.cell_labels],
+            "confidence": self.cell_confidence,
+            "area": area * self.shape[0] * self.shape[1],
+            "x": x / area * self.shape[1],
+            "y": y / area * self.shape[0],
+        }
+
+    def to_pandas(self) -> Any:
+        return require("pandas", "tables").DataFrame(self.regions())
+
     def _paint(self, regions: list[np.ndarray]) -> np.ndarray:
         numbers = np.zeros(self.cells.n_regions, np.uint16)
         for number, cells in enumerate(regions, 1):
@@ -82,6 +110,13 @@ class Prediction:
     @property
     def cell_confidence(self) -> Floats:
         return self.cell_scores[np.arange(len(self.cell_labels)), self.cell_labels]
+
+    def _repr_html_(self) -> str:
+        small = (
+            None if self.pixels is None else shrink(self.pixels, fit_within(self.pixels.shape[:2], THUMBNAIL_PIXELS))
+        )
+        legend = "".join(chip(self.classes[label], label) for label in np.unique(self.cell_labels))
+        return f'<img src="{data_url(overlay(small, self.labels))}"><p>{legend}</p>'
 
     def __repr__(self) -> str:
         found = ", ".join(self.classes[label] for label in np.unique(self.cell_labels))

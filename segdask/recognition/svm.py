@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from segdask.core.settings import Positive, Share
 from segdask.core.types import Counts, Doubles, Floats, RegionTable
-from segdask.recognition.classifier import NEVER, Classifier, Scorer, softmax
+from segdask.recognition.classifier import NEVER, Classifier, Scorer, draw_regions, joined, softmax
 from segdask.recognition.examples import Example
 
 
@@ -20,7 +20,7 @@ class KernelScores(NamedTuple):
     bias: Floats
 
     def __call__(self, table: RegionTable) -> Floats:
-        return softmax(_kernel(_joined(table), self.vectors, self.gamma[0]) @ self.weights + self.bias)
+        return softmax(_kernel(joined(table), self.vectors, self.gamma[0]) @ self.weights + self.bias)
 
 
 class Svm(Classifier, tag="svm", frozen=True):
@@ -35,7 +35,9 @@ class Svm(Classifier, tag="svm", frozen=True):
     def fit(
         self, examples: Sequence[Example], class_areas: Doubles, seen: NDArray[np.bool_], seed: int
     ) -> list[Scorer]:
-        rows, labels, owners = self._sample(examples, class_areas, np.random.default_rng(seed))
+        rows, labels, owners = draw_regions(
+            examples, self.class_weights(class_areas), self.max_regions, np.random.default_rng(seed)
+        )
         gamma = np.float32(self.gamma / max(2 * rows.var(0).sum(), 1e-6))
         gram = _kernel(rows, rows, gamma)
         scorers: list[Scorer] = []
@@ -51,22 +53,6 @@ class Svm(Classifier, tag="svm", frozen=True):
             )
             scorers.append(KernelScores(rows[used], np.array([gamma]), gain * weights[used], bias))
         return scorers
-
-    def _sample(
-        self, examples: Sequence[Example], class_areas: Doubles, rng: np.random.Generator
-    ) -> tuple[Floats, Counts, Counts]:
-        """Draw by weight without replacement, in one pass: keep the lowest of each row's exponential wait."""
-        kept: list[tuple[np.ndarray, ...]] = []
-        for i, example in enumerate(examples):
-            shares, weights = example.region_truth(len(class_areas))
-            weights = weights * self.class_weights(class_areas)[shares.argmax(1)] * (shares.max(1) > 0.5)
-            some, rows = np.flatnonzero(weights), _joined(example.table())
-            kept.append((rng.exponential(1 / weights[some]), rows[some], shares[some].argmax(1), np.full(len(some), i)))
-            if len(kept) > 16 or i == len(examples) - 1:
-                columns = [np.concatenate(column) for column in zip(*kept, strict=True)]
-                lowest = np.argsort(columns[0], kind="stable")[: self.max_regions]
-                kept = [tuple(column[lowest] for column in columns)]
-        return kept[0][1], kept[0][2], kept[0][3]
 
     def _machines(
         self, gram: Floats, labels: Counts, known: NDArray[np.bool_], n_classes: int
@@ -97,10 +83,6 @@ def _calibration(margins: Floats, labels: Counts) -> tuple[np.float32, Floats]:
 
     best = minimize(loss, np.zeros(1 + margins.shape[1]), jac=True, method="L-BFGS-B").x
     return np.float32(best[0]), best[1:].astype(np.float32)
-
-
-def _joined(table: RegionTable) -> Floats:
-    return np.hstack([table.rows, np.broadcast_to(table.context, (len(table.rows), len(table.context)))])
 
 
 def _kernel(rows: Floats, others: Floats, gamma: np.float32) -> Floats:

@@ -17,6 +17,7 @@ from segdask.core.nearest import nearest
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Positive, Settings, Share, Weight
 from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.colours import colour_likelihoods
 from segdask.recognition.classifier import softmax
 from segdask.recognition.description import Described
 from segdask.recognition.doubt import learn_doubt
@@ -176,7 +177,14 @@ class Taught(Sequence[Example]):
             self.predictions[index] if index in self.predictions else self.doubt.predict(self._describe(example))
         )
         limits = self._limits(example.hints, layout.shares, index, predictions)
-        scores = constrain(softmax(logits[layout.regions].mean(0)), layout.shares, limits)
+        logits = logits[layout.regions].mean(0)
+        scores = constrain(softmax(logits), layout.shares, limits)
+        for _ in range(3 if len(example.hints.boxed) else 0):  # as GrabCut does, with the colours of just this image
+            scores = constrain(
+                softmax(logits / 2 + np.float32(1.5) * colour_likelihoods(layout.colours, scores)),
+                layout.shares,
+                limits,
+            )
         classes = np.flatnonzero(scores.max(0) > 0.2).astype(np.uint8)
         truth = np.where(scores > 0.2, scores, 0)[:, classes] * layout.places[:, :1]
         return example._replace(classes=classes, truth=truth)

@@ -10,9 +10,19 @@ from segdask.segmentation.hierarchy import Hierarchy
 from segdask.segmentation.hybrid import Hybrid
 from segdask.segmentation.mean_shift import MeanShift
 from segdask.segmentation.normalized_cuts import NormalizedCuts
+from segdask.segmentation.plugged import PluggedSegmenter
 from segdask.segmentation.segmenter import Segmenter
 
-AnySegmenter = Contours | Hierarchy | Felzenszwalb | MeanShift | Hybrid | NormalizedCuts | ExpectationMaximisation
+AnySegmenter = (
+    PluggedSegmenter
+    | Contours
+    | Hierarchy
+    | Felzenszwalb
+    | MeanShift
+    | Hybrid
+    | NormalizedCuts
+    | ExpectationMaximisation
+)
 
 
 class _Choice(Settings, frozen=True):

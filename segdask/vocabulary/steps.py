@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from dask.delayed import delayed
 
+from segdask.core import plugins
 from segdask.core.runtime import computing
 
 
 def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     """Return `function`, delayed, under a name for the dashboard."""
-    return lambda *arguments: delayed(_call)(function, *arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+    return lambda *arguments: delayed(_call)(
+        plugins.carried(function), *arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}"
+    )
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segdask.core.drawing import PALETTE
 from segdask.core.instances import box_of, true_instances
 from segdask.core.pixels import Shape
 from segdask.core.types import Bytes
 from segdask.formats import files
 from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.formats.dataset import Dataset
-from segdask.formats.masks import PALETTE, encode_levels, encode_mask, unstamped
+from segdask.formats.masks import encode_levels, encode_mask, unstamped
 
 _MOST_PEEKED = 200  # members of one kind
 

@@ -54,7 +54,7 @@ class LabelMe(Format):
     def write(self, item: Item) -> Files:
         shapes = [(one.label, one_ring(one.mask()) if one.mask else np.reshape(one.box, (2, 2))) for one in item.things]
         shapes += [(_IGNORED, one_ring(item.mask == VOID))] if item.mask is not None else []
-        file = {
+        file: dict[str, Any] = {
             "version": "5.5.0",
             "flags": dict.fromkeys(item.labels.get("tags", ()), True),
             "shapes": [

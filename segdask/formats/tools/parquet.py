@@ -136,7 +136,7 @@ def _read(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
                     )
                 rows = table.read_row_group(group, list(columns.values()), use_threads=False) if rows is None else rows
                 cells = {part: rows[name][row - start].as_py() for part, name in columns.items()}
-                found = {part: cell.get("bytes") if isinstance(cell, dict) else cell for part, cell in cells.items()}
-                found = {part: data or b"" for part, data in found.items() if data or part == "image"}
+                held = {part: cell.get("bytes") if isinstance(cell, dict) else cell for part, cell in cells.items()}
+                found = {part: data or b"" for part, data in held.items() if data or part == "image"}
                 found |= {"labels": entry.labels.encode()} if entry.labels and "labels" in parts else {}
                 yield Record(entry.name, found, dict.fromkeys(found, f"{url}, row {row + 1}"))

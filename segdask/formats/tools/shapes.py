@@ -188,7 +188,7 @@ def rasterise(one: Shaped, shape: Shape, annotation: Annotation) -> np.ndarray:
         sides, box = np.array(shape[::-1]), np.array(one.box)
         corners = (
             np.reshape(p, (-1, 2)) * (sides if annotation.relative else 1)
-            for p in one.polygons or [box[[0, 1, 2, 1, 2, 3, 0, 3]]]
+            for p in one.polygons or [box[[0, 1, 2, 1, 2, 3, 0, 3]].tolist()]
         )
         polygons = [
             points.clip(-4 * sides, 5 * sides).ravel().tolist() for points in corners

@@ -34,10 +34,7 @@ class Voc(Format):
             else None
         )
         beside = not boxes and any(b"<annotation" in files.read_range(url, 0, 2**10) for url in top.ending(".xml")[:1])
-        masks, boxes = (
-            folders.get("segmentationclass"),
-            top.url if beside else boxes or ("jpegimages" in folders and folders.get("annotations")),
-        )
+        masks, boxes = folders.get("segmentationclass"), top.url if beside else boxes
         if not (boxes or masks):
             return None
         if masks and not folders.keys() & {"jpegimages", "images"}:

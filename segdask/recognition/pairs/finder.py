@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from segdask.core.settings import Count, Positive, Settings, Share, Weight
 from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.colours import colour_likelihoods
 from segdask.inference.cuts import binary_cut
 from segdask.inference.smoothing import Smoothing
 from segdask.recognition.pairs import hough, template
@@ -127,9 +128,7 @@ class Search:
             shape = look_up(self.finder.template.outline(features)[None], 0, points[leaves], template.REACH).clip(0, 1)
             shape *= abs(points[leaves]).max(1) < template.REACH / 2
             # A colour model of just this object, and of what is around it.
-            counts = parts.colours.astype(np.float32)
-            inside, around = (side @ counts + 1 for side in (shape, (1 - shape) * within[leaves]))
-            colour = counts @ np.log(inside / inside.sum() * around.sum() / around) / np.maximum(counts.sum(1), 1)
+            colour = colour_likelihoods(parts.colours, np.column_stack([shape, (1 - shape) * within[leaves]])) @ [1, -1]
             looks = np.hstack([parts.attributes[leaves], parts.learned]) @ self.finder.weights.looks[:-1, 0]
             own = (shape, np.log((shape + 0.02) / (1.02 - shape)), np.tanh(colour / 2), looks)
             cues += [parts.mean(values)[near] for values in own]

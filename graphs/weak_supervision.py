@@ -1,0 +1,57 @@
+"""Chapter 6's comparison of descriptions and chapter 8's random field, learned from tags, as pixel precision and recall.
+
+python graphs/weak_supervision.py ../shared/data/caltech/cars curves.png
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import dask.bag
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+import segdask
+from segdask.evaluation import average_precision, precision_recall
+
+TEXTON, MODE, CONTEXT = ({"name": "texton", "size": 200}, {"name": "texton_mode"}, {"name": "context", "size": 50})
+NO_FIELD = {"weak.learner.field": 0}
+WAYS = {
+    "Texton histograms (TR)": NO_FIELD | {"description.words": [TEXTON]},
+    "Texton modes (TM)": NO_FIELD | {"description.words": [MODE]},
+    "Context (RCF)": NO_FIELD | {"description.words": [CONTEXT]},
+    "Both, as joint clusters (6.5)": NO_FIELD | {"weak.learner.combination": "joint"},
+    "Both, as independent (6.3)": NO_FIELD,
+    "The same with the random field (8.1)": {},
+    "Alternation, the default": None,
+}
+RECALLS = np.linspace(0.1, 0.9, 17)
+
+
+def scored(model, path):
+    truth = np.asarray(Image.open(path.parents[1] / f"masks/{path.stem}.png"))
+    return model.predict(path).scores[1, ::2, ::2].ravel(), truth[::2, ::2].ravel() == 1
+
+
+def main(data, picture):
+    paths, axes = dask.bag.from_sequence(sorted(Path(data, "test/images").iterdir())), Figure().subplots()
+    print("| | Average precision | Precision, over recalls of 0.1 to 0.9 |\n|---|---|---|")
+    for name, changes in WAYS.items():
+        settings = {"weak.use": ["tags"]} | (changes or {})
+        model = segdask.train(f"{data}/train", "weak", None if changes is None else "thesis-weak", **settings)
+        scores, truth = map(
+            np.concatenate, zip(*paths.map(partial(scored, model)).compute(scheduler="threads"), strict=True)
+        )
+        precision, recall, _ = precision_recall(scores, truth)
+        print(
+            f"| {name} | {average_precision(scores, truth):.2f} | {np.interp(RECALLS, recall, precision).mean():.3f} |"
+        )
+        axes.plot(recall, precision, label=name)
+    axes.set(xlabel="recall", ylabel="precision", ylim=(0, 1))
+    axes.legend(fontsize="small")
+    axes.figure.savefig(picture)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

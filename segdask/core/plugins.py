@@ -1,0 +1,39 @@
+"""Users' own functions, known by name: those given in this process, and those of installed entry points.
+
+Settings hold only a plug-in's name, so a model file can never bring in code.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from segdask.core.errors import SegdaskError
+from segdask.core.settings import suggest
+
+GROUP = "segdask.plugins"
+given: dict[str, Any] = {}
+
+
+def find(name: str) -> Any:
+    if name in given:
+        return given[name]
+    from importlib.metadata import entry_points
+
+    if name not in (installed := entry_points(group=GROUP)).names:
+        others = suggest(name, known) if (known := [*given, *installed.names]) else ""
+        raise SegdaskError(
+            f"The plug-in {name!r} is not here. Install the package that has it, or give the function to "
+            f"segdask.load(path, plugins=[…]). {others}".strip()
+        )
+    given[name] = installed[name].load()
+    return given[name]
+
+
+def carried(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function such that, sent to another process, it takes the plug-ins along."""
+    return partial(_call_with, dict(given), function) if given else function
+
+
+def _call_with(plugins: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    given.update(plugins)
+    return function(*arguments)
