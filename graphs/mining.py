@@ -56,9 +56,8 @@ def main(data, config=None):
                 hits.append((bool(nearest & right), nearest <= right, bool({*listed[:1]} & right)))
                 found.append(set(listed))
                 true.append(right)
-            print(
-                f"| {size:,} | {' | '.join(f'{share:.0%}' for share in np.mean(hits, 0))} | {f1_of_means(found, true):.3f} |"
-            )
+            shares = " | ".join(f"{share:.0%}" for share in np.mean(hits, 0))
+            print(f"| {size:,} | {shares} | {f1_of_means(found, true):.3f} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Chapter 6's comparison of descriptions and chapter 8's random field, learned from tags, as pixel precision and recall.
+"""Chapter 6's comparison of descriptions and chapter 8's random field, from tags, as pixel precision and recall.
 
 python graphs/weak_supervision.py ../shared/data/caltech/cars curves.png
 """

@@ -1,4 +1,4 @@
-"""Images of a few stripes, each of one of six cloths: any cloth can occur with any other, so tags can tell them apart."""
+"""Images of a few stripes of six cloths. Any cloth can occur with any other, so tags can tell them apart."""
 
 from pathlib import Path
 

@@ -23,6 +23,7 @@ class View(NamedTuple):
     classed: Classed
     seen: Counts  # the points that fall in the image
     places: Doubles  # (seen, 2) their y and x, in a frame of 1 × 1
+    depths: Doubles  # (seen,)
 
     def on(self, shape: Shape) -> tuple[Counts, Counts]:
         """Return the row and the column of each point that is seen, on a grid over the frame."""
@@ -50,7 +51,7 @@ def attach_scan(picture: Picture, scan: Scan, shape: Shape, mirrored: bool = Fal
     axis = int(abs(down).argmax())
     with timed("points"):
         classed = class_points(np.roll(scan.points, 2 - axis, 1) * [1, 1, -np.sign(down[axis])], _RADIUS)
-    view: Any = View(scan, classed, seen, abs(places[seen] - [0, mirrored]))
+    view: Any = View(scan, classed, seen, abs(places[seen] - [0, mirrored]), depths[seen])
     picture.supply(view, _view)
 
 

@@ -125,8 +125,11 @@ def _plane_evidence(view: View | None, grid: Partition, gain: float) -> tuple[Do
     counts = np.bincount(owners * len(KINDS) + kinds[view.seen], minlength=grid.n_regions * len(KINDS)).reshape(
         -1, len(KINDS)
     )
-    # Half a point's worth of doubt: one stray point says little, and none says nothing.
-    shares = np.sqrt(np.bincount(owners, walls[view.seen], grid.n_regions) * counts.sum(1))
-    return (gain * shares + 0.5) / (counts.sum(1) + 0.5), np.where(counts.any(1), counts.argmax(1), VOID).astype(
-        np.uint8
+    # The nearest points count most: the camera sees the tree, though some beams pass through it to the wall.
+    weights = view.depths**-4.0
+    shares = np.bincount(owners, weights * walls[view.seen], grid.n_regions) / (
+        np.bincount(owners, weights, grid.n_regions) + 1e-30
     )
+    # Half a point's worth of doubt: one stray point says little, and none says nothing.
+    gains = (gain * np.sqrt(shares) * counts.sum(1) + 0.5) / (counts.sum(1) + 0.5)
+    return gains, np.where(counts.any(1), counts.argmax(1), VOID).astype(np.uint8)

@@ -101,7 +101,7 @@ def test_box_average_precision_agrees_with_pycocotools(rng):
     corners = rng.uniform(0, 80, (60, 2))
     true, found, scores = (
         np.c_[corners, corners + 20],
-        np.tile(corners + rng.normal(0, 3, (60, 2)), 2) + [0, 0, 20, 20],
+        np.tile(corners + rng.normal(0, 3, (60, 2)), 2) + np.array([0, 0, 20, 20]),
         rng.random(60),
     )
     truth, rows = (

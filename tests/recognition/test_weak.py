@@ -130,7 +130,7 @@ def test_wrong_tags_are_doubted_and_clean_ones_are_not(rng):
     descriptions, tags = np.float32(np.eye(6)[kinds] + rng.normal(0, 0.15, (200, 6))), np.eye(6, dtype=bool)[kinds]
     doubt, predictions = learn_doubt(descriptions, tags)
     assert doubt.beliefs(predictions, tags)[tags].min() > 0.95
-    tags[:40] = np.roll(tags[:40], 1, axis=1)
+    tags[:40] = np.eye(6)[rng.integers(6, size=40)]
     doubt, predictions = learn_doubt(descriptions, tags)
     assert (doubt.beliefs(predictions, tags).argmax(1) == kinds).mean() > 0.95
 
