@@ -33,7 +33,7 @@ def class_points(points: Doubles, radius: float) -> Classed:
     kinds = np.where(low & ~(flat & (upright < 0.5)), GROUND, np.where(flat, PLANE, SCATTER)).astype(np.uint8)
     steep = (kinds == PLANE) & (upright < 0.35)
     tops = _around(columns, owners, np.where(steep, heights, 0), np.maximum, 0)
-    return Classed(kinds, (steep * ((tops - 1.2) / 1.0).clip(0, 1)).astype(np.float32))
+    return Classed(kinds, (steep * ((tops - 1.8) / 0.4).clip(0, 1)).astype(np.float32))
 
 
 def _flatness(points: Doubles, radius: float) -> tuple[np.ndarray, Floats]:

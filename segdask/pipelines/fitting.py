@@ -141,7 +141,7 @@ class BuildingFitter(Fitter):
         if not examples.presence[:, self.target].any():
             raise LabelError(f"{self.supervision.datasets[0].url}: no mask holds {self.classes[1]}.")
         stored = Stored(examples.references, buildings.Blocks._make)
-        return named({"odds": self._on_a_worker(buildings.learn_odds, stored, self.settings.seed)})
+        return named({"blocks": self._on_a_worker(buildings.learn_blocks, stored, self.settings.seed)})
 
 
 def _blocks(target: int, picture: Picture, shape: Shape, mask: Any) -> buildings.Blocks:

@@ -8,7 +8,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from segdask.core.graphs import sum_planes
-from segdask.core.mixture import monomials
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.resampling import overlaps
@@ -18,19 +17,20 @@ from segdask.core.types import VOID, Bytes, Doubles, Floats, Partition
 from segdask.features.orientograms import BLOCK, describe_blocks
 from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
-from segdask.recognition.logistic import fit_binary
+from segdask.recognition.forest import Forest, boost
 from segdask.recognition.prediction import Prediction, Workings
 from segdask.recognition.recogniser import Evidence, Recogniser
 from segdask.segmentation.intersections import intersect
 
 _MAX_BLOCKS = 100_000
+_PRIOR_ODDS = 0.35  # of the target, whatever the training set's; at 1, equation 9.2 saturates and no longer ranks
 
 
 class Orientogram(Settings, frozen=True):
     target: str = "building"  # the class to find; of two classes that lack this one, the second
     steepness: Positive = 1.0  # α of equations 9.2 and 9.3
     plane_gain: Weight = 3.0  # k of a block whose points all lie on walls; a block with no points has 1
-    threshold: Share = 0.6
+    threshold: Share = 0.5
 
 
 class Blocks(NamedTuple):
@@ -40,48 +40,30 @@ class Blocks(NamedTuple):
     truth: Floats  # (blocks, 2) the share that is not the target, and that is
 
 
-class BlockOdds(NamedTuple):
-    """Logistic regression on the features and their products, with both classes counting alike."""
-
-    mean: Floats
-    scales: Floats
-    weights: Doubles
-
-    def __call__(self, features: Floats) -> Doubles:
-        """Equation 9.1."""
-        return np.exp((self.weights @ self.terms(features)).clip(-20, 20))
-
-    def terms(self, features: Floats) -> Floats:
-        return monomials(((features - self.mean) * self.scales).clip(-4, 4).T)
-
-
 def label_blocks(picture: Picture, mask: Bytes, target: int) -> Blocks:
     features, grid = describe_blocks(picture), _grid(picture.shape)
     areas = overlaps(grid, np.where(mask == VOID, mask, mask == target).astype(np.uint8))[:, :2]
     return Blocks(features.reshape(grid.n_regions, -1), areas * np.float32(BLOCK**-2))
 
 
-def learn_odds(examples: Sequence[Blocks], seed: int) -> BlockOdds:
+def learn_blocks(examples: Sequence[Blocks], seed: int) -> Forest:
     rng, count, drawn = np.random.default_rng(seed), -(-_MAX_BLOCKS // len(examples)), []
     for features, truth in examples:
         some = rng.permutation(len(truth))[:count]
         drawn.append((features[some], truth[some]))
     features, truth = map(np.concatenate, zip(*drawn, strict=True))
-    truth = truth * (truth.sum() / 2 / (truth.sum(0) + 1e-6))
-    odds = BlockOdds(features.mean(0), 1 / (features.std(0) + 1e-4), np.zeros(0))
-    return odds._replace(
-        weights=fit_binary(odds.terms(features).T, truth[:, 1] / (truth.sum(1) + 1e-9), truth.sum(1) / 100)
-    )
+    truth = truth * [1, _PRIOR_ODDS] / (truth.mean(0) + 1e-6)
+    return boost(features, truth[:, 1] / (truth.sum(1) + 1e-9), truth.sum(1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BuildingRecogniser(Recogniser):
     uses = ("description", "orientogram", "seed")
-    odds: BlockOdds
+    blocks: Forest
 
     @classmethod
     def parts(cls, settings: Any) -> dict[str, Any]:
-        return {"odds": BlockOdds}
+        return {"blocks": Forest}
 
     def predict(self, picture: Picture, shape: Shape, evidence: Evidence | None = None) -> Prediction:
         settings, view, grid = self.settings.orientogram, view_of(picture), _grid(picture.shape)
@@ -91,18 +73,20 @@ class BuildingRecogniser(Recogniser):
             ]
             cells, regions, n_regions = intersect(partitions)
         with timed("classify"):
-            odds = self.odds(describe_blocks(picture).reshape(grid.n_regions, -1))
+            sure = self.blocks(describe_blocks(picture).reshape(grid.n_regions, -1)).clip(1e-4, 1 - 1e-4)
+            odds = sure / (1 - sure)  # equation 9.1
             votes = 1 / (1 + np.exp(-settings.steepness * (odds - 1)))
             gains, kinds = _plane_evidence(view, grid, settings.plane_gain)
             # Equations 9.2 and 9.3. The thesis does not define wᵢ; here it is the share of block i in the region.
-            sums = sum_planes(np.array([votes, gains * votes], np.float32)[:, grid.labels], *cells)
+            # A term stops at 1, or a block on the edge of a façade would carry the sky beside it.
+            sums = sum_planes(np.array([votes, np.minimum(gains * votes, 1)], np.float32)[:, grid.labels], *cells)
             totals = np.array([np.bincount(regions.ravel(), np.tile(s, len(regions)), n_regions) for s in sums.T])
             alone, fused = (totals[1:] / totals[0])[:, regions].mean(1).astype(np.float32)
         chances = fused / (
             fused + np.maximum(2 * settings.threshold - fused, np.float32(0.1) * settings.threshold) + 1e-9
         )
         scores = np.column_stack([1 - chances, chances]).astype(np.float32)
-        workings = Workings((odds / (1 + odds))[grid.labels], alone[cells.labels], kinds[grid.labels])
+        workings = Workings(sure[grid.labels], alone[cells.labels], kinds[grid.labels])
         return Prediction(
             self.classes, shape, cells, (fused > settings.threshold).astype(np.uint8), scores, workings=workings
         )
