@@ -106,3 +106,8 @@ def gradient_magnitude(planes: Floats) -> Floats:
         along, down, _ = derivatives(plane)
         squares += along * along + down * down
     return np.sqrt(squares)
+
+
+def wake() -> None:
+    """Numba's first call takes half a second. Made before a fork, it serves every child."""
+    halve(np.zeros((1, 2, 2), np.float32))

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from segdask.core.digests import digest
+from segdask.core.filters import wake
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
@@ -113,6 +114,7 @@ def open_catalogue(session: Session, url: str, config: Config) -> Catalogue:
     contents = Store(url).contents() if files.is_folder(url) else None
     source = _Source(url, contents if contents and contents.kind == "images" and contents.complete else None)
     session.work.create()
+    wake()
     session.prepare(source.size // 2, [url], [session.work.root])
     # The vocabularies and the space stay while the collection grows, until it has grown past a power of four.
     shaping = as_table(config.description), as_table(config.sampling), config.mining.cues, config.mining.dimensions

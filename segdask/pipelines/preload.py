@@ -4,9 +4,7 @@ import gc
 
 gc.set_threshold(50_000)  # collecting while modules load finds nothing, and takes a sixth of the time
 
-import numpy as np  # noqa: E402
-
 import segdask.pipelines.predict  # noqa: E402, F401
-from segdask.core.filters import halve  # noqa: E402
+from segdask.core.filters import wake  # noqa: E402
 
-halve(np.zeros((1, 2, 2), np.float32))
+wake()
