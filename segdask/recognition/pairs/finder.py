@@ -39,9 +39,9 @@ class Pairs(Settings, frozen=True):
     turns: Count = 3  # of cut and vote, without `texture`
     bond: Weight = 0.1  # the price of a child and its parent differing
     smoothing: Weight = 1.0  # as `smoothing.strength`, between the leaves
-    smallest: Positive = 0.4  # the least size to look for, as a share of the usual one
+    smallest: Positive = 0.45  # the least size to look for, as a share of the usual one
     max_angle: Annotated[float, Meta(ge=0, le=180)] = 45.0  # degrees
-    threshold: Share = 0.2  # the least score of a detection
+    threshold: Share = 0.12  # the least score of a detection
     images: Count = 300  # to learn each class from
 
 
@@ -107,7 +107,7 @@ class Search:
             yield from (self._alternate(pose) for pose in poses)
             return
         proposed = texture.propose(self.pyramid, self.sizes, self.max_turn, count - n_voted)
-        poses, features = texture.correct(self.pyramid, np.vstack([proposed, poses]))
+        poses, features = texture.correct(self.pyramid, np.vstack([proposed, poses]), kept=0.6)
         order = np.argsort(-(margins := texture.margins(features)), kind="stable")
         yield from ((float(margins[i]), poses[i], features[i]) for i in order[distinct(poses[order], 0.7, count)])
 

@@ -1,5 +1,7 @@
 """Histograms of oriented gradients (Dalal and Triggs, 2005), of an object's box or of a whole picture at one scale."""
 
+import math
+
 import numpy as np
 
 from segdask.core.filters import blur, halve
@@ -21,9 +23,9 @@ class Pyramid:
     def crop(self, pose: Doubles, grid: tuple[int, int], reach: float) -> Floats:
         """Return the pixels for a grid of cells over `reach` times an object's box."""
         shape = CELL * grid[0], CELL * grid[1]
-        step = reach * np.exp(pose[2:4].mean()) / np.sqrt(shape[0] * shape[1])
-        octave = int(np.clip(np.log2(step) + 0.35, 0, len(self.octaves) - 1))
-        return crop(self.octaves[octave][0], pose, shape, reach, 2**octave)
+        step = math.log2(reach / math.sqrt(shape[0] * shape[1])) + (pose[2] + pose[3]) / math.log(4)  # in octaves
+        octave = int(min(max(step + 0.35, 0), len(self.octaves) - 1))
+        return crop(self.octaves[octave][0], pose, shape, float(reach), 2.0**octave)
 
 
 @kernel

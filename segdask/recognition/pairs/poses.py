@@ -16,10 +16,11 @@ def pose_of(mask: np.ndarray) -> Doubles:
     return np.array([(x0 + x1) / 2, (y0 + y1) / 2, np.log(x1 - x0), np.log(y1 - y0), 0, 1])
 
 
+@kernel
 def axes(pose: Doubles) -> Doubles:
     """Return the matrix from the object's frame to offsets in pixels."""
-    cos, sin = np.cos(pose[4]), np.sin(pose[4])
-    return np.array([[cos, -sin], [sin, cos]]) * np.exp(pose[2:4]) * [pose[5], 1]
+    cos, sin, width, height = np.cos(pose[4]), np.sin(pose[4]), np.exp(pose[2]) * pose[5], np.exp(pose[3])
+    return np.array(((cos * width, -sin * height), (sin * width, cos * height)))
 
 
 def to_object(pose: Doubles, points: np.ndarray) -> Doubles:
@@ -33,7 +34,7 @@ def change(pose: Doubles, other: Doubles) -> Doubles:
 
 
 def stepped(pose: Doubles, step: np.ndarray) -> Doubles:
-    return pose + np.r_[axes(pose) @ step[:2], step[2:4], step[4] * pose[5], 0]
+    return pose + np.array([*axes(pose) @ step[:2], step[2], step[3], step[4] * pose[5], 0])
 
 
 def distances(pose: Doubles, others: Doubles) -> Doubles:
@@ -52,10 +53,15 @@ def distinct(poses: Doubles, least: float, count: int) -> list[int]:
     return kept
 
 
-def crop(plane: Floats, pose: Doubles, shape: tuple[int, int], reach: float, shrunk: float = 1) -> Floats:
+@kernel
+def crop(plane: Floats, pose: Doubles, shape: tuple[int, int], reach: float, shrunk: float) -> Floats:
     """Return the object's box, enlarged by `reach`, from a plane that is `shrunk` times smaller than the picture."""
-    steps = axes(pose) * reach / shape[::-1] / shrunk
-    return warp(plane, steps, pose[:2] / shrunk - 0.5 - steps @ (np.array(shape[::-1]) - 1) / 2, *shape)
+    steps, origin = axes(pose), np.empty(2)
+    for i in range(2):
+        steps[i, 0] *= reach / shape[1] / shrunk
+        steps[i, 1] *= reach / shape[0] / shrunk
+        origin[i] = pose[i] / shrunk - 0.5 - (steps[i, 0] * (shape[1] - 1) + steps[i, 1] * (shape[0] - 1)) / 2
+    return warp(plane, steps, origin, shape[0], shape[1])
 
 
 @kernel

@@ -4,6 +4,7 @@ A coarse one proposes poses. Fine ones correct a pose (supervised descent; Xiong
 guess the object's shape.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,18 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from segdask.core.jit import kernel
+from segdask.core.ordering import ascending
 from segdask.core.types import Counts, Doubles, Floats
 from segdask.recognition.pairs.dictionary import Scene
 from segdask.recognition.pairs.gradients import BINS, CELL, CHANNELS, Pyramid, describe_cells
 from segdask.recognition.pairs.poses import change, crop, distances, distinct, stepped, warp
 
 REACH = 1.3  # of the fine grid, as a multiple of the object's box
-_COARSE_REACH, _COARSE_CELLS, _FINE_CELLS = 1.15, 80, 200
+_COARSE_REACH, _COARSE_CELLS, _FINE_CELLS = 1.15, 80, 400
 _SHAPE_POINTS = 2  # along each side of a fine cell
 _SCALE_STEP = np.log(2) / 4
 _WIDE, _NARROW = np.array([0.07, 0.07, 0.11, 0.11, 0.11]), np.array([0.02, 0.02, 0.035, 0.035, 0.035])  # of jitter
 _N_JITTERED, _N_RANDOM = 900, 2500
-_PENALTY = {"coarse": 2.0, "step": 3.0, "judge": 2.0, "shape": 2.0}  # of the ridges
+_PENALTY = {"coarse": 2.0, "step": 3.0, "judge": 4.0, "shape": 2.0}  # of the ridges
 
 
 class Template(NamedTuple):
@@ -44,7 +46,7 @@ class Template(NamedTuple):
             grid = max(1, round(pyramid.shape[0] / side)), max(1, round(pyramid.shape[1] / side))
             whole = np.r_[np.divide(pyramid.shape[::-1], 2), np.log(np.multiply(grid[::-1], side)), 0, 1]
             scores = _correlate(describe_cells(pyramid.crop(whole, grid, 1)), offsets, weights, starts)
-            best = np.argsort(-scores.max(0), axis=None, kind="stable")[: 4 * count]
+            best = ascending((scores.max() - scores.max(0)).ravel(), 2 * count)
             y, x = np.divmod(best, grid[1])
             places = whole[:2] + (np.column_stack([x, y]) + 0.5 - np.divide(grid[::-1], 2)) * side
             extents = np.broadcast_to(self.size - self.size.mean() + size, (len(best), 2))
@@ -53,12 +55,16 @@ class Template(NamedTuple):
         poses = poses[np.argsort(-poses[:, 6], kind="stable"), :6]
         return poses[distinct(poses, 0.7, count)]
 
-    def correct(self, pyramid: Pyramid, poses: Doubles) -> tuple[Doubles, Floats]:
-        """Return better poses, and the fine features there."""
-        for steps in self.steps[[0, 1, 1]]:
-            changes = _apply(steps, self.features(pyramid, poses)).clip(-0.3, 0.3)
+    def correct(self, pyramid: Pyramid, poses: Doubles, kept: float = 1) -> tuple[Doubles, Floats]:
+        """Return better poses, and the fine features there. After each step, only a share of the best are kept."""
+        features = self.features(pyramid, poses)
+        for steps in self.steps[0], self.steps[1], self.steps[1]:
+            changes = _apply(steps, features).clip(-0.3, 0.3)
             poses = np.array([stepped(*pair) for pair in zip(poses, changes, strict=True)]).reshape(-1, 6)
-        return poses, self.features(pyramid, poses)
+            features = self.features(pyramid, poses)
+            best = np.sort(np.argsort(-self.margins(features), kind="stable")[: math.ceil(kept * len(poses))])
+            poses, features = poses[best], features[best]
+        return poses, features
 
     def features(self, pyramid: Pyramid, poses: Doubles) -> Floats:
         grid = tuple(self.grids[1].tolist())
@@ -88,8 +94,12 @@ def learn_template(scenes: Sequence[Scene], size: Doubles, max_turn: float, rng:
     template = Template(size, grids.astype(np.int64), proposer, steps, both[:, :1], both[:, 5:].copy())
     # What the first coarse map mistakes for the object is what the second, and the judge, must learn to refuse.
     hard, wrong = [others], []
-    for scene, pyramid in zip(scenes, crops.pyramids, strict=True):
-        poses = template.propose(pyramid, size_range(size, pyramid.shape, 0.4), max_turn, 1 + _N_RANDOM // len(scenes))
+    # An image with no object serves again on its side. Small windows are so many that large ones get a search apart.
+    turned = [(scene, Pyramid(np.ascontiguousarray(scene.grey.T))) for scene in scenes if not len(scene.poses)]
+    for scene, pyramid in (sources := [*zip(scenes, crops.pyramids, strict=True), *turned]):
+        (least, most), count = size_range(size, pyramid.shape, 0.45), 1 + _N_RANDOM // len(sources) // 2
+        spans = (least, most - 0.6), (max(least, most - 0.5), most)
+        poses = np.vstack([template.propose(pyramid, span, max_turn, count) for span in spans])
         missed = poses[_misses(scene, poses)]
         hard += [describe_cells(pyramid.crop(pose, coarse, _COARSE_REACH)).reshape(1, -1) for pose in missed]
         poses, features = template.correct(pyramid, missed)
@@ -147,8 +157,10 @@ class _Crops:
             pixels = self.pyramids[i].crop(pose, grid, reach)
             if turn % 4:
                 backdrop = self.pyramids[other].crop(behind, grid, reach)
-                pixels = backdrop + crop(mask, pose, pixels.shape, reach) * (pixels - backdrop)
-            rows.append((describe_cells(pixels).ravel(), change(pose, truth), crop(mask, pose, points, reach).ravel()))
+                pixels = backdrop + crop(mask, pose, pixels.shape, reach, 1.0) * (pixels - backdrop)
+            rows.append(
+                (describe_cells(pixels).ravel(), change(pose, truth), crop(mask, pose, points, reach, 1.0).ravel())
+            )
         return [np.array(column, np.float32) for column in zip(*rows, strict=True)]
 
 
