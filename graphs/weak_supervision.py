@@ -38,7 +38,7 @@ def main(data, picture):
     paths, axes = dask.bag.from_sequence(sorted(Path(data, "test/images").iterdir())), Figure().subplots()
     print("| | Average precision | Precision, over recalls of 0.1 to 0.9 |\n|---|---|---|")
     for name, changes in WAYS.items():
-        settings = {"weak.use": ["tags"]} | (changes or {})
+        settings = {"weak.labels": ["tags"]} | (changes or {})
         model = segdask.train(f"{data}/train", "weak", None if changes is None else "thesis-weak", **settings)
         scores, truth = map(
             np.concatenate, zip(*paths.map(partial(scored, model)).compute(scheduler="threads"), strict=True)

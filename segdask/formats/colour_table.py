@@ -17,6 +17,7 @@ from segdask.formats.text import read_text
 # PASCAL VOC deals a value's bits out to the three channels, from their highest bit down.
 _BITS = np.arange(256)[:, None, None] >> (3 * np.arange(3)[:, None] + np.arange(3)) & 1
 VOC_COLOURS = (_BITS << (7 - np.arange(3))[:, None]).sum(1).astype(np.uint8)
+_LINE = re.compile(r"([^:]+):\s*(\d{1,3})[,;\s]+(\d{1,3})[,;\s]+(\d{1,3})\s*(:.*)?")
 _PLACES = np.array([2**16, 2**8, 1])
 
 
@@ -24,9 +25,9 @@ def read_colour_table(url: str) -> tuple[tuple[str, ...], dict[int, int]]:
     """Return the classes, and the value of each colour, as 0xRRGGBB."""
     classes, values = dict[str, str](), dict[int, int]()
     for number, line in enumerate(read_text(url).replace("\x1a", "").splitlines(), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
+        if not re.search(r"\w", line) or line.lstrip(' "').startswith("#"):
             continue
-        found = re.fullmatch(r"([^:]*\w[^:]*):\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(:.*)?", line.strip())
+        found = _LINE.fullmatch(line.replace('"', "").strip())
         if not found or max(colour := [int(level) for level in found.groups()[1:4]]) > 255:
             raise LabelError(f"{url}: line {number} is not a name and a colour, as in `road:128,64,128::`.")
         if (key := plain_name(found[1])) not in ("ignored", "void"):

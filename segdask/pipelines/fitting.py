@@ -110,7 +110,10 @@ class PairFitter(Fitter):
             find_background(self.supervision.classes),
         )
         labels = [label for label in np.flatnonzero(has.any(0)).tolist() if label != background]
-        learn = (partial(learn_finder, stored, has[:, i], i, self.settings.pairs, self.settings.seed) for i in labels)
+        learn = (
+            partial(learn_finder, stored, has[:, i], i, self.classes[i], self.settings.pairs, self.settings.seed)
+            for i in labels
+        )
         finders = self.session.compute(step(list, "finders")([step(one, "fit")() for one in learn]), "fit")
         return pairs.finder_arrays(background, dict(zip(labels, finders, strict=True)))
 

@@ -27,7 +27,7 @@ from segdask.pipelines.tables import TABLES, Row, Spill, rows_of
 from segdask.store.collection import Contents, Member, Store
 from segdask.store.shards import write_shard
 
-N_EXAMPLES = 24  # that the report shows
+_N_MINED = 500  # queries whose neighbours and training sets are noted for the report
 _BESIDE_MASKS = ("confidence", "instances", "voters", "workings")
 _FOLDERS = {
     "masks": {"mask": "masks", "cloud": "clouds"} | {p: p for p in _BESIDE_MASKS},
@@ -67,7 +67,7 @@ class Output:
         self._commit(noted(), run)
         for image, notice in spill.drawn("notice", 20).items():
             logging.getLogger("segdask").warning(f"{image}: {notice}.")
-        if mined := spill.drawn("mined", N_EXAMPLES):
+        if mined := spill.drawn("mined", _N_MINED):
             run.details = run.details | {"mined": mined}
         for name in run.tables:
             self.notes.write(f"{name}.csv", spill.format(name))

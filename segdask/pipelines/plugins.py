@@ -28,7 +28,7 @@ def plug_in(value: Any) -> Any:
             key for key in value if str(key).endswith(".use") and isinstance(value[key], str)
         ]:  # as --set has it
             value = {key[:-4]: {"use": value[key]}} | {k: entry for k, entry in value.items() if k != key}
-        if "use" not in value or isinstance(value["use"], list | tuple):
+        if "use" not in value:
             return {key: plug_in(entry) for key, entry in value.items()}
         name = value["use"] if isinstance(value["use"], str) else register(value["use"])
         return {**value, "name": "plugin", "use": name, "version": fingerprint(plugins.find(name))}

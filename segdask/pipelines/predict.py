@@ -80,7 +80,7 @@ def predict(
             raise UsageError(
                 "Only the default weak learner can go by an image's tags and boxes, and without detections."
             )
-        masks.lister, masks.parts = partial(list_hinted, settings.weak.use), (*masks.parts, "labels")
+        masks.lister, masks.parts = partial(list_hinted, settings.weak.labels), (*masks.parts, "labels")
     return masks
 
 
@@ -90,7 +90,9 @@ def _evidence(recogniser: Recogniser, record: Record) -> Evidence | None:
         return Detections(classes, boxes, recogniser.settings.detection_strength)
     if "labels" in record.parts and isinstance(recogniser, WeakRecogniser) and recogniser.conventions:
         numbers = {plain_name(part): i for i, name in enumerate(recogniser.classes) for part in name.split(" + ")}
-        return OwnLabels(recogniser.conventions.unmarked, *Reading(numbers, recogniser.settings.weak.use).marks(record))
+        return OwnLabels(
+            recogniser.conventions.unmarked, *Reading(numbers, recogniser.settings.weak.labels).marks(record)
+        )
     return None
 
 

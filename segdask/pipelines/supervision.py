@@ -67,7 +67,7 @@ def select(urls: list[str], settings: Learning) -> tuple[str, list[Dataset]]:
     """Return the method, and the images that it can learn from."""
     if not urls:
         raise UsageError("Training needs at least one dataset.")
-    use, datasets, n_masks, n_hinted = settings.weak.use, [], 0, 0
+    use, datasets, n_masks, n_hinted = settings.weak.labels, [], 0, 0
     for url in dict.fromkeys(urls):
         everything = list_labelled(url)
         labelled = everything.with_masks()
@@ -118,7 +118,7 @@ def supervise(session: Session, method: str, datasets: list[Dataset], settings: 
     legends = [
         read_legend(d.with_masks(), session) if len(d.with_masks()) else plain_legend(d.classes or ()) for d in datasets
     ]
-    legends, use = unite(legends), settings.weak.use
+    legends, use = unite(legends), settings.weak.labels
     census = _Census(session, [dataset.where("mask IS NULL") for dataset in datasets], use)
     classes = list(legends[0].classes)
     if classes == ["background", "object"] and not any(d.classes for d in datasets) and len(census.names) == 1:

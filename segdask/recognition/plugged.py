@@ -1,7 +1,9 @@
 """A user's own classifier: any scikit-learn estimator with `predict_proba`. It is kept by skops, not as a pickle."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
+from importlib import import_module
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from segdask.core.errors import DamageError, SegdaskError, UsageError
 from segdask.core.types import Bytes, Counts, Doubles, Floats, RegionTable
 from segdask.recognition.classifier import Classifier, Scorer, draw_regions, joined
 from segdask.recognition.examples import Example
+
+_HARMLESS = ("numpy.dtype", "collections.OrderedDict")
 
 
 class Fitted(NamedTuple):
@@ -66,18 +70,28 @@ def _make(name: str) -> Any:
 
 @lru_cache(8)
 def _load(data: bytes, name: str) -> Any:
-    """Only scikit-learn's own types are made, and those of the package of a plug-in that is here."""
+    """Only scikit-learn's own classes are made, and those of the package of a plug-in that is here."""
     from skops.io import get_untrusted_types, loads
 
     try:
-        foreign = [kind for kind in get_untrusted_types(data=data) if not kind.startswith(("sklearn.", "numpy.dtype"))]
+        unknown = get_untrusted_types(data=data)
+        foreign = [kind for kind in unknown if kind not in _HARMLESS and not _is_class_of(kind, "sklearn")]
         package = type(_make(name)).__module__.partition(".")[0] if foreign else ""
-        if refused := [kind for kind in foreign if not kind.startswith((f"{package}.", "collections.OrderedDict"))]:
+        if refused := [kind for kind in foreign if not _is_class_of(kind, package)]:
             raise DamageError(
-                f"The model's classifier holds a {refused[0]}, which is not of scikit-learn or of {name}."
+                f"The model's classifier holds {refused[0]}, which is no class of scikit-learn or {name}."
             )
-        return loads(data, trusted=get_untrusted_types(data=data))
+        return loads(data, trusted=unknown)
     except SegdaskError:
         raise
     except Exception as error:  # skops and the estimators raise many types
         raise DamageError(f"The model's classifier {name} cannot be read: {error}") from None
+
+
+def _is_class_of(kind: str, package: str) -> bool:
+    """A package's modules also hold what they import, such as functions that start programs, and those do not count."""
+    module, _, name = kind.rpartition(".")
+    if module.partition(".")[0] != package or re.search(r"test|__main__|externals|_build", module):
+        return False
+    found = getattr(import_module(module), name, None)
+    return isinstance(found, type) and found.__module__.partition(".")[0] == package

@@ -52,7 +52,7 @@ class Alternation(Settings, tag_field="name", tag="alternation", frozen=True):
 class Weak(Settings, frozen=True):
     learner: Alternation | Ratios = Alternation()
     background: Literal["auto", "yes", "no"] = "auto"  # whether there is a class for all that no tag or box names
-    use: tuple[Literal["masks", "boxes", "tags"], ...] = ("masks", "boxes", "tags")
+    labels: tuple[Literal["masks", "boxes", "tags"], ...] = ("masks", "boxes", "tags")  # the kinds to learn from
 
 
 class Sample(NamedTuple):

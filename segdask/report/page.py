@@ -16,10 +16,10 @@ from segdask.formats.dataset import sample
 from segdask.formats.text import read_table
 from segdask.pipelines.evaluate import MEASURES
 from segdask.pipelines.notes import Evaluation, Notes
-from segdask.pipelines.output import N_EXAMPLES, list_output
+from segdask.pipelines.output import list_output
 from segdask.report.cards import Cards
 
-_N_UNSURE = 12
+_N_EXAMPLES, _N_UNSURE = 24, 12
 
 
 def write_report(out: files.Where, compare: files.Where | None = None) -> str:
@@ -38,7 +38,7 @@ def write_report(out: files.Where, compare: files.Where | None = None) -> str:
     names = [name for _, name in evaluation.worst] if evaluation else []
     if run and "confidence" in run.tables and files.exists(f"{url}/confidence.csv"):
         names += [row["image"] for _, row in islice(read_table(f"{url}/confidence.csv", ["image"]), _N_UNSURE)]
-    names += [entry.name for entry in sample([results], N_EXAMPLES)[0]]
+    names += [entry.name for entry in sample([results], _N_EXAMPLES)[0]]
     environment = jinja2.Environment(
         loader=(loader := jinja2.PackageLoader(__package__, ".")), autoescape=True, trim_blocks=True
     )

@@ -6,6 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+import skops.io
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from segdask.recognition import plugged
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
@@ -98,6 +102,14 @@ def test_a_classifier_of_scikit_learn_loads_without_being_given_again(patchwork)
     plugins.given.clear()
     segdask.predict("m.model", patchwork / "test").write("out")
     assert segdask.evaluate("out", patchwork / "test").global_accuracy > 93
+
+
+def test_a_classifier_that_names_a_function_is_refused():
+    pipeline = make_pipeline(FunctionTransformer(shutil.which), LogisticRegression())
+    plugins.given["mine"] = LogisticRegression
+    with pytest.raises(segdask.SegdaskError, match=r"holds shutil\.which"):
+        plugged._load(skops.io.dumps(pipeline), "mine")
+    assert not plugged._is_class_of("sklearn.datasets._base.urlretrieve", "sklearn")
 
 
 def test_info_finds_what_would_spoil_training(cli, scenes):

@@ -102,6 +102,13 @@ def test_the_roc_area_is_that_of_scikit_learn(rng):
     assert roc_area(scores[:8], scores[8:]) == pytest.approx(roc_auc_score(np.arange(20) < 8, scores))
 
 
+def test_objects_too_small_to_have_parts_are_refused(cli, patchwork):
+    small = "--set", "description.max_pixels=64"
+    assert (
+        "pixels across" in cli("train", patchwork / "test", "-o", "m.model", "--method", "pairs", *small, status=1).err
+    )
+
+
 @needs_shared
 def test_cars_are_found_and_outlined_and_empty_images_get_no_row(cli, cars):
     cli("predict", cars, CARS / "test", "-o", "out")

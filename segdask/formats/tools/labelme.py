@@ -90,7 +90,7 @@ def _shaped(one: _Shape, shape: Any, url: str) -> Shaped:
     points, void, kind = (
         np.array(one.points),
         plain_name(one.label) == plain_name(_IGNORED),
-        one.shape_type or "polygon",
+        plain_name(one.shape_type or "polygon"),
     )
     if kind == "rectangle":
         return Shaped(one.label, [*points.min(0).tolist(), *points.max(0).tolist()], void=void)
@@ -110,6 +110,8 @@ def _shaped(one: _Shape, shape: Any, url: str) -> Shaped:
     if kind == "circle":
         turns = np.linspace(0, 2 * np.pi, 64, endpoint=False)
         points = points[0] + np.linalg.norm(points[1] - points[0]) * np.column_stack([np.cos(turns), np.sin(turns)])
-    elif kind not in ("polygon", "oriented_rectangle"):
-        return Shaped(one.label)  # a line or a point: it is counted among those with no area
+    elif kind in ("line", "linestrip", "point", "points"):
+        return Shaped(one.label)  # it is counted among those with no area
+    elif kind not in ("polygon", "oriented rectangle"):
+        raise ValueError(f"a shape of the type {one.shape_type!r} cannot be drawn")
     return Shaped(one.label, None, [points.ravel().tolist()], void=void)

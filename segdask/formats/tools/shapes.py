@@ -106,6 +106,8 @@ class Annotated:
         return Dataset(self.url, partial(_read, classes), classes).add(map(attach, self.dataset))
 
     def _is_sound(self, one: Shaped, place: str) -> bool:
+        if not one.label.strip():
+            raise LabelError(f"{place}: an object has no name.")
         sound = [polygon for polygon in one.polygons if len(polygon) >= 6 and len(polygon) % 2 == 0]
         if len(sound) < len(one.polygons):
             self._skip("are polygons of fewer than three points", place)

@@ -108,8 +108,6 @@ def _read_objects(url: str) -> list[Shaped]:
         objects = ElementTree.fromstring(text.strip()).findall("object")
     except ElementTree.ParseError as error:
         raise LabelError(f"{url}: this is not sound XML: {error}.") from None
-    if not all(one.findtext("name", "").strip() for one in objects):
-        raise LabelError(f"{url}: an object has no name.")
     return [
         Shaped(
             one.findtext("name", "").strip(),

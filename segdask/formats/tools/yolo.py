@@ -73,7 +73,7 @@ def _centred(one: Thing) -> np.ndarray:
 
 
 def _read_names(url: str) -> list[str]:
-    if not url.endswith(".yaml"):
+    if not url.lower().endswith(".yaml"):
         return list(read_classes(url))
     import yaml
 

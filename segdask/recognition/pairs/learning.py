@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segdask.core.errors import LabelError
 from segdask.core.instances import split_instances
 from segdask.core.types import Bytes, Doubles, Floats
 from segdask.recognition.logistic import fit_binary
@@ -16,6 +17,7 @@ from segdask.recognition.pairs.template import face_one_way, learn_template, rid
 from segdask.recognition.pairs.tree import Parts
 
 _FOLDS, _ENOUGH_HELD_OUT = 3, 30  # objects
+_LEAST_SIDE = 12  # pixels
 _LOOKS_ROWS = 30_000
 
 
@@ -35,12 +37,19 @@ class Outlined(NamedTuple):
         return cls(Parts.from_lists(fields[0]), *fields[1:])
 
 
-def learn_finder(examples: Sequence[Outlined], has: np.ndarray, label: int, settings: Pairs, seed: int) -> Finder:
+def learn_finder(
+    examples: Sequence[Outlined], has: np.ndarray, label: int, name: str, settings: Pairs, seed: int
+) -> Finder:
     """`has` tells which examples hold the class. The cues' weights and the scores come from images held out."""
     rng = np.random.default_rng(seed)
     positives, negatives = (rng.permutation(np.flatnonzero(has == kind)) for kind in (True, False))
     chosen = np.r_[positives[: max(2 * settings.images // 3, settings.images - len(negatives))], negatives]
     scenes = [_scene(examples[i], label) for i in chosen[: settings.images]]
+    if (side := np.exp(np.median([pose[2:4].mean() for scene in scenes for pose in scene.poses] or [0]))) < _LEAST_SIDE:
+        raise LabelError(
+            f"The objects of {name} are about {side:.0f} pixels across at the working size, and region pairs need "
+            f"{_LEAST_SIDE}. Raise description.max_pixels, or use the default method."
+        )
     face_one_way(scenes)
     words = learn_words(scenes, settings.words, rng)
     finder = _learn(scenes, words, settings, rng)

@@ -113,7 +113,8 @@ def learn_template(scenes: Sequence[Scene], size: Doubles, max_turn: float, rng:
 def size_range(size: Doubles, shape: tuple[int, ...], smallest: float) -> tuple[float, float]:
     """Return the log sizes to search: from a share of the usual size, or the least that can be seen, to the frame's."""
     largest = float(min(np.log(max(shape)) - size.max(), np.log(min(shape)) - size.min()) + size.mean() + 0.1)
-    return max(float(size.mean() + np.log(smallest)), np.log(0.7 * CELL * _COARSE_CELLS**0.5)), largest
+    visible = min(np.log(0.7 * CELL * _COARSE_CELLS**0.5), size.mean() - 0.2)
+    return float(max(size.mean() + np.log(smallest), visible)), largest
 
 
 def face_one_way(scenes: Sequence[Scene]) -> None:
