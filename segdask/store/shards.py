@@ -69,10 +69,6 @@ class StoredShard:
     def _fetch(self, start: int, stop: int) -> memoryview:
         def request() -> memoryview:
             try:
-                if (
-                    self.array["shape"][0] <= _CHUNK_BYTES
-                ):  # one chunk, at the start of its file; Zarr takes 10× as long
-                    return memoryview(files.read_range(f"{self.url}/c/0", start, stop))
                 return np.asarray(
                     zarr.Array.from_dict(StorePath(files.zarr_store(self.url)), dict(self.array))[start:stop]
                 ).data

@@ -16,14 +16,7 @@ def test_the_demo_does_the_whole_job(cli):
     assert re.search(r"predict: 12/12 images, [\d.,]+ a second", ran.err)
     assert "\x1b" not in ran.err
     page = Path("demo/report.html").read_text()
-    for heading in (
-        "Legend",
-        "Scores for each class",
-        "Confusion matrix",
-        "Worst images",
-        "Failed images",
-        "Time in each",
-    ):
+    for heading in ("Legend", "Scores for each class", "Confusion matrix", "Images", "Failed images", "Time in each"):
         assert f"<h2>{heading}" in page
     assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count("<img") == 2 * 12 * 3

@@ -86,7 +86,11 @@ def test_the_same_labels_give_the_same_model(inputs, name):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("colour_masks", ["palette", "classes.txt"]), ("unknown_value", ["value 7"]), ("wrong_size", ["64×48", "128×96"])],
+    [
+        ("colour_masks", ["colour table", "labelmap.txt"]),
+        ("unknown_value", ["value 7"]),
+        ("wrong_size", ["64×48", "128×96"]),
+    ],
 )
 def test_wrong_labels_are_an_error_that_names_a_mask(cli, inputs, tmp_path, name, words):
     message = cli("train", inputs / name, "-o", "m.model", status=1).err.splitlines()[-1]

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 import skops.io
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
-from segdask.recognition import plugged
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import segdask
 from segdask.core import plugins
 from segdask.dataflow import forecast
+from segdask.recognition import plugged
 from tests.shared import ROOT
 from tests.tools import read
 

@@ -77,9 +77,6 @@ def test_fusion_beats_each_sensor_removes_trees_and_keeps_bare_walls(town):
     truth, camera, scanner, fused = np.moveaxis(maps, 1, 0)
     building = np.isin(truth, (streets.BUILDING, streets.BARE_WALL))
     ious = [(building & (found > 0)).sum() / (building | (found > 0)).sum() for found in (camera, scanner, fused)]
-    print(
-        ious, [[found[truth == kind].mean() for found in (camera, fused)] for kind in (streets.TREE, streets.BARE_WALL)]
-    )
     assert ious[2] > max(ious[:2]) + 0.02
     assert fused[truth == streets.TREE].mean() < min(0.3, camera[truth == streets.TREE].mean())
     assert fused[truth == streets.BARE_WALL].mean() > max(0.7, camera[truth == streets.BARE_WALL].mean())

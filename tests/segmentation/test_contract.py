@@ -10,10 +10,10 @@ from skimage.measure import label
 import segdask
 from segdask.core.errors import UsageError
 from segdask.pipelines.scenes import draw_scene
-from segdask.segmentation import AnySegmenter
+from segdask.segmentation import AnySegmenter, PluggedSegmenter
 from tests.tools import read
 
-NAMES = [kind.__struct_config__.tag for kind in get_args(AnySegmenter)]
+NAMES = [kind.__struct_config__.tag for kind in get_args(AnySegmenter) if kind is not PluggedSegmenter]
 CHOICES = [*((name, {}) for name in NAMES), ("mean_shift", {"textons": True})]
 SCENE, TRUTH = draw_scene(5, 96, 128)
 READ_ONLY = SCENE.copy()
