@@ -19,7 +19,7 @@ def test_the_demo_does_the_whole_job(cli):
     for heading in ("Legend", "Scores for each class", "Confusion matrix", "Images", "Failed images", "Time in each"):
         assert f"<h2>{heading}" in page
     assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)', page))
-    assert page.count("<img") == 2 * 12 * 3
+    assert page.count("<img") == 12 * 2  # each image, predicted and true
 
 
 def test_run_follows_a_config_with_paths_relative_to_it(cli, scenes):
