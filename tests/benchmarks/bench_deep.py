@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from scipy import ndimage
 
-from tests.benchmarks.bench_main import HORSES, MSRC, msrc_files, trained
+from tests.benchmarks.bench_main import HORSES, MSRC, msrc_files, peer_on_msrc, trained
 from tests.benchmarks.harness import accuracy, gather, ours, row, run, score
 from tests.shared import SHARED
 from tests.tools import read
@@ -15,12 +15,7 @@ PROBE, CONFIGS = (sys.executable, SHARED / "peers/linear_probe.py"), ("deep", "d
 
 
 def bench_msrc(scratch):
-    for kind in ("images", "masks"):
-        gather(scratch / "trainval" / kind, msrc_files(("train", "val"), kind))
-    images = gather(scratch / "all", paths := msrc_files(("train", "val", "test"), "images"))
-    peer_train = run(*PROBE, "train", scratch / "trainval", scratch / "probe.npz")[0]
-    peer_predict = run(*PROBE, "predict", scratch / "probe.npz", images, scratch / "probe")[0] / len(paths)
-    peer_scores = accuracy(score(scratch, "probe", MSRC / "test"))
+    images, paths, peer_train, peer_predict, peer_scores = peer_on_msrc(scratch, PROBE, "probe.npz", "probe")
     for config in CONFIGS:
         train = trained(scratch, config)
         predict = ours(scratch, "predict", f"{config}.model", images, "-o", config) / len(paths)

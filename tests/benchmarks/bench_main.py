@@ -28,13 +28,18 @@ def trained(scratch, config="default"):
     return ours(scratch, "train", MSRC / "train", MSRC / "val", "-o", f"{config}.model", "--config", config)
 
 
-def bench_msrc(scratch, configs=("default", "fast", "accurate")):
+def peer_on_msrc(scratch, peer, model, out):
+    """Return a folder of all MSRC-21's images, their paths, and a peer's seconds to train and for each, and scores."""
     for kind in ("images", "masks"):
         gather(scratch / "trainval" / kind, msrc_files(("train", "val"), kind))
     images = gather(scratch / "all", paths := msrc_files(("train", "val", "test"), "images"))
-    peer_train = run(*BASELINE, "train", scratch / "trainval", scratch / "peer.joblib")[0]
-    peer_predict = run(*BASELINE, "predict", scratch / "peer.joblib", images, scratch / "peer")[0] / len(paths)
-    peer_scores = accuracy(score(scratch, "peer", MSRC / "test"))
+    train = run(*peer, "train", scratch / "trainval", scratch / model)[0]
+    predict = run(*peer, "predict", scratch / model, images, scratch / out)[0] / len(paths)
+    return images, paths, train, predict, accuracy(score(scratch, out, MSRC / "test"))
+
+
+def bench_msrc(scratch, configs=("default", "fast", "accurate")):
+    images, paths, peer_train, peer_predict, peer_scores = peer_on_msrc(scratch, BASELINE, "peer.joblib", "peer")
     for config in configs:
         train = trained(scratch, config)
         job = (
