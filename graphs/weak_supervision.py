@@ -43,7 +43,9 @@ def main(data, picture, *chosen):
             continue
         settings = {"weak.labels": ["tags"]} | (changes or {})
         model = segdask.train(f"{data}/train", "weak", None if changes is None else "thesis-weak", **settings)
-        scores, truth = map(np.hstack, zip(*paths.map(partial(scored, model)).compute(scheduler="threads"), strict=True))
+        scores, truth = map(
+            np.hstack, zip(*paths.map(partial(scored, model)).compute(scheduler="threads"), strict=True)
+        )
         labels = [label for label in np.unique(truth) if model.classes[label] != "background"]
         curves = (precision_recall(scores[label], truth == label) for label in labels)
         precisions = np.mean([np.interp(RECALLS, curve.recall, curve.precision) for curve in curves], axis=0)

@@ -90,8 +90,8 @@ def segment(options: Options, images: str, out: str, segmenter: str | None) -> i
 @click.option("-o", "--output", "model", metavar="MODEL", required=True)
 @click.option(
     "--method",
-    type=click.Choice(["multiseg", "weak", "pairs", "orientogram"], case_sensitive=False),
-    help="[default: multiseg from masks; weak if some images have only tags or boxes]",
+    metavar="NAME",
+    help="multiseg (the default from masks), weak (if some images have only tags or boxes), pairs or orientogram.",
 )
 @click.option("--labels", "labels_out", metavar="OUT", help="Also write the masks inferred from tags and boxes.")
 @click.option("--validate", is_flag=True, help="First print cross-validated scores, split by image.")

@@ -106,7 +106,7 @@ def _explain(message: str, table: Any, kind: Any) -> str:
         least = f"from {kind.ge:,}" if kind.gt is None else f"above {kind.gt:,} and up"
         return f"{'.'.join(steps)} must be {number} {least} to {kind.le:,}, not {table!r}."
     if isinstance(kind, inspect.LiteralType):
-        return f"{'.'.join(steps)} must be one of {', '.join(map(str, kind.values))}, not {table!r}."
+        return f"{'.'.join(steps)} cannot be {table!r}. {suggest(str(table), map(str, kind.values))}"
     return f"{'.'.join(steps) or 'Settings'}: {problem}."
 
 

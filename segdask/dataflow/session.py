@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, Self
 
 from segdask.core.errors import SegdaskError, UsageError
+from segdask.core.runtime import computing
 from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
 from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
 from segdask.dataflow.forecast import Forecast
@@ -77,13 +78,17 @@ class Session:
         timeout = self.timeout if self.executor.expendable else None
         forecast = Forecast(name, total, self.executor.slots())
         with self.progress(name, total) as advance:
-            for outcome in self.stream((partial(task, self.work, timeout) for task in tasks), name):
+            for outcome in self._stream((partial(task, self.work, timeout) for task in tasks), name):
                 summary.add(outcome)
                 forecast.add(outcome)
                 advance(outcome.n_done + len(outcome.failures))
                 yield outcome.value
 
-    def stream(self, calls: Iterable[Callable[[bool], Any]], name: str) -> Iterator[Any]:
+    def map(self, calls: Iterable[Callable[[], Any]], name: str) -> Iterator[Any]:
+        """Yield the results of plain calls, in order."""
+        return self._stream((partial(_call, call) for call in calls), name)
+
+    def _stream(self, calls: Iterable[Callable[[bool], Any]], name: str) -> Iterator[Any]:
         """Yield the calls' results in order, with only a few for each worker submitted at any time.
 
         A call is told whether a worker has died under it before.
@@ -130,6 +135,11 @@ class Session:
         return _cluster(
             partial(start_local, n_workers, local_gpus()), config, "The workers did not start", cluster.wait
         )
+
+
+def _call(call: Callable[[], Any], again: bool) -> Any:
+    with computing():
+        return call()
 
 
 def _persist(wait: Callable[[], Any], restart: Callable[[], Callable[[], Any]], what: str) -> Any:

@@ -65,10 +65,10 @@ def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
     if archives:
         with current_session() as session:
             session.prepare(_WORK_PER_ARCHIVE * len(archives), [url])
-            for entries in session.stream((partial(_list_archive, *archive) for archive in archives), "list"):
+            for entries in session.map((partial(_list_archive, *archive) for archive in archives), "list"):
                 dataset.add(entries)
     return dataset
 
 
-def _list_archive(url: str, path: str, again: bool) -> list[Entry]:
+def _list_archive(url: str, path: str) -> list[Entry]:
     return files.patiently(url, lambda: list_archive(url, path))

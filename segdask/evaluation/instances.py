@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segdask.core.types import Doubles
+from segdask.evaluation.ranking import precision_recall
 
 
 class Matches(NamedTuple):
@@ -17,9 +18,10 @@ class Matches(NamedTuple):
 
     def curve(self) -> tuple[Doubles, Doubles]:
         """Return the precision and the recall at each threshold, from the highest down."""
-        ranks = np.unique(self.scores, return_inverse=True)[1].astype(int)
-        found, taken = (np.bincount(ranks, weights)[::-1].cumsum() for weights in (np.array(self.right, float), None))
-        return found / taken, found / max(1, self.n_true)
+        if not any(self.right):
+            return np.zeros(1), np.zeros(1)
+        curve = precision_recall(np.array(self.scores), np.array(self.right))
+        return curve.precision, curve.recall * sum(self.right) / self.n_true
 
     def equal_error(self) -> float:
         """Return the best rate that precision and recall both reach."""
@@ -62,5 +64,6 @@ def box_fits(found: Sequence[Sequence[float]], true: Sequence[Sequence[float]]) 
 
 def roc_area(positives: Sequence[float], negatives: Sequence[float]) -> float:
     """Return the chance that a positive scores above a negative; a tie counts half."""
-    below, up_to = (np.searchsorted(np.sort(negatives), positives, side) for side in ("left", "right"))
-    return float((below + up_to).mean() / 2 / len(negatives))
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score([1] * len(positives) + [0] * len(negatives), [*positives, *negatives]))

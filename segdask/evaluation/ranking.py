@@ -18,12 +18,15 @@ class Curve(NamedTuple):
 
 def precision_recall(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None) -> Curve:
     """Equations 4.1 to 4.4. For regions in place of pixels, give their `areas`, and as `truth` their true pixels."""
+    from sklearn.metrics import precision_recall_curve
+
     scores, truth = np.ravel(scores), np.ravel(truth).astype(np.float64)
     if scores.shape != truth.shape or not truth.any():
         raise UsageError("Precision and recall need a truth for each score, and at least one true pixel.")
-    thresholds, ranks = np.unique(scores, return_inverse=True)
-    found, taken = (np.bincount(ranks, w)[::-1].cumsum() for w in (truth, None if areas is None else np.ravel(areas)))
-    return Curve(found / taken, found / found[-1], thresholds[::-1])
+    weights = np.r_[truth, (1 if areas is None else np.ravel(areas)) - truth]  # each is part true and part false
+    some, is_true = weights > 0, np.arange(len(weights)) < len(truth)
+    found = precision_recall_curve(is_true[some], np.tile(scores, 2)[some], sample_weight=weights[some])
+    return Curve(found[0][-2::-1], found[1][-2::-1], found[2][::-1])
 
 
 def average_precision(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None) -> float:

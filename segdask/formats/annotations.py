@@ -5,31 +5,40 @@ import logging
 import math
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from segdask.core.errors import LabelError
-from segdask.formats.dataset import Entry, to_bytes, to_text
+from segdask.formats.dataset import Entry, Record, to_bytes, to_text
 from segdask.formats.text import read_table
 
 _CORNERS = ("x0", "y0", "x1", "y1")
-BACKGROUNDS = ("background", "backgrounds", "bg", "clutter", "negatives", "other")  # by `plain_name`
 _ROWS_NAMED = 20
 
 log = logging.getLogger("segdask")
 
 
+class Named(NamedTuple):
+    """One image's tags and boxes, by name."""
+
+    tags: list[str] | None  # an empty list says that it has none
+    boxes: list[list[Any]]  # label, x0, y0, x1, y1
+
+    @classmethod
+    def of(cls, record: Record, use: Sequence[str] = ("tags", "boxes")) -> "Named":
+        labels = json.loads(record.parts.get("labels", b"{}"))
+        return cls(labels.get("tags") if "tags" in use else None, labels.get("boxes", []) if "boxes" in use else [])
+
+    @property
+    def names(self) -> list[str]:
+        return [*(self.tags or ()), *(box[0] for box in self.boxes)]
+
+
 def split_tags(cell: str) -> list[str]:
     return [" ".join(tag.split()) for tag in cell.split("|") if tag.strip()]
-
-
-def plain_name(label: str) -> str:
-    """Return what all the ways to type one tag or class have in common."""
-    key = unicodedata.normalize("NFKC", label).casefold()
-    return " ".join(key.replace("_", " ").replace("-", " ").split()) or key
 
 
 def encode_labels(tags: Any, caption: Any, url: Any, boxes: Any = None) -> str | None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.limits import MAX_CLASSES
+from segdask.core.names import plain_name
 from segdask.core.types import VOID
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Entry, Reader, Record
 from segdask.formats.images import opened, turn_upright
 from segdask.formats.masks import encode_mask, unstamped

@@ -1,4 +1,4 @@
-"""`detections.csv`: a detector's boxes and scores, joined to the images of any source."""
+"""A detector's boxes and scores, and mined tags, joined to the images of any source."""
 
 import json
 import logging
@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from segdask.core.errors import LabelError
-from segdask.formats.annotations import plain_name, read_boxes, report_rows, spelling
+from segdask.core.names import plain_name
+from segdask.formats.annotations import read_boxes, report_rows, spelling
 from segdask.formats.dataset import Dataset, Entry, to_text
 from segdask.formats.images import SUFFIXES
+from segdask.formats.text import read_table
 
 log = logging.getLogger("segdask")
 
@@ -19,6 +21,14 @@ def read_detections(dataset: Dataset, url: str) -> Dataset:
     """Return the dataset with a part "found" in each record: its rows, each a label, four corners and a score."""
     boxes = _Boxes(url)
     return dataset.carrying("found", (entry._replace(labels=json.dumps(boxes.of(entry.name))) for entry in dataset))
+
+
+def read_mined_tags(dataset: Dataset, url: str) -> Dataset:
+    """Return the dataset with a part "tags" in each record: a row that starts with them."""
+    rows = ((row["image"], json.dumps([[row["tags"]]])) for _, row in read_table(url, ("image", "tags")))
+    named = ((name if dataset.find(name) else _stem(name), tags) for name, tags in rows)
+    found = Dataset(url, dataset.reader).add(Entry(name, 0, None, None, labels=tags) for name, tags in named)
+    return dataset.carrying("tags", (one._replace(labels=(found.find(one.name) or one).labels) for one in dataset))
 
 
 def with_detections(dataset: Dataset, url: str, classes: Sequence[str]) -> Dataset:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from segdask.core.errors import LabelError
+from segdask.core.names import plain_name
 from segdask.core.settings import suggest
-from segdask.formats.annotations import plain_name
 from segdask.formats.text import read_table
 
 _RELATIONS = ("synonym", "kind", "part")

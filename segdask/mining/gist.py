@@ -11,10 +11,10 @@ from segdask.core.colour import to_lab
 from segdask.core.filters import gains, halve
 from segdask.core.picture import Picture
 from segdask.core.types import Floats, Intersections, Partition, Vocabulary
+from segdask.features.oriented import describe_cells
 from segdask.features.pooling import Membership
 from segdask.features.regions import describe_regions
 from segdask.recognition.description import Description
-from segdask.recognition.pairs.gradients import describe_cells
 
 Cue = Literal["gist", "tiny", "colours", "words", "backbone"]
 WEIGHTS = {"gist": 0.6, "tiny": 0.3, "colours": 0.5, "words": 1.0, "backbone": 3.0}

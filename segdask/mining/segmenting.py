@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from segdask.core.types import Counts, Floats
 from segdask.mining.settings import Mining
+from segdask.recognition.alternation import Axes, Sample, alternate, draw_cells
 from segdask.recognition.classifier import softmax
 from segdask.recognition.description import Described
 from segdask.recognition.hints import Limits, constrain, outlying, tag_limits
-from segdask.recognition.weak import Axes, Sample, alternate, draw_cells
 
 _SKETCHED_CELLS = 160
 _PART_SHARE = 0.15  # of its whole, the least that a part covers
@@ -27,7 +27,7 @@ class Sketch(NamedTuple):
 
 
 class Syllabus(NamedTuple):
-    """What is to be learned. Tags are numbered from 0 here, and the class after the last is clutter."""
+    """What is to be learned. Tags are numbered from 0 here. The class after the last is clutter."""
 
     tags: list[list[int]]  # of each image
     n_tags: int
@@ -39,8 +39,8 @@ class Syllabus(NamedTuple):
 def sketch(described: Described, axes: Axes, rng: np.random.Generator) -> Sketch:
     cells, areas = draw_cells(described.layout.shares, _SKETCHED_CELLS, rng)
     order = rng.permutation(len(cells))
-    points = axes.points(described.table.rows, described.layout.regions[:, cells[order]])
-    return Sketch(points.astype(np.float16), areas[order], outlying(described.cells)[cells[order]])
+    points = axes.cells(described.table.rows, described.layout.regions[:, cells[order]])
+    return Sketch(points[:, :-1].astype(np.float16), areas[order], outlying(described.cells)[cells[order]])
 
 
 def learn(sketches: Sequence[Sketch], syllabus: Syllabus, settings: Mining) -> Floats:
@@ -48,21 +48,20 @@ def learn(sketches: Sequence[Sketch], syllabus: Syllabus, settings: Mining) -> F
     learner, n_classes = settings.learner, syllabus.n_tags + 1
     count, parts = max(16, learner.cells // len(sketches)), [part for part, _ in syllabus.wholes]
 
+    # The collection's first axes serve its commonest images, so the training set gets axes of its own.
+    rows = [one.points[:count].astype(np.float32) for one in sketches]
+    axes = Axes.of(np.concatenate([own[: 1 + count // 2] for own in rows]), learner.dimensions, seed=0)
+    points = np.split(axes.points(np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
+    has = np.zeros((len(sketches), n_classes), bool)
+    for row, tags in zip(has, syllabus.tags, strict=True):
+        row[tags] = True
+
     def samples(wanted: Counts) -> list[Sample]:
-        return [
-            Sample(
-                one.points[:count].astype(np.float32),
-                one.areas[:count] / one.areas[:count].sum(),
-                _limits(
-                    np.isin(np.arange(n_classes), np.intersect1d(tags, wanted)),
-                    one.outlying[:count],
-                    syllabus,
-                    settings,
-                    len(np.setdiff1d(tags, wanted)),
-                ),
-            )
-            for one, tags in zip(sketches, syllabus.tags, strict=True)
-        ]
+        learned, found = np.isin(np.arange(n_classes), wanted), []
+        for one, own, tags in zip(sketches, points, has, strict=True):
+            limits = _limits(tags & learned, one.outlying[:count], syllabus, settings, any(tags & ~learned))
+            found.append(Sample(own, one.areas[:count] / one.areas[:count].sum(), limits))
+        return found
 
     final = samples(np.arange(syllabus.n_tags))
     # Larger things are learned first. A small object is then unlikely where they are, and a part lies in its whole.
@@ -71,27 +70,27 @@ def learn(sketches: Sequence[Sketch], syllabus: Syllabus, settings: Mining) -> F
         early = samples(first)
         weights = alternate(early, replace(learner, turns=max(1, learner.turns // 2)))[0]
         small = np.setdiff1d(np.arange(syllabus.n_tags), [*syllabus.large, *parts])
-        for (points, areas, limits), (_, _, (prior, least)) in zip(early, final, strict=True):
-            found = constrain(softmax(points @ weights), areas, limits)
+        for (own, areas, limits), (_, _, (prior, least)) in zip(early, final, strict=True):
+            found = constrain(softmax(own @ weights), areas, limits)
             prior[:, small] *= 1 - 0.5 * found[:, syllabus.large].sum(1, keepdims=True)
             for part, whole in syllabus.wholes:
                 prior[:, part] *= found[:, whole]
                 least[part] = np.sign(least[part]) * _PART_SHARE * (areas @ found[:, whole])
-    return alternate(final, learner)[0]
+    return axes.unfold(alternate(final, learner)[0])
 
 
 def label(
     described: Described, axes: Axes, weights: Floats, beliefs: Floats, syllabus: Syllabus, settings: Mining
 ) -> Floats:
     """Return each cell's probabilities, given how likely the image is to have each tag."""
-    scores = softmax(axes.points(described.table.rows, described.layout.regions) @ weights)
-    prior, least = _limits(np.r_[beliefs, 0], outlying(described.cells), syllabus, settings, 0)
+    scores = softmax(axes.cells(described.table.rows, described.layout.regions) @ weights)
+    prior, least = _limits(np.r_[beliefs, 0], outlying(described.cells), syllabus, settings, False)
     return constrain(scores, described.layout.shares, Limits(prior, least * np.float32(0.5)))
 
 
-def _limits(beliefs: np.ndarray, outer: Floats, syllabus: Syllabus, settings: Mining, n_unlearned: int) -> Limits:
+def _limits(beliefs: np.ndarray, outer: Floats, syllabus: Syllabus, settings: Mining, unlearned: bool) -> Limits:
     """Clutter takes what no tag names, and the tags that are not being learned."""
-    open_ended, learner = syllabus.objects or n_unlearned > 0, settings.learner
+    open_ended, learner = syllabus.objects or unlearned, settings.learner
     free = (np.arange(len(beliefs)) == syllabus.n_tags) & open_ended
     prior, least = tag_limits(
         beliefs.astype(np.float32), free, outer, learner.share, learner.centring * syllabus.objects

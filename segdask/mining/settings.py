@@ -6,12 +6,13 @@ from msgspec import Meta
 
 from segdask.core.settings import Count, Settings, Share, Weight
 from segdask.mining.gist import Cue
-from segdask.recognition.weak import Alternation
+from segdask.recognition.alternation import Alternation
 
 
 class Mining(Settings, frozen=True):
     cues: Annotated[tuple[Cue, ...], Meta(min_length=1)] = ("gist", "tiny", "colours", "words", "backbone")
     dimensions: Annotated[int, Meta(ge=2, le=1024)] = 256  # of the space that is searched
+    region_dimensions: Annotated[int, Meta(ge=2, le=1024)] = 256  # that are kept of a retrieved image's regions
     probes: Count = 48  # lists to scan in each approximate segment of the index; more are slower, and miss less
     neighbours: Annotated[int, Meta(ge=1, le=2000)] = 400  # that vote
     synonyms: str = ""  # a table `tag,label`, and perhaps `relation`: synonym, kind or part

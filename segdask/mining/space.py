@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from segdask.core.components import principal_components
 from segdask.core.types import Floats
 
 _LEAST_TO_JUDGE = 40  # images; fewer say too little of what is usual
@@ -37,10 +38,9 @@ def learn_space(vectors: Floats, dimensions: int) -> Space:
 
 
 def _principal(vectors: Floats, dimensions: int) -> Space:
-    mean = vectors.mean(0) if len(vectors) > 2 else np.zeros_like(vectors[0])
-    centred = vectors - mean
-    values, mixes = np.linalg.eigh(centred @ centred.T)
-    kept = np.flatnonzero(values > 1e-5 * values[-1] + 1e-12)[::-1][:dimensions]
+    # Two images alone would lie at opposite ends of one axis, however alike they are.
+    mean, found, variances = principal_components(vectors if len(vectors) > 2 else np.r_[vectors, -vectors], dimensions)
+    kept = np.flatnonzero(variances > 1e-5 * variances[0] + 1e-12)
     axes, gains = np.zeros((len(mean), dimensions), np.float32), np.zeros(dimensions, np.float32)
-    axes[:, : len(kept)], gains[: len(kept)] = centred.T @ mixes[:, kept] / np.sqrt(values[kept]), values[kept] ** -0.25
+    axes[:, kept], gains[kept] = found[:, kept], variances[kept] ** -0.25
     return Space(mean, axes, gains, np.zeros(1, np.float32))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.core.names import find_background
 from segdask.core.types import VOID, Counts, Doubles
 from segdask.dataflow.session import current_session
 from segdask.dataflow.sources import list_source, require_source
@@ -19,15 +20,7 @@ from segdask.formats.dataset import Dataset, Record, Shard
 from segdask.pipelines import collection
 from segdask.pipelines.evaluate_instances import evaluate_instances
 from segdask.pipelines.evaluate_regions import RegionScores, evaluate_regions
-from segdask.pipelines.legend import (
-    Legend,
-    find_background,
-    plain_legend,
-    read_legend,
-    read_mask,
-    require_same_size,
-    unite,
-)
+from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mask, require_same_size, unite
 from segdask.pipelines.notes import Evaluation, Notes
 from segdask.pipelines.output import Counterparts, list_output
 from segdask.store.collection import Store

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.instances import true_instances
+from segdask.core.names import plain_name
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task, shard_size
 from segdask.evaluation.instances import Matches, box_fits, join, mask_fits, match, roc_area
-from segdask.formats.annotations import plain_name
+from segdask.formats.annotations import Named
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.masks import decode_regions
 from segdask.pipelines.legend import Legend, read_mask
@@ -54,7 +55,7 @@ def evaluate_instances(
 def _judge(results: Counterparts, legend: Legend, labels: list[int], record: Record) -> dict[str, bytes]:
     truth, judged = legend.translate(read_mask(record), record.origins["mask"]), []
     parts = result.parts if (result := results.get(record.name)) else {}
-    rows, listed = json.loads(parts.get("found", b"[]")), json.loads(record.parts.get("labels", b"{}")).get("boxes", [])
+    rows, listed = json.loads(parts.get("found", b"[]")), Named.of(record).boxes
     numbers = decode_regions(parts["instances"]) if rows else truth
     for label in labels:
         name = plain_name(legend.classes[label])

@@ -12,30 +12,27 @@ import numpy as np
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
-from segdask.core.settings import as_table
-from segdask.core.types import VOID, Bytes, Counts, Vocabulary
+from segdask.core.types import VOID, Bytes
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
+from segdask.formats import scans
 from segdask.formats.dataset import Record
 from segdask.formats.masks import count_values
 from segdask.pipelines.legend import Legend, read_mask, require_same_size
 from segdask.pipelines.pictures import network_on_gpu, read_picture
-from segdask.pipelines.supervision import Marks, Reading, Supervision
+from segdask.pipelines.supervision import Reading, Supervision
 from segdask.recognition.description import Description
-from segdask.recognition.examples import make_example
-from segdask.recognition.hints import lay_hints
-from segdask.store.references import Kept
+from segdask.recognition.hints import Marks
+from segdask.recognition.methods import Learning
+from segdask.recognition.training import Study, TrainingSet
+from segdask.store.references import Kept, Stored
 from segdask.store.values import pack, unpack
 
 _SHARD_SIZE = 16  # a description is about a megabyte
 
 log = logging.getLogger("segdask")
-
-Describe = Callable[[Picture, Shape, Bytes | Marks], Any]
-"""From a picture, its image's size, and its mask or else its marks, to what is learned from."""
 
 
 class Labelled(NamedTuple):
@@ -53,26 +50,21 @@ class Examples(NamedTuple):
     summary: Summary
     n_classes: int
 
-    @property
-    def references(self) -> list[Kept]:
-        return [example.kept for example in self.labelled]
+    def training_set(self, session: Session, supervision: Supervision, study: Study) -> TrainingSet:
+        def marked(kind: int) -> np.ndarray:
+            return self._table(lambda example: dict.fromkeys(example.marks[kind] if example.marks else (), True), bool)
 
-    @property
-    def groups(self) -> Counts:
-        """Each one's image, numbered from 0."""
-        return np.unique([example.image for example in self.labelled], return_inverse=True)[1]
-
-    @property
-    def areas(self) -> Counts:
-        return self._table(lambda example: example.areas, np.int64)
-
-    def marked(self, kind: int) -> np.ndarray:
-        """Return which classes each one has in its tags (0) or boxes (1)."""
-        return self._table(lambda example: dict.fromkeys(example.marks[kind] if example.marks else (), True), bool)
-
-    @property
-    def presence(self) -> np.ndarray:
-        return (self.areas > 0) | self.marked(0) | self.marked(1)
+        return TrainingSet(
+            supervision.datasets[0].url,
+            supervision.classes,
+            supervision.background,
+            Stored([example.kept for example in self.labelled], study.restore),
+            np.unique([example.image for example in self.labelled], return_inverse=True)[1],
+            self._table(lambda example: example.areas, np.int64),
+            marked(0),
+            marked(1),
+            partial(session.map, name="fit"),
+        )
 
     @property
     def frame(self) -> list[int]:
@@ -87,64 +79,47 @@ class Examples(NamedTuple):
 
 
 def describe_all(
-    session: Session,
-    supervision: Supervision,
-    description: Description,
-    describe: tuple[str, Describe],
-    mirror: bool,
-    checked: bool,
-    parts: tuple[str, ...] = (),
+    session: Session, supervision: Supervision, settings: Learning, study: Study, checked: bool
 ) -> Examples:
-    """Return the examples that hold any label. `describe` is a key and a function; `parts` are more that it reads.
+    """Return the examples that hold any label.
 
     Descriptions from earlier runs are large, so they are read and `checked` only if asked.
     """
+    description, shaping = settings.description, (settings.recogniser().study.__qualname__, study.shaping)
+    words, parts = digest(pack(study.vocabularies)), scans.PARTS * description.uses_scans
 
     def tasks(mirrored: bool) -> Iterator[Task]:
         batched, reading = network_on_gpu(session, description, mirrored), supervision.reading
         for dataset, legend in zip(supervision.datasets, supervision.legends, strict=True):
-            function = partial(_describe, description, describe[1], legend, reading, mirrored)
+            function = partial(_describe, description, study.describe, legend, reading, mirrored)
             for some, part, meaning in (
                 (dataset.with_masks(), "mask", legend.meanings),
                 (dataset.where("mask IS NULL"), "labels", reading),
             ):
-                stage = Stage(make_key("describe", describe[0], meaning, mirrored), function, wanted, batched)
+                stage = Stage(make_key("describe", shaping, words, meaning, mirrored), function, wanted, batched)
                 yield from Job("describe", ("image", part, *parts), (stage,), finish=_facts).over(some, _SHARD_SIZE)
 
     summary, wanted = Summary(), None if checked else ("facts",)
     examples = list(chain.from_iterable(session.run(tasks(False), "describe", len(supervision), summary)))
     summary.conclude()
-    if mirror:
+    if settings.sampling.mirror:
         examples += chain.from_iterable(session.run(tasks(True), "describe-mirrored", len(supervision), Summary()))
     labelled = sorted((example for example in examples if example.areas or example.marks), key=lambda e: e[:2])
     return Examples(labelled, summary, len(supervision.classes))
 
 
-def require_two_classes(examples: Examples, supervision: Supervision) -> None:
-    found, classes = examples.presence.sum(0), supervision.classes
-    present = [name for label, name in enumerate(classes) if found[label] or label == supervision.background]
+def require_two_classes(training: TrainingSet) -> None:
+    found, classes = training.presence.sum(0), training.classes
+    present = [name for label, name in enumerate(classes) if found[label] or label == training.background]
     if len(present) < 2:
         held = f"only the class {present[0]!r}" if present else "nothing but void"
-        url = supervision.datasets[0].url
-        raise LabelError(f"{url}: the labels hold {held}. Learning needs examples of two classes or more.")
+        raise LabelError(f"{training.source}: the labels hold {held}. Learning needs examples of two classes or more.")
     if absent := [name for name in classes if name not in present]:
         log.warning(f"No label holds {', '.join(absent)}, so the model will never give that.")
 
 
-def region_examples(description: Description, vocabularies: list[Vocabulary]) -> tuple[str, Describe]:
-    key = make_key("regions", as_table(description), digest(pack(vocabularies)))
-    return key, partial(_region_example, description, vocabularies)
-
-
-def _region_example(
-    description: Description, vocabularies: list[Vocabulary], picture: Picture, shape: Shape, labels: Bytes | Marks
-) -> Any:
-    described = description(picture, vocabularies)
-    return make_example(described, lay_hints(described.cells, shape, *labels) if isinstance(labels, Marks) else labels)
-
-
 def _describe(
-    description: Description, describe: Describe, legend: Legend, reading: Reading, mirrored: bool, record: Record
+    description: Description, describe: Any, legend: Legend, reading: Reading, mirrored: bool, record: Record
 ) -> dict[str, bytes]:
     (picture, shape), side = read_picture(record, description, mirrored), np.s_[:, :: -1 if mirrored else 1]
     areas, named = {}, None

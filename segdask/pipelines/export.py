@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from segdask.core.errors import SegdaskError, UsageError
+from segdask.core.names import plain_name
 from segdask.core.settings import suggest
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files
-from segdask.formats.annotations import plain_name
+from segdask.formats.annotations import split_tags
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import read_shape, suffix_of
 from segdask.formats.masks import decode_mask, decode_regions, encode_mask, is_ours, unstamped
@@ -23,13 +24,13 @@ from segdask.formats.text import safe_name
 from segdask.formats.tools import FORMATS
 from segdask.formats.tools.format import Format, Item, Thing
 from segdask.pipelines import collection
-from segdask.pipelines.labelled import list_labelled
+from segdask.pipelines.labelled import list_labelled, read_names
 from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mask, require_same_size
 from segdask.pipelines.notes import failure_table
 from segdask.pipelines.tables import file_name
 
 _UNFINISHED = ".segdask-export"  # holds the source and the format, while the files are being written
-_PARTS = ("image", "mask", "labels", "found", "instances")
+_PARTS = ("image", "mask", "labels", "found", "instances", "tags")
 _SHARD_SIZE = 256
 
 
@@ -80,15 +81,10 @@ def require_empty(out: str, job: bytes = b"") -> None:
 
 def _with_boxed(session: Session, dataset: Dataset, classes: tuple[str, ...]) -> tuple[str, ...]:
     """Return the classes, and after them any that only boxes name."""
-    job, labelled = Job("read-labels", ("labels",), finish=_box_names), dataset.where("labels IS NOT NULL")
     names = {plain_name(name): name for name in classes}
-    for name in sorted(set().union(*session.run(job.over(labelled, 512), job.name, len(labelled), Summary()))):
+    for name in sorted({name for own in read_names(session, dataset, ["boxes"]) for name in own.names}):
         names.setdefault(plain_name(name), name)
     return (*classes, *list(names.values())[len(set(map(plain_name, classes))) :])
-
-
-def _box_names(records: list[Record]) -> set[str]:
-    return {box[0] for record in records for box in json.loads(record.parts.get("labels", b"{}")).get("boxes", ())}
 
 
 def _checked(legend: Legend, record: Record) -> dict[str, bytes]:
@@ -121,7 +117,8 @@ def _item(record: Record, classes: tuple[str, ...]) -> Item:
         detections = [Thing(row[0], row[1:5], partial(np.equal, numbers, i), row[5]) for i, row in enumerate(rows, 1)]
     mask = decode_mask(parts["mask"], record.name) if "mask" in parts else None
     suffix = file_name(record).removeprefix(record.name)[1:] or suffix_of(parts["image"])
-    labels = json.loads(parts.get("labels", b"{}"))
+    mined = {"tags": split_tags(json.loads(parts["tags"])[0][0])} if "tags" in parts else {}
+    labels = json.loads(parts.get("labels", b"{}")) | mined
     return Item(
         safe_name(record.name),
         suffix,

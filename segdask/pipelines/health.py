@@ -1,6 +1,5 @@
 """What in a dataset would spoil training, or flatter its scores."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.errors import ImageError, LabelError
+from segdask.core.names import BACKGROUNDS, plain_name
 from segdask.core.runtime import computing
 from segdask.core.types import VOID, Bytes
 from segdask.dataflow.session import Session, current_session
@@ -17,7 +17,7 @@ from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job
 from segdask.formats import files
-from segdask.formats.annotations import BACKGROUNDS, plain_name
+from segdask.formats.annotations import Named
 from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.images import decode
 from segdask.formats.masks import count_values
@@ -101,8 +101,7 @@ def _look(session: Session, dataset: Dataset, summary: Summary) -> Iterator[Any]
 
 
 def _check(legend: Legend, record: Record) -> dict[str, bytes]:
-    (pixels, shape), labels = decode(record.parts["image"], 2**15), json.loads(record.parts.get("labels", b"{}"))
-    names = [*labels.get("tags", ()), *(box[0] for box in labels.get("boxes", ()))]
+    (pixels, shape), names = decode(record.parts["image"], 2**15), Named.of(record).names
     try:
         if "mask" in record.parts and not record.origins["mask"].endswith(".mat"):
             mask = legend.translate(read_mask(record), origin := record.origins["mask"])

@@ -14,6 +14,7 @@ import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.filters import wake
+from segdask.core.names import plain_name
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
@@ -24,7 +25,6 @@ from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Failure, Job
 from segdask.formats import files
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset, Entry, Reader, Record, sample, to_bytes, to_text
 from segdask.formats.synonyms import Synonyms, read_synonyms
 from segdask.mining.gist import describe_image
@@ -32,6 +32,7 @@ from segdask.mining.index import SEGMENT_SIZE, Index, Segment, build_segment
 from segdask.mining.space import Space, learn_space
 from segdask.mining.tags import TagLists
 from segdask.pipelines.config import Config
+from segdask.pipelines.labelled import read_names
 from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.supervision import tagged_by_folder
 from segdask.pipelines.vocabularies import learn_vocabularies
@@ -166,16 +167,12 @@ def _learn_space(session: Session, dataset: Dataset, config: Config) -> tuple[li
 
 
 def _index(session: Session, stage: Stage, space: Space, dataset: Dataset) -> Iterator[dict[str, Any]]:
-    summary, dataset = Summary(), tagged_by_folder(dataset)
-    described = _vectors(session, stage, dataset, "index", summary, space)
-    job = Job("read-labels", ("labels",), finish=_tags)
-    calls = (partial(task, session.work, None) for task in job.over(dataset.where("labels IS NOT NULL"), 512))
-    lists = chain.from_iterable(outcome.value for outcome in session.stream(calls, job.name))
-    n_reported = 0
+    dataset = tagged_by_folder(dataset)
+    named = zip(dataset, read_names(session, dataset), strict=True)  # an image's boxes tell its tags too
+    tagged = dataset.carrying("labels", (entry._replace(labels=json.dumps(own.names)) for entry, own in named))
+    described, n_reported = _vectors(session, stage, tagged, "index", summary := Summary(), space), 0
     while run := list(islice(described, SEGMENT_SIZE)):
-        own: list[list[str]] = [
-            next(tags for name, tags in lists if name == entry.name) if entry.labels else [] for entry, _, _ in run
-        ]
+        own: list[list[str]] = [json.loads(str(entry.labels)) for entry, _, _ in run]
         points = np.array([point for _, point, _ in run])
         with computing():
             key = make_key("segment", digest(points.data))
@@ -235,9 +232,3 @@ def _decode(space: Space | None, records: list[Record]) -> list[tuple[Floats, st
         vector = np.frombuffer(record.parts["value"], "<f2").astype(np.float32)
         found.append((space.embed(vector) if space else vector, record.parts["digest"].decode()))
     return found
-
-
-def _tags(records: list[Record]) -> list[tuple[str, list[str]]]:
-    """An image's boxes tell its tags too."""
-    labels = ((record.name, json.loads(record.parts.get("labels", b"{}"))) for record in records)
-    return [(name, [*own.get("tags", ()), *(box[0] for box in own.get("boxes", ()))]) for name, own in labels]

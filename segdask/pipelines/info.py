@@ -18,9 +18,9 @@ def info(path: files.Where) -> dict[str, Any]:
     if not files.is_folder(url) and url.rpartition(".")[2].lower() not in SUFFIXES | {"tar", "parquet"}:
         model = load(url)
         facts = {"kind": "model", "format": FORMAT, "method": model.settings.method, "bytes": len(model.packed)}
-        return facts | {"classes": model.classes, "settings": model.kept_settings()}
+        return facts | {"classes": model.classes, "settings": model.settings.kept()}
     if files.exists(root := WorkStore(url).root):
-        stages = sorted({item.name.partition("-")[0] for item in files.listing(root) if item.is_folder})
+        stages = sorted({item.name.partition("-")[0] for item in files.listing(root) if item.name != "zarr.json"})
         return {"kind": "work store", "bytes": files.tree_size(root), "stages": stages}
     if contents := Store(url).contents():
         facts = {"kind": f"store of {contents.kind}", "format": FORMAT, "shards": len(contents.members)}

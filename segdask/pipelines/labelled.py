@@ -4,9 +4,14 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
+from segdask.dataflow.session import Session
 from segdask.dataflow.sources import list_source
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job
 from segdask.formats import files
+from segdask.formats.annotations import Named
 from segdask.formats.dataset import Dataset, Entry, Reader, Record
 from segdask.formats.folder import layout
 from segdask.pipelines.notes import Notes
@@ -23,6 +28,19 @@ def list_labelled(url: str, annotated: bool = False) -> Dataset:
     pairs = ((entry, masks.find(entry.name)) for entry in images)
     entries = (entry._replace(mask=json.dumps(mask), labels=None) for entry, mask in pairs if mask)
     return Dataset(url, partial(_read, images.reader, masks.reader), masks.classes).add(entries)
+
+
+def read_names(session: Session, dataset: Dataset, use: Sequence[str] = ("tags", "boxes")) -> Iterator[Named]:
+    """Yield each image's tags and boxes, in order."""
+    job, labelled = Job("read-labels", ("labels",), finish=partial(_names, use)), dataset.where("labels IS NOT NULL")
+    shards = session.run(job.over(labelled, 512), job.name, len(labelled), Summary()) if len(labelled) else ()
+    found = chain.from_iterable(shards)
+    yield from (Named(None, []) if entry.labels is None else next(found) for entry in dataset)
+    yield from found  # nothing is left, but this ends the job
+
+
+def _names(use: Sequence[str], records: list[Record]) -> list[Named]:
+    return [Named.of(record, use) for record in records]
 
 
 def _read(images: Reader, masks: Reader, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

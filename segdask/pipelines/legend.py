@@ -11,7 +11,6 @@ from segdask.core.types import VOID, Bytes
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job
-from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.masks import count_values, decode_mask
 
@@ -69,11 +68,6 @@ def unite(legends: Sequence[Legend]) -> list[Legend]:
     if len(names) > MAX_CLASSES:
         raise LabelError(f"Together these name {len(names)} classes, and masks can hold {MAX_CLASSES}.")
     return [legend.within(list(names.values())) for legend in legends]
-
-
-def find_background(classes: Sequence[str]) -> int:
-    """Return the class that is named as a background is, or else the first."""
-    return next((i for i, name in enumerate(classes) if plain_name(name) in BACKGROUNDS), 0)
 
 
 def read_mask(record: Record) -> Bytes:

@@ -1,14 +1,16 @@
 """From a query's vector to its neighbours, its tags and its training set."""
 
+from collections import Counter
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from segdask.core.errors import LabelError
 from segdask.core.limits import MAX_CLASSES
+from segdask.core.names import BACKGROUNDS, plain_name
 from segdask.core.types import Counts, Floats
-from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.mining import tags
 from segdask.mining.segmenting import Syllabus
 from segdask.mining.training_sets import Lesson, plan_lesson
@@ -18,6 +20,7 @@ from segdask.pipelines.supervision import FEW_TAGS
 UNLIKE = "unlike anything in the collection"
 _MOST_LEARNED = 6  # tags, for one query
 _SHARPNESS = 3  # the power to which the tags' scores are raised, as priors on the pixels
+_MOST_OTHERS, _RARE = 12, -2  # of the training images' other tags; the rarer are learned together, as this one
 _N_SHOWN = 8  # neighbours, in the report
 
 
@@ -106,15 +109,18 @@ class Miner:
             {*own, *(whole for part, whole in wholes if part in own)}
             for own in (self.lists.of(i).tolist() for i in images)
         ]
-        known = {tag: i for i, tag in enumerate(sorted(set().union(*lists)))}
+        taught, counts = {lesson.tag for lesson in lessons} | {whole for _, whole in wholes}, Counter(chain(*lists))
+        others = sorted(counts.keys() - taught, key=lambda tag: (-counts[tag], tag))[:_MOST_OTHERS]
+        known = {tag: i for i, tag in enumerate(sorted(counts.keys() & taught | set(others)))}
+        if len(known) < len(counts):
+            known[_RARE] = len(known)
         syllabus = Syllabus(
-            [sorted(known[tag] for tag in own) for own in lists],
+            [sorted({known.get(tag, len(known) - 1) for tag in own}) for own in lists],
             len(known),
             sorted(known[lesson.tag] for lesson in lessons if lesson.kind == "scene"),
             sorted((known[part], known[whole]) for part, whole in wholes),
             bool(self.frequencies.sum() < FEW_TAGS),
         )
-        taught = {lesson.tag for lesson in lessons} | {whole for _, whole in wholes}
         telling = {tag: self._telling(tagged, tag, self.settings.prior_rarity) + 1e-6 for tag in taught}
         sure = self.settings.sure * max(telling.values(), default=1)
         names = lambda numbers: [catalogue.image(i)[0].name for i in numbers]  # noqa: E731

@@ -69,13 +69,9 @@ class Model:
         recogniser = self.recogniser.adjusted(config.learning())
         return self if recogniser is self.recogniser else Model(recogniser)
 
-    def kept_settings(self) -> dict[str, Any]:
-        """Return the settings that its method uses."""
-        return {name: value for name, value in as_table(self.settings).items() if name in self.recogniser.uses}
-
     @cached_property
     def packed(self) -> bytes:
-        attributes = {"method": self.settings.method, "classes": self.classes, "settings": self.kept_settings()}
+        attributes = {"method": self.settings.method, "classes": self.classes, "settings": self.settings.kept()}
         return pack_model(attributes, self.recogniser.arrays())
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from segdask.core.stopwatch import timed
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Record, Shard
-from segdask.formats.detections import read_detections
+from segdask.formats.detections import read_detections, read_mined_tags
 from segdask.formats.folder import list_results, read_files
 from segdask.formats.masks import is_ours
 from segdask.formats.scans import is_our_cloud
@@ -171,7 +171,7 @@ def list_output(url: str, kind: str) -> Dataset:
     results = replace(list_results(f"{url}/{kind}"), classes=classes, reader=partial(_read_results, url))
     if kind == "masks" and files.exists(f"{url}/detections.csv"):
         return read_detections(results, f"{url}/detections.csv")
-    return results
+    return read_mined_tags(results, f"{url}/tags.csv") if run and "tags" in run.tables else results
 
 
 def _read_results(out: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.errors import UsageError
+from segdask.core.names import plain_name
 from segdask.core.picture import Picture
 from segdask.core.resampling import stretch
 from segdask.core.stopwatch import timed
@@ -18,7 +19,6 @@ from segdask.dataflow.stage import Stage, make_key
 from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
 from segdask.formats import files, scans
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Record
 from segdask.formats.detections import with_detections
 from segdask.formats.masks import encode_levels, encode_mask
@@ -59,7 +59,7 @@ def predict(
         if detections or confidence or own_labels:
             raise UsageError(f"{source.url} is labelled in tiles, which takes no detections and gives no confidence.")
         return HugeMask(known, source.url, settings.tiles)
-    key = make_key("predict", digest(known.packed), confidence, versions(known.kept_settings()))
+    key = make_key("predict", digest(known.packed), confidence, versions(known.settings.kept()))
 
     def stage(session: Session) -> Stage:
         label = partial(_label, publish(known, session.work), confidence)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.errors import ImageError, LabelError, UsageError
+from segdask.core.names import plain_name
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
 from segdask.core.settings import suggest
@@ -19,7 +20,6 @@ from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Entry, Reader
 from segdask.formats.images import decode, read_image
 from segdask.mining.duplicates import are_duplicates, thumbnail

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segdask.core.components import principal_components
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError
 from segdask.core.runtime import computing
@@ -18,8 +19,8 @@ from segdask.mining import segmenting
 from segdask.mining.segmenting import Sketch
 from segdask.pipelines.indexing import Catalogue
 from segdask.pipelines.pictures import read_picture
+from segdask.recognition.alternation import Axes
 from segdask.recognition.description import Description
-from segdask.recognition.weak import Axes, principal_axes
 from segdask.store.values import pack, unpack
 from segdask.store.work import WorkStore
 
@@ -46,7 +47,7 @@ class Sketcher(NamedTuple):
 
 def sketch_all(session: Session, catalogue: Catalogue, images: list[int]) -> Sketcher:
     config, work = catalogue.config, session.work
-    dimensions = config.mining.learner.dimensions
+    dimensions = config.mining.region_dimensions
     key = make_key("sketch", catalogue.key, dimensions)
     axes = Axes(*work.remember(f"{key}/axes", partial(_learn_axes, session, catalogue, dimensions)))
     sketcher = Sketcher(key, work, config.description, catalogue.vocabularies, axes)
@@ -63,7 +64,7 @@ def _learn_axes(session: Session, catalogue: Catalogue, dimensions: int) -> Axes
     job, dataset = Job("describe-sample", ("image",), then=rows, finish=_values), catalogue.dataset(numbers.tolist())
     tables = [table for some in session.run(job.over(dataset, 8), job.name, len(dataset), Summary()) for table in some]
     with computing():
-        return principal_axes(np.concatenate(tables, dtype=np.float32), dimensions, np.random.default_rng(0))
+        return Axes(*principal_components(np.concatenate(tables, dtype=np.float32), dimensions)[:2])
 
 
 def _some_rows(description: Description, vocabularies: list[Vocabulary], record: Record) -> dict[str, bytes]:

@@ -4,31 +4,23 @@ import json
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from segdask.core.errors import LabelError, SegdaskError, UsageError
 from segdask.core.limits import MAX_CLASSES
+from segdask.core.names import BACKGROUNDS, plain_name
 from segdask.core.settings import suggest
 from segdask.dataflow.session import Session
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
-from segdask.formats.annotations import BACKGROUNDS, plain_name
+from segdask.formats.annotations import Named
 from segdask.formats.dataset import Dataset, Entry, Record, sample
-from segdask.pipelines.labelled import list_labelled
+from segdask.pipelines.labelled import list_labelled, read_names
 from segdask.pipelines.legend import Legend, plain_legend, read_legend, unite
+from segdask.recognition.hints import Marks
 from segdask.recognition.methods import Learning
 
 FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there
 
 log = logging.getLogger("segdask")
-
-
-class Marks(NamedTuple):
-    """One image's tags and boxes, by class number."""
-
-    tags: list[int] | None
-    boxes: list[list[float]]  # class, x0, y0, x1, y1
 
 
 class Reading(NamedTuple):
@@ -38,7 +30,7 @@ class Reading(NamedTuple):
     use: tuple[str, ...]
 
     def marks(self, record: Record) -> Marks:
-        tags, boxes = _labels(record, self.use)
+        tags, boxes = Named.of(record, self.use)
         numbers = (
             None if tags is None else [self.numbers[key] for tag in tags if (key := plain_name(tag)) in self.numbers]
         )
@@ -49,7 +41,6 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Supervision:
-    method: str
     datasets: list[Dataset]
     legends: list[Legend]
     reading: Reading
@@ -68,13 +59,14 @@ def select(urls: list[str], settings: Learning) -> tuple[str, list[Dataset]]:
     if not urls:
         raise UsageError("Training needs at least one dataset.")
     use, datasets, n_masks, n_hinted = settings.weak.labels, [], 0, 0
+    takes_hints = settings.method == "auto" or settings.recogniser().takes_hints
     for url in dict.fromkeys(urls):
         everything = list_labelled(url)
         labelled = everything.with_masks()
-        if settings.method in ("auto", "weak") and ("masks" not in use or len(labelled) < len(everything)):
+        if takes_hints and ("masks" not in use or len(labelled) < len(everything)):
             labelled = _list_annotated(use, url).where("mask IS NOT NULL OR labels IS NOT NULL")
         if not len(labelled):
-            wanted = "a mask, tags or a box" if settings.method in ("auto", "weak") else "a mask"
+            wanted = "a mask, tags or a box" if takes_hints else "a mask"
             raise SegdaskError(
                 f"{url}: no image has {wanted}. A dataset holds images/<name>.jpg, with masks/<name>.png, tags.csv "
                 "or boxes.csv; or else a folder of images for each class."
@@ -113,7 +105,7 @@ def _sample_masks_first(datasets: list[Dataset], limit: int) -> list[Dataset]:
     return [replace(a, condition=f"(({a.condition}) OR ({b.condition}))") for a, b in zip(masked, hinted, strict=True)]
 
 
-def supervise(session: Session, method: str, datasets: list[Dataset], settings: Learning) -> Supervision:
+def supervise(session: Session, datasets: list[Dataset], settings: Learning) -> Supervision:
     """Settle the classes, from the lists of classes, the masks, and the names in tags and boxes."""
     legends = [
         read_legend(d.with_masks(), session) if len(d.with_masks()) else plain_legend(d.classes or ()) for d in datasets
@@ -142,7 +134,7 @@ def supervise(session: Session, method: str, datasets: list[Dataset], settings: 
     if not any(len(dataset.with_masks()) for dataset in datasets):
         renamed = _settle_unlearnable(classes, numbers, census, datasets[0].url)
         legends = [legend._replace(classes=renamed) for legend in legends]
-    return Supervision(method, datasets, legends, Reading(numbers, use), background)
+    return Supervision(datasets, legends, Reading(numbers, use), background)
 
 
 class _Census:
@@ -152,16 +144,10 @@ class _Census:
         self.names: dict[str, str] = {}  # the first spelling of each
         self.sets: Counter[tuple[bool, frozenset[str]]] = Counter()  # of images, by whether they have tags, and names
         self.boxed: set[str] = set()
-        job = Job("read-labels", ("labels",), finish=partial(_all_labels, use))
-        for dataset in filter(len, datasets):
-            for some in session.run(job.over(dataset, 512), job.name, len(dataset), Summary()):
-                for tags, boxes in some:
-                    names = [*(tags or ()), *(box[0] for box in boxes)]
-                    self.names |= {
-                        plain_name(n): min(n, self.names.get(plain_name(n), n), key=str.swapcase) for n in names
-                    }
-                    self.boxed |= {plain_name(box[0]) for box in boxes}
-                    self.sets[tags is not None, frozenset(map(plain_name, names)).difference(BACKGROUNDS)] += 1
+        for own in (own for dataset in datasets for own in read_names(session, dataset, use) if own != (None, [])):
+            self.names |= {plain_name(n): min(n, self.names.get(plain_name(n), n), key=str.swapcase) for n in own.names}
+            self.boxed |= {plain_name(box[0]) for box in own.boxes}
+            self.sets[own.tags is not None, frozenset(map(plain_name, own.names)).difference(BACKGROUNDS)] += 1
 
 
 def _background(classes: list[str], census: _Census, wanted: str, listed: bool) -> int | None:
@@ -217,12 +203,3 @@ def tagged_by_folder(dataset: Dataset) -> Dataset:
         return entry._replace(labels=json.dumps({"tags": folders[:1]}) if folders else None)
 
     return dataset.carrying("labels", map(tagged, dataset))
-
-
-def _labels(record: Record, use: tuple[str, ...]) -> tuple[list[str] | None, list[list[Any]]]:
-    labels = json.loads(record.parts.get("labels", b"{}"))
-    return labels.get("tags") if "tags" in use else None, labels.get("boxes", []) if "boxes" in use else []
-
-
-def _all_labels(use: tuple[str, ...], records: list[Record]) -> list[tuple[list[str] | None, list[list[Any]]]]:
-    return [labels for record in records if (labels := _labels(record, use)) != (None, [])]

@@ -2,22 +2,25 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from segdask.core.errors import DamageError
 from segdask.dataflow.session import Session, current_session
-from segdask.formats import files, scans
+from segdask.dataflow.stage import make_key
+from segdask.formats import files
 from segdask.formats.dataset import Dataset
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.examples import describe_all, require_two_classes
-from segdask.pipelines.fitting import FITTERS
 from segdask.pipelines.model import Model
 from segdask.pipelines.supervision import select, supervise
+from segdask.pipelines.vocabularies import learn_vocabularies
 from segdask.recognition.methods import Learning
-from segdask.recognition.recogniser import describing_arrays
+from segdask.recognition.recogniser import Arrays, describing_arrays
+from segdask.recognition.training import TrainingSet
 
 Data = collection.Data | Iterable[collection.Data]
 _WORK_PER_IMAGE = 2  # as a multiple of predicting it
@@ -37,7 +40,7 @@ def prepare(
     data: Data, method: str | None, config: Config | files.Where | None, changes: dict[str, Any]
 ) -> tuple[Learning, list[Dataset]]:
     """Return the settings, with the method settled, and the images to learn from."""
-    settings = make_config(config, changes, {"method": method} if method else {}).learning()
+    settings = make_config(config, changes, {"method": method.lower()} if method else {}).learning()
     sources = [data] if isinstance(data, collection.Collection | str | os.PathLike) else list(data)
     description = settings.description.pinned()
     method, datasets = select([collection.open(source).url for source in sources], settings)
@@ -45,18 +48,23 @@ def prepare(
 
 
 def learn(session: Session, datasets: list[Dataset], settings: Learning) -> Model:
-    method, description = settings.method, settings.description
     session.work.create()
     session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
-    supervision = supervise(session, method, datasets, settings)
-    fitter = FITTERS[settings.recogniser()](session, supervision, settings)
-    job = session, supervision, description, fitter.describer(), settings.sampling.mirror
-    parts = scans.PARTS if settings.uses_scans and method != "orientogram" else ()
-    examples = describe_all(*job, checked=False, parts=parts)
-    require_two_classes(examples, supervision)
+    method, supervision = settings.recogniser(), supervise(session, datasets, settings)
+    study = method.study(settings, supervision.classes, partial(learn_vocabularies, session, datasets, settings))
+
+    def fit(training: TrainingSet) -> Arrays:
+        with session.progress("fit", None):
+            return method.fit(settings, training)
+
+    examples = describe_all(session, supervision, settings, study, checked=False)
+    require_two_classes(training := examples.training_set(session, supervision, study))
+    facts = [(example.kept.digest, example.areas, example.marks) for example in examples.labelled]
+    key = make_key("fit", settings.method, settings.kept(), training.classes, training.background, facts)
     try:
-        arrays = fitter.fit(examples)
+        arrays = session.work.remember(key, partial(fit, training))
     except DamageError:
-        arrays = fitter.fit(describe_all(*job, checked=True, parts=parts))
-    arrays |= describing_arrays(fitter.vocabularies, examples.frame)
-    return Model(settings.recogniser().from_arrays(settings, fitter.classes, arrays), examples.summary)
+        mended = describe_all(session, supervision, settings, study, checked=True)
+        arrays = session.work.remember(key, partial(fit, mended.training_set(session, supervision, study)))
+    arrays |= describing_arrays(study.vocabularies, examples.frame)
+    return Model(method.from_arrays(settings, study.classes, arrays), examples.summary)

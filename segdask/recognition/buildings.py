@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from segdask.core.errors import LabelError, UsageError
 from segdask.core.graphs import sum_planes
+from segdask.core.names import find_background, plain_name
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.resampling import overlaps
-from segdask.core.settings import Positive, Settings, Share, Weight
+from segdask.core.settings import Positive, Settings, Share, Weight, suggest
 from segdask.core.stopwatch import timed
 from segdask.core.types import VOID, Bytes, Doubles, Floats, Partition
 from segdask.features.orientograms import BLOCK, describe_blocks
@@ -19,7 +22,8 @@ from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
 from segdask.recognition.forest import Forest, boost
 from segdask.recognition.prediction import Prediction, Workings
-from segdask.recognition.recogniser import Evidence, Recogniser
+from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
+from segdask.recognition.training import Study, TrainingSet
 from segdask.segmentation.intersections import intersect
 
 _MAX_BLOCKS = 100_000
@@ -32,6 +36,13 @@ class Orientogram(Settings, frozen=True):
     plane_gain: Weight = 3.0  # k of a block whose points all lie on walls; a block with no points has 1
     threshold: Share = 0.5
 
+    def find_target(self, classes: tuple[str, ...]) -> int:
+        if plain_name(self.target) in (keys := [plain_name(name) for name in classes]):
+            return keys.index(plain_name(self.target))
+        if len(classes) == 2 and self.target == Orientogram().target:
+            return 1 - find_background(classes)
+        raise UsageError(f"orientogram.target: there is no class {self.target!r}. {suggest(self.target, classes)}")
+
 
 class Blocks(NamedTuple):
     """A training image."""
@@ -40,7 +51,7 @@ class Blocks(NamedTuple):
     truth: Floats  # (blocks, 2) the share that is not the target, and that is
 
 
-def label_blocks(picture: Picture, mask: Bytes, target: int) -> Blocks:
+def label_blocks(target: int, picture: Picture, shape: Shape, mask: Bytes) -> Blocks:
     features, grid = describe_blocks(picture), _grid(picture.shape)
     areas = overlaps(grid, np.where(mask == VOID, mask, mask == target).astype(np.uint8))[:, :2]
     return Blocks(features.reshape(grid.n_regions, -1), areas * np.float32(BLOCK**-2))
@@ -59,7 +70,20 @@ def learn_blocks(examples: Sequence[Blocks], seed: int) -> Forest:
 @dataclass(frozen=True, eq=False, repr=False)
 class BuildingRecogniser(Recogniser):
     uses = ("description", "orientogram", "seed")
+    takes_scans = True
     blocks: Forest
+
+    @classmethod
+    def study(cls, settings: Any, classes: tuple[str, ...], learn: Any) -> Study:
+        target = settings.orientogram.find_target(classes)
+        own = classes[1 - target] if len(classes) == 2 else "background", classes[target]
+        return Study([settings.description.max_pixels, target], partial(label_blocks, target), Blocks._make, own)
+
+    @classmethod
+    def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
+        if not training.presence[:, target := settings.orientogram.find_target(training.classes)].any():
+            raise LabelError(f"{training.source}: no mask holds {training.classes[target]}.")
+        return named({"blocks": training.on_a_worker(learn_blocks, training.examples, settings.seed)})
 
     @classmethod
     def parts(cls, settings: Any) -> dict[str, Any]:

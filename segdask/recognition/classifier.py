@@ -37,10 +37,11 @@ class Classifier(Settings, tag_field="name", frozen=True):
         return np.where(class_areas > 0, np.maximum(class_areas, 1e-12) ** -self.balance, 0)
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Over the last axis. The floor keeps denormal numbers, which are very slow, out of the products that follow."""
-    odds = np.exp(np.maximum(logits - logits.max(-1, keepdims=True), -30))
-    return odds / odds.sum(-1, keepdims=True)
+def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The floor keeps denormal numbers, which are very slow, out of the products that follow."""
+    odds = logits - logits.max(axis, keepdims=True)
+    np.exp(np.maximum(odds, -30, out=odds), out=odds)
+    return np.divide(odds, odds.sum(axis, keepdims=True), out=odds)
 
 
 NEVER = -1e4  # the logit of a class with no example

@@ -15,7 +15,7 @@ from segdask.core.picture import Picture
 from segdask.core.settings import Settings
 from segdask.core.stopwatch import timed
 from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTable, Vocabulary
-from segdask.features import AnyDescriptor, Backbone, Colours, Gradients, Surfaces, Textons
+from segdask.features import AnyDescriptor, Backbone, Colours, Gradients, Planes, Surfaces, Textons
 from segdask.features.colours import count_colours
 from segdask.features.geometry import centroids, describe_geometry, sum_positions
 from segdask.features.pooling import Membership
@@ -68,6 +68,10 @@ class Description(Settings, frozen=True):
     @property
     def backbone(self) -> Backbone | None:
         return next((kind for kind in self.words if isinstance(kind, Backbone)), None)
+
+    @property
+    def uses_scans(self) -> bool:
+        return any(isinstance(kind, Planes) for kind in self.words)
 
     @property
     def learned(self) -> list[Words]:

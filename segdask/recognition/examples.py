@@ -49,8 +49,12 @@ class Example(NamedTuple):
 def sample_rows(examples: Sequence[Example], n_images: int, n_rows: int, rng: np.random.Generator) -> Floats:
     """Return about `n_rows` random rows of up to `n_images` random examples."""
     chosen = np.sort(rng.permutation(len(examples))[:n_images])
-    tables = (examples[i].table().rows for i in chosen)
-    return np.concatenate([table[rng.integers(len(table), size=-(-n_rows // len(chosen)))] for table in tables])
+    codes, scales = [], []
+    for example in map(examples.__getitem__, chosen):
+        some = rng.integers(len(example.codes), size=-(-n_rows // len(chosen)))
+        codes.append(example.codes[some])
+        scales.append(example.scales[some, None])
+    return np.multiply(np.concatenate(codes), np.concatenate(scales), dtype=np.float32)
 
 
 def make_example(described: Described, labels: Bytes | Hints | None) -> Example:

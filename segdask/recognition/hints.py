@@ -15,6 +15,13 @@ _BOX_FILL = 0.35  # of its box, the least that an object covers
 _BALANCING_STEPS = 8
 
 
+class Marks(NamedTuple):
+    """One image's tags and boxes, by class number."""
+
+    tags: list[int] | None
+    boxes: list[list[float]]  # class, x0, y0, x1, y1
+
+
 class Limits(NamedTuple):
     prior: Floats  # (cells, classes), from 0 to 1
     least: Floats  # (classes,) the share of the frame that each must cover
@@ -69,25 +76,39 @@ def outlying(cells: Partition) -> Floats:
 
 def constrain(scores: Floats, areas: Floats, limits: Limits) -> Floats:
     """Return the cells' probabilities under the limits: as near to `scores` as gives every class its room."""
-    odds = (scores + np.float32(1e-7)) * limits.prior
-    _balance(odds, areas, limits.least)
-    return odds
+    odds = np.ascontiguousarray(((scores + np.float32(1e-7)) * limits.prior).T)
+    balance(odds, areas, limits.least[None], np.array([0, len(areas)]))
+    return odds.T
 
 
 @kernel
-def _balance(odds: Floats, areas: Floats, least: Floats) -> None:
-    """Sinkhorn's scaling, in place, with only the classes that fall short being raised."""
-    gains, raised = np.ones(len(least), np.float32), np.ones(len(least), np.float32)
-    for _ in range(_BALANCING_STEPS):
-        masses = np.zeros(len(least), np.float32)
-        for i in range(len(odds)):
-            row, total = odds[i], np.float32(1e-30)
-            for c in range(len(row)):
-                row[c] *= gains[c]
-                total += row[c]
-            for c in range(len(row)):
-                row[c] /= total
-                masses[c] += areas[i] * row[c]
-        for c in range(len(least)):
-            gains[c] = max(min(least[c] / (masses[c] + 1e-12), 10), 1 / raised[c])
-            raised[c] *= gains[c]
+def balance(odds: Floats, areas: Floats, least: Floats, starts: Counts) -> None:
+    """Sinkhorn's scaling of odds, (classes, cells), in place. Only the classes that fall short are raised.
+
+    Image i has the cells from `starts[i]` to `starts[i + 1]`, and the row `least[i]`.
+    """
+    inverses = np.empty(len(areas), np.float32)
+    for image in range(len(least)):
+        start, stop, gains = starts[image], starts[image + 1], np.ones(len(odds), np.float32)
+        own, shares = inverses[start:stop], areas[start:stop]
+        for step in range(_BALANCING_STEPS):
+            own[:], moved = 1e-30, False
+            for c in range(len(odds)):
+                row, gain = odds[c, start:stop], gains[c]
+                for i in range(len(own)):
+                    own[i] += gain * row[i]
+            for i in range(len(own)):
+                own[i] = np.float32(1) / own[i]
+            for c in range(len(odds) if step + 1 < _BALANCING_STEPS else 0):
+                if least[image, c] > 0:
+                    row, gain, mass = odds[c, start:stop], gains[c], 1e-12
+                    for i in range(len(own)):
+                        mass += shares[i] * (gain * row[i] * own[i])
+                    gains[c] = max(gain * min(least[image, c] / mass, 10), 1)
+                    moved |= gains[c] != gain
+            if not moved:
+                break
+        for c in range(len(odds)):
+            row, gain = odds[c, start:stop], gains[c]
+            for i in range(len(own)):
+                row[i] = gain * row[i] * own[i]

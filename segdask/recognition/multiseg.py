@@ -20,9 +20,10 @@ from segdask.recognition.forest import Forest
 from segdask.recognition.logistic import Logistic
 from segdask.recognition.plugged import PluggedClassifier
 from segdask.recognition.prediction import Prediction
-from segdask.recognition.recogniser import Evidence, Recogniser, named
+from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
 from segdask.recognition.refinement import Refinement, Refiner, learn_refiner
 from segdask.recognition.svm import Svm
+from segdask.recognition.training import TrainingSet
 
 _LEAST_HELD_OUT = 80  # images; more quarters than asked for are held out to reach this
 
@@ -46,9 +47,7 @@ class Multiseg(Settings, frozen=True):
     smoothing: Smoothing | LearnedField = Smoothing()
     seed: Seed = 0
 
-    def fit(
-        self, examples: Sequence[Example], groups: Counts, presence: np.ndarray, class_areas: Doubles
-    ) -> dict[str, np.ndarray]:
+    def fit(self, examples: Sequence[Example], groups: Counts, presence: np.ndarray, class_areas: Doubles) -> Arrays:
         """Return the arrays of all that follows the description.
 
         `groups` numbers the examples' images from 0, and `presence`, (examples, classes), tells what each holds.
@@ -96,6 +95,11 @@ class MultisegRecogniser(Recogniser):
     homogeneity: Forest | None = None
     affinity: Forest | None = None
     refiner: Refiner | None = None
+
+    @classmethod
+    def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
+        areas = training.areas.sum(0) / training.areas.sum()
+        return training.on_a_worker(settings.fit, training.examples, training.groups, training.presence, areas)
 
     @classmethod
     def parts(cls, settings: Multiseg) -> dict[str, Any]:

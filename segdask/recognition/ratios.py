@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,9 +20,10 @@ from segdask.inference.cuts import level_sets
 from segdask.recognition.description import Described, Layout
 from segdask.recognition.examples import Example, sample_rows
 from segdask.recognition.prediction import Prediction
-from segdask.recognition.recogniser import Evidence, Recogniser
+from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
+from segdask.recognition.training import TrainingSet
 
-_CLUSTERED_ROWS, _CLUSTERED_IMAGES = 6000, 400
+_CLUSTERED_ROWS, _CLUSTERED_IMAGES, _TALLIED_AT_ONCE = 6000, 400, 64
 _LEVELS = np.linspace(0.025, 0.975, 39)  # the values of β at which the field is cut
 
 
@@ -77,7 +79,17 @@ class RatioScores(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False)
 class RatioRecogniser(Recogniser):
     uses = ("description", "sampling", "detection_strength", "weak", "seed")
+    takes_hints = True
     scorer: RatioScores
+
+    @classmethod
+    def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
+        own, examples, presence = settings.weak.learner, training.examples, training.presence
+        centres = training.on_a_worker(learn_centres, examples, own, settings.seed)
+        spans = (slice(start, start + _TALLIED_AT_ONCE) for start in range(0, len(examples), _TALLIED_AT_ONCE))
+        tallies = training.run(partial(_tally_all, examples[s], presence[s], centres, own) for s in spans)
+        background = np.arange(len(training.classes)) == training.background
+        return named({"scorer": score(reduce(Tallies.plus, tallies), centres, background)})
 
     @classmethod
     def parts(cls, settings: Any) -> dict[str, Any]:
@@ -122,6 +134,10 @@ def tally(example: Example, tags: NDArray[np.bool_], centres: Floats, settings: 
     for regions in layout.regions:
         np.add.at(adjacent, tuple(clusters[0][contract(layout.graph, regions, len(example.codes)).pairs.T]), 1)
     return Tallies(np.outer(total, tags), total, adjacent)
+
+
+def _tally_all(examples: Sequence[Example], presence: NDArray[np.bool_], centres: Floats, settings: Ratios) -> Tallies:
+    return reduce(Tallies.plus, (tally(examples[i], tags, centres, settings) for i, tags in enumerate(presence)))
 
 
 def score(tallies: Tallies, centres: Floats, background: NDArray[np.bool_]) -> RatioScores:

@@ -1,7 +1,8 @@
-"""What every trained method is: settings, classes, arrays, and a way to label one picture."""
+"""What every method is: a way to learn arrays from labelled images and, with those, a way to label one picture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import msgspec
@@ -10,9 +11,13 @@ import numpy as np
 from segdask.core.errors import UsageError
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
-from segdask.core.types import Floats, Vocabulary
-from segdask.recognition.description import Described
+from segdask.core.settings import as_table
+from segdask.core.types import Bytes, Floats, Vocabulary
+from segdask.recognition.description import Described, Description
+from segdask.recognition.examples import Example, make_example
+from segdask.recognition.hints import Marks, lay_hints
 from segdask.recognition.prediction import Prediction
+from segdask.recognition.training import Study, TrainingSet
 
 if TYPE_CHECKING:
     from segdask.recognition.methods import Learning
@@ -33,10 +38,29 @@ class Recogniser:
 
     uses: ClassVar[tuple[str, ...]]  # the settings that its model file keeps
     tables: ClassVar[tuple[str, ...]] = ()  # that `predict` writes beside the masks
+    takes_hints: ClassVar[bool] = False  # it learns from tags and boxes too
+    takes_scans: ClassVar[bool] = False  # whatever its description
+
     settings: "Learning"
     classes: tuple[str, ...]
     frame: Shape  # the median size of the training images
     vocabularies: list[Vocabulary]
+
+    @classmethod
+    def variant(cls, settings: "Learning") -> type["Recogniser"]:
+        """Return the class that carries out this method under these settings."""
+        return cls
+
+    @classmethod
+    def study(cls, settings: "Learning", classes: tuple[str, ...], learn: Callable[[], list[Vocabulary]]) -> Study:
+        """Say what to keep of each training image: by default, an `Example`. `learn` gives the vocabularies."""
+        describe = partial(_example, settings.description, vocabularies := learn())
+        return Study(as_table(settings.description), describe, Example.from_lists, classes, vocabularies)
+
+    @classmethod
+    def fit(cls, settings: "Learning", training: TrainingSet) -> Arrays:
+        """Return the arrays of its parts."""
+        raise NotImplementedError
 
     @classmethod
     def parts(cls, settings: "Learning") -> dict[str, Any]:
@@ -77,6 +101,13 @@ class Recogniser:
         vocabularies = [unnamed(Vocabulary, f"vocabulary{i}", arrays) for i in numbers]
         parts = {name: unnamed(kind, name, arrays) for name, kind in cls.parts(settings).items() if name in names}
         return cls(settings, classes, tuple(arrays["frame"].tolist()), vocabularies, **parts)
+
+
+def _example(
+    description: Description, vocabularies: list[Vocabulary], picture: Picture, shape: Shape, labels: Bytes | Marks
+) -> Example:
+    described = description(picture, vocabularies)
+    return make_example(described, lay_hints(described.cells, shape, *labels) if isinstance(labels, Marks) else labels)
 
 
 def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> Arrays:

@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw
 
 from segdask.core.drawing import THUMBNAIL_PIXELS, data_url, heat, overlay
 from segdask.core.errors import ImageError, SegdaskError
+from segdask.core.names import plain_name
 from segdask.core.types import VOID, Bytes
 from segdask.dataflow.sources import list_source
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset
 from segdask.formats.images import decode
 from segdask.formats.masks import count_values, decode_mask, decode_regions

@@ -34,9 +34,6 @@ class Contours(TreeSegmenter, tag="contours", frozen=True):
         cells = find_cells(picture, max(N_CELLS, self.n_regions, *self.levels))
         return agglomerate(*cells, partial(chance_of_parting, load_weights("merging")), pace=0.015, least=least)
 
-    def _shrunk(self, picture: Picture) -> Picture:
-        return super()._shrunk(picture).within(self.max_pixels)
-
 
 def find_cells(picture: Picture, count: int) -> tuple[Partition, RegionGraph, Floats]:
     """Return small regions that respect the boundary map, their graph, and their sums of colour and embedding."""

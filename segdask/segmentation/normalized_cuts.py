@@ -34,9 +34,6 @@ class NormalizedCuts(Segmenter, tag="normalized_cuts", frozen=True):
         sums = np.column_stack([degrees, degrees[:, None] * vectors[:, : self.n_regions]]).astype(np.float32)
         return cut(agglomerate(cells, graph, sums, _ward, pace=0.015), self.n_regions)
 
-    def _shrunk(self, picture: Picture) -> Picture:
-        return super()._shrunk(picture).within(self.max_pixels)
-
 
 def _spectrum(picture: Picture, n_cells: int, radius: float, contrast: float) -> tuple[Doubles, Doubles]:
     cells, graph, _ = picture.derive(find_cells, n_cells)

@@ -1,5 +1,6 @@
 """What every segmenter is: its settings, callable on a picture."""
 
+import math
 from typing import Annotated
 
 from msgspec import Meta
@@ -33,7 +34,10 @@ class Segmenter(Settings, tag_field="name", frozen=True):
         return [self(picture)]
 
     def _shrunk(self, picture: Picture) -> Picture:
-        return picture.within(self.image_scale**2 * picture.shape[0] * picture.shape[1])
+        """A segmenter that has a setting `max_pixels` is held to that too."""
+        return picture.within(
+            min(self.image_scale**2 * math.prod(picture.shape), getattr(self, "max_pixels", math.inf))
+        )
 
 
 class TreeSegmenter(Segmenter, frozen=True):

@@ -25,5 +25,6 @@ class Stored(Sequence[Any]):
         return len(self.references)
 
     def __getitem__(self, index: Any) -> Any:
-        kept = self.references[index]
+        if isinstance(kept := self.references[index], list):
+            return Stored(kept, self.build)
         return self.build(unpack(next(StoredShard.open(kept.shard).read([kept.row], ["value"])).parts["value"]))

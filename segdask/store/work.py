@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from segdask.core.errors import DamageError
+from segdask.core.digests import digest
 from segdask.formats import files
-from segdask.formats.dataset import Record
 from segdask.store import metadata
-from segdask.store.shards import StoredShard, open_if_done, write_shard
+from segdask.store.shards import StoredShard, open_if_done
 from segdask.store.values import pack, unpack
 
 DEFAULT_WORK = "segdask-work"
@@ -34,17 +33,15 @@ class WorkStore(NamedTuple):
 
     def recall(self, key: str) -> Any:
         """Return the value kept under `key`, or None."""
-        for shard in self.finished(key):
-            with suppress(DamageError):
-                return unpack(next(shard.read([0])).parts["value"])
-        return None
+        mark, _, data = (files.read_if_present(f"{self.root}/{key}.value") or b"").partition(b"\n")
+        return unpack(data) if mark == digest(data).encode() else None
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
         """Return the value kept under `key`, computing and keeping it if there is none."""
         if (kept := self.recall(key)) is not None:
             return kept
         data = pack(compute())
-        write_shard(f"{self.root}/{key}", [Record(key, {"value": data}, {})])
+        files.write(f"{self.root}/{key}.value", b"%s\n%s" % (digest(data).encode(), data))
         return unpack(data)
 
     def clean(self) -> int:

@@ -3,6 +3,7 @@
 import numpy as np
 from dask.delayed import Delayed
 
+from segdask.core.components import principal_components
 from segdask.core.graphs import sum_rows
 from segdask.core.nearest import nearest, project
 from segdask.core.types import Floats, Vocabulary
@@ -18,13 +19,8 @@ def vocabulary_graph(descriptors: Delayed, n_rows: int, size: int, dimensions: i
 
 
 def _principal_axes(descriptors: Floats, dimensions: int) -> tuple[Floats, Floats]:
-    mean = descriptors.mean(0, dtype=np.float64).astype(np.float32)
-    centred = descriptors - mean
-    variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(centred))
-    variances, axes = variances[::-1][:dimensions], axes[:, ::-1][:, :dimensions]
-    # Whitening halfway keeps the first axes from taking all the words, without blowing up noise.
-    floor = 1e-4 * variances.max(initial=1e-4)
-    return mean, np.ascontiguousarray(axes / np.maximum(variances, floor) ** 0.25, np.float32)
+    found = principal_components(descriptors, dimensions)
+    return found.mean, found.whitening(0.25)  # halfway, which keeps the first axes from taking all the words
 
 
 def _block(descriptors: Floats, axes: tuple[Floats, Floats], start: int) -> Floats:

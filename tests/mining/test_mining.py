@@ -78,6 +78,8 @@ def test_mining_tags_and_labels_each_image_whatever_the_other_queries(cli, colle
     for path in (patchwork / "test/masks").iterdir():
         assert rows[path.name]["tags"].split("|")[0] in {classes[value] for value in np.unique(read(path))}
     assert segdask.evaluate("out", patchwork / "test").global_accuracy > 85
+    cli("export", "out", "-o", "exported")
+    assert {row["image"]: row["tags"] for row in table("exported/tags.csv")} == {n: r["tags"] for n, r in rows.items()}
     cli("report", "out")
     assert "Neighbours" in Path("out/report.html").read_text()
     cli("mine", collection, "queries/103.png", "-o", "alone", "--work", "fresh")

@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from scipy import ndimage
 from skimage import measure
-from sklearn.metrics import roc_auc_score
 
 import segdask
 from segdask.core.picture import Picture
 from segdask.evaluation.instances import Matches, box_fits, mask_fits, match, roc_area
+from segdask.features import oriented
 from segdask.pipelines.scenes import draw_scene
-from segdask.recognition.pairs import gradients, poses, template, tree
+from segdask.recognition.pairs import poses, template, tree
 from tests.scenery import compose
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators, random_partition, shapes
@@ -73,7 +73,7 @@ def test_warping_is_bilinear_sampling(rng, shape):
 def test_a_ramp_falls_in_the_bin_of_its_direction(direction):
     ys, xs = np.indices((16, 16))
     ramp = np.float32(xs * np.cos(angle := direction * np.pi / 12) + ys * np.sin(angle))
-    histogram = gradients._sum_gradients(ramp)[2, 2, :12]
+    histogram = oriented._sum_gradients(ramp)[2, 2, :12]
     assert histogram[direction] > 0.94 * histogram.sum() > 0
 
 
@@ -97,9 +97,9 @@ def test_detections_are_matched_once_and_by_the_strict_criterion():
 
 
 @given(generators)
-def test_the_roc_area_is_that_of_scikit_learn(rng):
+def test_the_roc_area_is_the_chance_that_a_positive_ranks_higher(rng):
     scores = rng.integers(5, size=20)
-    assert roc_area(scores[:8], scores[8:]) == pytest.approx(roc_auc_score(np.arange(20) < 8, scores))
+    assert roc_area(scores[:8], scores[8:]) == pytest.approx((1 + np.sign(scores[:8, None] - scores[8:]).mean()) / 2)
 
 
 def test_objects_too_small_to_have_parts_are_refused(cli, patchwork):

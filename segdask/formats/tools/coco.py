@@ -11,9 +11,9 @@ import numpy as np
 from segdask.core.errors import LabelError
 from segdask.core.instances import box_of
 from segdask.core.limits import MAX_FILE_BYTES
+from segdask.core.names import plain_name
 from segdask.core.types import VOID
 from segdask.formats import files
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset
 from segdask.formats.text import read_text
 from segdask.formats.tools.format import Files, Format, Item, Top

@@ -9,10 +9,10 @@ import numpy as np
 
 from segdask.core.drawing import PALETTE
 from segdask.core.instances import box_of, true_instances
+from segdask.core.names import BACKGROUNDS, plain_name
 from segdask.core.pixels import Shape
 from segdask.core.types import Bytes
 from segdask.formats import files
-from segdask.formats.annotations import BACKGROUNDS, plain_name
 from segdask.formats.dataset import Dataset
 from segdask.formats.masks import encode_levels, encode_mask, unstamped
 

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from segdask.core.errors import LabelError
+from segdask.core.names import plain_name
 from segdask.core.types import VOID
 from segdask.formats import files
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset
 from segdask.formats.folder import walk
 from segdask.formats.masks import decode_mask

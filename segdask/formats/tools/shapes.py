@@ -11,9 +11,10 @@ import numpy as np
 
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.limits import MAX_CLASSES
+from segdask.core.names import BACKGROUNDS, plain_name
 from segdask.core.pixels import Shape, require_within_limit
 from segdask.core.types import VOID, Bytes
-from segdask.formats.annotations import BACKGROUNDS, plain_name, report_rows, spelling
+from segdask.formats.annotations import report_rows, spelling
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.formats.folder import list_images, read_files
 from segdask.formats.images import SUFFIXES, read_shape

@@ -7,9 +7,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from segdask.core.errors import LabelError
+from segdask.core.names import plain_name
 from segdask.core.types import VOID
 from segdask.formats import files
-from segdask.formats.annotations import plain_name, read_number
+from segdask.formats.annotations import read_number
 from segdask.formats.colour_table import VOC_COLOURS, read_colour_table, read_in_colours
 from segdask.formats.dataset import Dataset
 from segdask.formats.folder import walk

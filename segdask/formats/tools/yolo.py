@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from segdask.core.errors import LabelError
+from segdask.core.names import plain_name
 from segdask.formats import files
-from segdask.formats.annotations import plain_name
 from segdask.formats.dataset import Dataset
 from segdask.formats.folder import walk
 from segdask.formats.images import SUFFIXES

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from segdask.core.components import principal_components
 from segdask.core.filters import blur
 from segdask.core.mixture import Mixture, improve, monomials, split
 from segdask.core.types import Counts, Doubles, Floats, Labels
@@ -58,9 +59,7 @@ def learn_words(scenes: Sequence[Scene], size: int, rng: np.random.Generator) ->
     tables = (scene.parts.attributes for scene in scenes)
     rows = np.concatenate([table[rng.integers(len(table), size=_DICTIONARY_ROWS // len(scenes))] for table in tables])
     mean, scales = rows.mean(0), 1 / (rows.std(0) + 1e-4)
-    projection = (np.linalg.eigh(np.cov(((rows - mean) * scales).T))[1][:, -_AXES:] * scales[:, None]).astype(
-        np.float32
-    )
+    projection = principal_components(rows * scales, _AXES).axes[:, ::-1] * scales[:, None]
     points = ((rows - mean) @ projection).T
     mixture, terms = (
         Mixture(np.ones(1), np.zeros((1, _AXES)), (np.cov(points) + 0.05 * np.eye(_AXES))[None]),

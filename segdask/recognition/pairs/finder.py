@@ -14,8 +14,8 @@ from segdask.inference.cuts import binary_cut
 from segdask.inference.smoothing import Smoothing
 from segdask.recognition.pairs import hough, template
 from segdask.recognition.pairs.dictionary import REACH, Dictionary, Votes, Words
-from segdask.recognition.pairs.gradients import Pyramid
 from segdask.recognition.pairs.poses import distinct, look_up, to_object
+from segdask.recognition.pairs.pyramid import Pyramid
 from segdask.recognition.pairs.template import Template, size_range
 from segdask.recognition.pairs.tree import PARENT, Parts
 

@@ -11,8 +11,8 @@ from segdask.core.types import Bytes, Doubles, Floats
 from segdask.recognition.logistic import fit_binary
 from segdask.recognition.pairs.dictionary import Scene, Words, learn_dictionary, learn_words
 from segdask.recognition.pairs.finder import Finder, Pairs, Search, Weights
-from segdask.recognition.pairs.gradients import Pyramid
 from segdask.recognition.pairs.poses import distances, pose_of
+from segdask.recognition.pairs.pyramid import Pyramid
 from segdask.recognition.pairs.template import face_one_way, learn_template, ridge
 from segdask.recognition.pairs.tree import Parts
 

@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from msgspec.structs import replace
 
+from segdask.core.names import find_background
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.resampling import stretch
+from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
 from segdask.core.types import Bytes
 from segdask.recognition.pairs.dictionary import Dictionary, Words
 from segdask.recognition.pairs.finder import Finder, Found, Search, Weights
-from segdask.recognition.pairs.gradients import Pyramid
-from segdask.recognition.pairs.learning import Outlined
+from segdask.recognition.pairs.learning import Outlined, learn_finder
+from segdask.recognition.pairs.pyramid import Pyramid
 from segdask.recognition.pairs.template import Template
 from segdask.recognition.pairs.tree import Parts, find_parts
 from segdask.recognition.prediction import Instance, Prediction
 from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, describing_arrays, named, unnamed
+from segdask.recognition.training import Study, TrainingSet
 
 if TYPE_CHECKING:
     from segdask.recognition.methods import Learning
@@ -35,9 +39,23 @@ class PairRecogniser(Recogniser):
     background: int
     finders: dict[int, Finder]
 
+    @classmethod
+    def study(cls, settings: "Learning", classes: tuple[str, ...], learn: Any) -> Study:
+        backbone = settings.description.backbone
+        shaping = settings.description.max_pixels, backbone and as_table(backbone), settings.pairs.levels
+        return Study(shaping, partial(_describe, settings), Outlined.from_lists, classes)
+
+    @classmethod
+    def fit(cls, settings: "Learning", training: TrainingSet) -> Arrays:
+        has, classes, background = training.presence, training.classes, find_background(training.classes)
+        labels = [label for label in np.flatnonzero(has.any(0)).tolist() if label != background]
+        learn = partial(learn_finder, training.examples)
+        finders = training.run(partial(learn, has[:, i], i, classes[i], settings.pairs, settings.seed) for i in labels)
+        return _arrays(background, dict(zip(labels, finders, strict=True)))
+
     def predict(self, picture: Picture, shape: Shape, evidence: Evidence | None = None) -> Prediction:
         with timed("segment"):
-            parts, _, _ = example = describe(self.settings, picture)
+            parts, _, _ = example = _describe(self.settings, picture, shape)
         with timed("detect"):
             job = self.settings.pairs, parts, Pyramid(example.plane), picture.shape[1] / shape[1]
             found = [(label, one) for label, finder in self.finders.items() for one in Search(finder, *job)()]
@@ -62,7 +80,7 @@ class PairRecogniser(Recogniser):
         )
 
     def arrays(self) -> Arrays:
-        return finder_arrays(self.background, self.finders) | describing_arrays([], self.frame)
+        return _arrays(self.background, self.finders) | describing_arrays([], self.frame)
 
     @classmethod
     def from_arrays(cls, settings: "Learning", classes: tuple[str, ...], arrays: Arrays) -> Self:
@@ -75,12 +93,12 @@ class PairRecogniser(Recogniser):
         return cls(settings, classes, tuple(arrays["frame"].tolist()), [], background, {i: finder(i) for i in labels})
 
 
-def describe(settings: Any, picture: Picture, mask: Bytes | None = None) -> Outlined:
+def _describe(settings: "Learning", picture: Picture, shape: Shape, mask: Bytes | None = None) -> Outlined:
     parts = find_parts(picture, settings.pairs.levels, settings.description.backbone)
     grey = np.rint(picture.lab()[0] * np.float32(2.55)).clip(0, 255).astype(np.uint8)
     return Outlined(parts, grey, grey[:0] if mask is None else stretch(mask, picture.shape))
 
 
-def finder_arrays(background: int, finders: dict[int, Finder]) -> Arrays:
+def _arrays(background: int, finders: dict[int, Finder]) -> Arrays:
     parts = {f"{name}{i}": part for i, finder in finders.items() for name, part in finder._asdict().items() if part}
     return named(parts) | {"labels": np.array([background, *finders])}

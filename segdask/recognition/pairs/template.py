@@ -14,9 +14,10 @@ import numpy as np
 from segdask.core.jit import kernel
 from segdask.core.ordering import ascending
 from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.oriented import BINS, CELL, CHANNELS, describe_cells
 from segdask.recognition.pairs.dictionary import Scene
-from segdask.recognition.pairs.gradients import BINS, CELL, CHANNELS, Pyramid, describe_cells
 from segdask.recognition.pairs.poses import change, crop, distances, distinct, stepped, warp
+from segdask.recognition.pairs.pyramid import Pyramid
 
 REACH = 1.3  # of the fine grid, as a multiple of the object's box
 _COARSE_REACH, _COARSE_CELLS, _FINE_CELLS = 1.15, 80, 400

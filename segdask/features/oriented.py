@@ -1,31 +1,13 @@
-"""Histograms of oriented gradients (Dalal and Triggs, 2005), of an object's box or of a whole picture at one scale."""
-
-import math
+"""Histograms of oriented gradients, on a grid of cells (Dalal and Triggs, 2005)."""
 
 import numpy as np
 
-from segdask.core.filters import blur, halve
 from segdask.core.jit import kernel
-from segdask.core.types import Doubles, Floats
-from segdask.recognition.pairs.poses import crop
+from segdask.core.types import Floats
 
 BINS = 12  # of 15°: turning by a multiple of that only shifts the channels
 CHANNELS = BINS + 2  # then the cell's contrast, and how much lighter it is than those around it
 CELL = 4  # pixels
-
-
-class Pyramid:
-    def __init__(self, grey: Floats) -> None:
-        self.shape, self.octaves = grey.shape, [blur(grey[None], 0.5)]
-        while min(self.octaves[-1].shape[1:]) > 8:
-            self.octaves.append(halve(self.octaves[-1]))
-
-    def crop(self, pose: Doubles, grid: tuple[int, int], reach: float) -> Floats:
-        """Return the pixels for a grid of cells over `reach` times an object's box."""
-        shape = CELL * grid[0], CELL * grid[1]
-        step = math.log2(reach / math.sqrt(shape[0] * shape[1])) + (pose[2] + pose[3]) / math.log(4)  # in octaves
-        octave = int(min(max(step + 0.35, 0), len(self.octaves) - 1))
-        return crop(self.octaves[octave][0], pose, shape, float(reach), 2.0**octave)
 
 
 @kernel

@@ -1,0 +1,96 @@
+"""Training images with only tags or boxes, labelled by a teacher for the supervised recogniser to learn from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from segdask.core.types import Counts, Floats
+from segdask.features.colours import colour_likelihoods
+from segdask.recognition.alternation import Alternation, Axes, Sample, alternate, draw_cells
+from segdask.recognition.classifier import softmax
+from segdask.recognition.doubt import learn_doubt
+from segdask.recognition.examples import Example, sample_rows
+from segdask.recognition.hints import Limits, constrain
+
+_CELLS_PER_IMAGE = 32, 160  # least and most, in the sample
+_AXES_ROWS, _AXES_IMAGES = 4096, 128
+_MOST_COMPARED = 1200  # images that the doubt of tags is learned from; its memory goes as their square
+
+
+class Taught(Sequence[Example]):
+    """Examples in which a teacher's labels stand in for the masks that are missing."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        presence: NDArray[np.bool_],
+        unmarked: NDArray[np.bool_],
+        settings: Alternation,
+        seed: int,
+    ) -> None:
+        self.examples, self.unmarked, self.settings, rng = examples, unmarked, settings, np.random.default_rng(seed)
+        self.axes = Axes.of(sample_rows(examples, _AXES_IMAGES, _AXES_ROWS, rng), settings.dimensions, seed)
+        chosen = _spread(presence, rng)[: max(1, settings.cells // _CELLS_PER_IMAGE[0])]
+        count, drawn, descriptions = min(_CELLS_PER_IMAGE[1], settings.cells // len(chosen)), [], []
+        for example in map(examples.__getitem__, chosen):
+            cells, areas = draw_cells(example.layout.shares, count, rng)
+            points = self.axes.cells(example.table().rows, example.layout.regions[:, cells])
+            masked = None if example.hints else _mask_limits(example.cell_truth(presence.shape[1]))
+            drawn.append((points, areas, cells, example.layout.shares, example.hints, masked))
+            descriptions.append(self._describe(example))
+        compared = chosen[:_MOST_COMPARED]
+        self.doubt, predictions = learn_doubt(np.array(descriptions[:_MOST_COMPARED]), presence[compared])
+        self.presence, self.predictions, samples = presence, dict(zip(compared.tolist(), predictions, strict=True)), []
+        for i, description, (points, areas, cells, shares, hints, masked) in zip(
+            chosen, descriptions, drawn, strict=True
+        ):
+            prior, least = masked or self._limits(hints, shares, i, description)
+            samples.append(Sample(points, areas, Limits(prior[cells], least)))
+        weights, self.class_areas = alternate(samples, settings, seed)
+        self.weights, self.bias = np.split(self.axes.unfold(weights), [-1])
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, index: Any) -> Any:
+        if (example := self.examples[index]).hints is None:
+            return example
+        layout, logits = example.layout, (example.codes @ self.weights) * example.scales[:, None] + self.bias
+        limits = self._limits(example.hints, layout.shares, index, self._describe(example))
+        logits = logits[layout.regions].mean(0)
+        scores = constrain(softmax(logits), layout.shares, limits)
+        for _ in range(3 if len(example.hints.boxed) else 0):  # as GrabCut does, with the colours of just this image
+            scores = constrain(
+                softmax(logits / 2 + np.float32(1.5) * colour_likelihoods(layout.colours, scores)),
+                layout.shares,
+                limits,
+            )
+        classes = np.flatnonzero(scores.max(0) > 0.2).astype(np.uint8)
+        truth = np.where(scores > 0.2, scores, 0)[:, classes] * layout.places[:, :1]
+        return example._replace(classes=classes, truth=truth)
+
+    def _describe(self, example: Example) -> Floats:
+        shares, (regions, scales) = example.layout.shares, (example.layout.regions, example.scales)
+        weights = np.bincount(regions.ravel(), np.tile(shares, len(regions))) * scales / len(regions)
+        return (weights.astype(np.float32) @ example.codes - self.axes.mean) @ self.axes.projection
+
+    def _limits(self, hints: Any, areas: Floats, index: int, description: Floats) -> Limits:
+        settings, beliefs = self.settings, None
+        if settings.doubt and hints.tagged:
+            predictions = self.predictions[index] if index in self.predictions else self.doubt.predict(description)
+            beliefs = self.doubt.beliefs(predictions, self.presence[index])
+        return hints.limits(areas, self.unmarked, settings.share, settings.centring, beliefs)
+
+
+def _mask_limits(truth: Floats) -> Limits:
+    return Limits(np.float32(1) * (truth > truth.sum(1, keepdims=True) / 2), np.zeros(truth.shape[1], np.float32))
+
+
+def _spread(presence: NDArray[np.bool_], rng: np.random.Generator) -> Counts:
+    """Return the images in the order to sample them: each class's first, then each class's second, and so on."""
+    order = rng.permutation(len(presence))
+    held = np.column_stack([presence[order], np.ones(len(order), bool)])
+    ranks = np.where(held, held.cumsum(0, np.int32), len(order)).min(1)
+    return order[np.argsort(ranks, kind="stable")]
