@@ -9,9 +9,10 @@ from segdask.core.types import Labels
 @kernel
 def find(parents: Labels, node: int) -> int:
     """Return the root of `node`, halving the path on the way."""
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
+    # Indices are unsigned, which spares a test for wrapping around at each.
+    while parents[np.uint32(node)] != node:
+        parents[np.uint32(node)] = above = parents[np.uint32(parents[np.uint32(node)])]
+        node = above
     return node
 
 
@@ -22,7 +23,7 @@ def number_sets(parents: Labels, n_nodes: int) -> tuple[Labels, int]:
     labels = np.empty(n_nodes, np.int32)
     count = 0
     for node in range(n_nodes):
-        root = find(parents, node)
+        root = np.uint32(find(parents, node))
         if numbers[root] < 0:
             numbers[root] = count
             count += 1

@@ -99,13 +99,25 @@ def derivatives(plane: Floats) -> Floats:
     return out
 
 
+@kernel
 def gradient_magnitude(planes: Floats) -> Floats:
     """Return the length of the gradient, taken over all planes, as (H, W)."""
-    squares = np.zeros(planes.shape[1:], np.float32)
-    for plane in planes:
-        along, down, _ = derivatives(plane)
-        squares += along * along + down * down
-    return np.sqrt(squares)
+    n_planes, height, width = planes.shape
+    out, padded, half = np.zeros((height, width), np.float32), np.empty(width + 2, np.float32), np.float32(0.5)
+    row, right = padded[1:], padded[2:]
+    for y in range(height):
+        target = out[y]
+        for c in range(n_planes):
+            above, source, below = planes[c, max(y - 1, 0)], planes[c, y], planes[c, min(y + 1, height - 1)]
+            for x in range(width):
+                row[x] = source[x]
+            padded[0], padded[-1] = source[0], source[-1]
+            for x in range(width):
+                along, down = half * (right[x] - padded[x]), half * (below[x] - above[x])
+                target[x] += along * along + down * down
+        for x in range(width):
+            target[x] = np.sqrt(target[x])
+    return out
 
 
 def wake() -> None:

@@ -46,33 +46,32 @@ def _contract(
     pairs: Labels, length: Floats, strength: Floats, groups: Labels, n_groups: int
 ) -> tuple[Labels, Floats, Floats]:
     # Bucket the edges by their lower end; within a bucket, `slot` finds the edge to each higher end.
-    starts = np.zeros(n_groups + 1, np.int32)
+    # Indices are unsigned, which spares a test for wrapping around at each.
+    starts, ends = np.zeros(n_groups + 1, np.uint32), np.empty((len(pairs), 3), np.uint32)
+    count = 0
     for e in range(len(pairs)):
-        starts[min(groups[pairs[e, 0]], groups[pairs[e, 1]]) + 1] += 1
+        a, b = groups[np.uint32(pairs[e, 0])], groups[np.uint32(pairs[e, 1])]
+        ends[count, 0], ends[count, 1], ends[count, 2] = min(a, b), max(a, b), e
+        starts[np.uint32(min(a, b) + 1)] += a != b
+        count += a != b
     for group in range(n_groups):
         starts[group + 1] += starts[group]
-    order = np.empty(len(pairs), np.int32)
-    for e in range(len(pairs)):
-        low = min(groups[pairs[e, 0]], groups[pairs[e, 1]])
-        order[starts[low]] = e
-        starts[low] += 1
-
-    new_pairs = np.empty_like(pairs)
-    new_length, new_strength = np.zeros(len(pairs), np.float32), np.zeros(len(pairs), np.float32)
-    slot = np.full(n_groups, -1, np.int32)
+    order = np.empty(count, np.uint32)
+    for i in range(count):
+        order[starts[ends[i, 0]]] = i
+        starts[ends[i, 0]] += 1
+    new_pairs = np.empty((count + 1, 2), np.int32)
+    new_length, new_strength = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    slot, owner = np.zeros(n_groups, np.uint32), np.full(n_groups, -1, np.int32)
     n = 0
-    for i in range(len(order)):
-        e = order[i]
-        a, b = groups[pairs[e, 0]], groups[pairs[e, 1]]
-        low, high = min(a, b), max(a, b)
-        if low == high:
-            continue
-        if slot[high] < 0 or new_pairs[slot[high], 0] != low:
-            slot[high] = n
-            new_pairs[n, 0], new_pairs[n, 1] = low, high
-            n += 1
-        new_length[slot[high]] += length[e]
-        new_strength[slot[high]] += strength[e]
+    for i in range(count):
+        low, high, e = np.int32(ends[order[i], 0]), ends[order[i], 1], ends[order[i], 2]
+        # Written always and kept only if it is new: a branch here would often be mispredicted.
+        new, new_pairs[n, 0], new_pairs[n, 1] = owner[high] != low, low, high
+        place = np.uint32(slot[high] + new * (n - np.int64(slot[high])))
+        slot[high], owner[high], n = place, low, n + new
+        new_length[place] += length[e]
+        new_strength[place] += strength[e]
     return new_pairs[:n], new_length[:n], new_strength[:n]
 
 

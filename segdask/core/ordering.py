@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from segdask.core.types import Counts, Floats
+from segdask.core.jit import kernel
+from segdask.core.types import Counts, Floats, Labels
 
 
 def sorted_keys(costs: Floats, count: int | None = None) -> Counts:
     """Return the `count` smallest of some non-negative costs, or all, in order: a cost's bits above its index's."""
-    keys = costs.view(np.int32).astype(np.int64)  # non-negative floats are ordered as their bits are
-    keys <<= 32
-    keys |= np.arange(len(costs), dtype=np.uint32)
+    keys = _keys(costs.view(np.int32))  # non-negative floats are ordered as their bits are
     if count is not None and count < len(keys):
         keys.partition(count)
         keys = keys[:count]
@@ -20,3 +19,11 @@ def sorted_keys(costs: Floats, count: int | None = None) -> Counts:
 def ascending(costs: Floats, count: int) -> Counts:
     """Return the indices of the `count` smallest costs, smallest first."""
     return sorted_keys(costs, count) & 0xFFFFFFFF
+
+
+@kernel
+def _keys(bits: Labels) -> Counts:
+    keys = np.empty(len(bits), np.int64)
+    for i in range(len(bits)):
+        keys[i] = np.int64(bits[i]) << 32 | i
+    return keys

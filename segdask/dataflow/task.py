@@ -10,6 +10,7 @@ from segdask.dataflow.guard import Function, Guard, IsolatedGuard
 from segdask.dataflow.stage import Stage
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, Shard
+from segdask.store.values import unpack
 from segdask.store.work import WorkStore
 
 
@@ -26,6 +27,11 @@ class Outcome(NamedTuple):
     failures: list[Failure]
     seconds: dict[str, float]
     n_bytes: int = 0  # written
+
+
+def results(records: list[Record]) -> list[Any]:
+    """Return the values of the records that did not fail. It is the commonest way for a job to finish."""
+    return [unpack(record.parts["value"]) for record in records if not record.error]
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,7 @@ class Task:
             with guard(timeout) as call:
                 for stage in self.job.stages:
                     records, n_reused = stage.run(records, work, self.landmarks, call)
-                results = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
-            value = self.job.finish(results)
-        failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in results if r.error]
-        return Outcome(
-            value, len(results) - len(failures), n_reused, failures, seconds, files.bytes_written() - written
-        )
+                done = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
+            value = self.job.finish(done)
+        failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in done if r.error]
+        return Outcome(value, len(done) - len(failures), n_reused, failures, seconds, files.bytes_written() - written)

@@ -1,21 +1,26 @@
 """A pretrained vision transformer's patch features, pooled into regions. It needs the extra `deep`."""
 
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from msgspec import Meta
 from msgspec.structs import replace
 
 from segdask.core.picture import Picture
 from segdask.core.settings import Share, Weight
 from segdask.core.stopwatch import timed
-from segdask.core.types import Bytes, Vocabulary
+from segdask.core.types import Bytes, Floats, Vocabulary
 from segdask.features.checkpoint import Checkpoint, find_checkpoint
 from segdask.features.descriptor import Descriptor, pool_map
 from segdask.features.pooling import Membership, Pooled
 from segdask.features.transformer import Tokens, Transformer, cut_patches
 
+# Where the side goes by the masks, a typical object should be this many patches thick, within these two sides.
+_PATCHES_ACROSS, _COARSE_SIDE, _FINE_SIDE = 3.5, 238, 280
+_FOCUS = 3.3  # a patch echoes in another by exp(focus · cosine)
 _loading = threading.Lock()
 
 
@@ -23,16 +28,21 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     model: str = "facebook/dinov2-small"  # a name on the Hugging Face hub, or a folder
     revision: str = ""  # on the hub; training fills it in
     sha256: str = ""  # of the weights; training fills it in, and other weights are then refused
-    side: Annotated[int, Meta(ge=28, le=1120)] = 280  # the image's long side, as the network sees it
+    side: Annotated[int, Meta(ge=0, le=1120)] = (
+        280  # the image's long side, as the network sees it; 0 to go by the masks
+    )
     depths: Annotated[tuple[Share, ...], Meta(min_length=1)] = (0.67, 1.0)  # the layers to read, as shares of all
     precision: Literal["int8", "float32"] = "int8"  # of the products on a processor
+    echo: Weight = 0.0  # the length of a further block: the mean of the image's other patches that are like each
     weight: Weight = 3.0
     context: Weight = 0.0
 
     def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
         tokens = self.tokens(picture)
         whole = [tokens.summary[None]] if self.context else []
-        return Pooled([pool_map(tokens.patches, members)], whole, [self.weight], None, counted=False)
+        last = tokens.patches[..., -len(tokens.summary) // 2 :]
+        patches = np.dstack([tokens.patches, np.float32(self.echo) * _echo(last)]) if self.echo else tokens.patches
+        return Pooled([pool_map(patches, members)], whole, [self.weight], None, counted=False)
 
     def tokens(self, picture: Picture) -> Tokens:
         return picture.derive(_tokens, self)
@@ -42,7 +52,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
         picture.supply(tokens, _tokens, self)
 
     def patches(self, picture: Picture) -> Bytes:
-        return cut_patches(picture.rgb(), self.side, self.checkpoint().patch_size)
+        return cut_patches(picture.rgb(), self.side or _FINE_SIDE, self.checkpoint().patch_size)
 
     def run(self, images: list[Bytes], on_gpu: bool = False) -> list[Tokens]:
         """Return the tokens of each image's `patches`."""
@@ -53,10 +63,15 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     def checkpoint(self) -> Checkpoint:
         return find_checkpoint(self.model, self.revision, self.sha256)
 
+    def suited(self, thickness: Callable[[], float]) -> Self:
+        side = self.side or _PATCHES_ACROSS * self.checkpoint().patch_size / thickness()
+        return self if self.side else replace(self, side=round(min(max(side, _COARSE_SIDE), _FINE_SIDE)))
+
     def pinned(self, like: Descriptor | None = None) -> Self:
         if not isinstance(like, Backbone):
             found = self.checkpoint()
             return replace(self, model=found.name, revision=found.revision, sha256=found.sha256)
+        self = replace(self, side=self.side or like.side)
         # A config that names no model means the model's own, and one that names another says where it is now.
         if self.model == like.model or (self.model == Backbone().model and not self.sha256):
             return replace(self, model=like.model, revision=like.revision, sha256=like.sha256)
@@ -64,6 +79,15 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
 
     def essence(self) -> Self:
         return replace(self, model="", revision="")
+
+
+def _echo(patches: Floats) -> Floats:
+    """A patch on an object's edge is mixed, and the patches like it say what it mostly shows."""
+    rows = patches.reshape(-1, patches.shape[2])
+    likeness = rows @ rows.T
+    weights = np.exp(likeness * np.float32(_FOCUS / (likeness.diagonal().mean() + 1e-9)))
+    np.fill_diagonal(weights, 1e-9)
+    return (weights @ rows / weights.sum(1, keepdims=True)).reshape(patches.shape)
 
 
 def _tokens(picture: Picture, backbone: Backbone) -> Tokens:

@@ -1,5 +1,6 @@
 """What every descriptor of regions is: settings that pool something of a picture into its regions."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -25,6 +26,10 @@ class Descriptor(Settings, tag_field="name", frozen=True):
 
     def pinned(self, like: "Descriptor | None" = None) -> Self:
         """Return the settings with all that identifies an outside file filled in, from the file or from `like`."""
+        return self
+
+    def suited(self, thickness: Callable[[], float]) -> Self:
+        """Return the settings for objects of that `thickness`, as a share of an image's long side."""
         return self
 
     def essence(self) -> Self:

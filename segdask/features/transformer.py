@@ -6,12 +6,17 @@ in 8-bit integers, and every image is run alone, so its features cannot depend o
 
 import os
 from collections import defaultdict
-from functools import lru_cache
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from platformdirs import user_cache_path
 
+from segdask.core.digests import digest, digest_of
 from segdask.core.errors import SegdaskError
 from segdask.core.extras import require
 from segdask.core.types import Bytes, Floats
@@ -47,7 +52,10 @@ class Transformer:
             runtime.preload_dlls()
         try:
             graph = _Graph(checkpoint.config, checkpoint.weights(), quantised)
-            self.session = runtime.InferenceSession(graph.build(depths), options, providers)
+            key = digest_of(
+                digest(Path(__file__).read_bytes()), checkpoint.sha256, checkpoint.config, depths, quantised
+            )
+            self.session = runtime.InferenceSession(_cached(key, partial(graph.build, depths)), options, providers)
         except Exception as error:  # safetensors and the runtime raise types of their own
             raise SegdaskError(f"The backbone {checkpoint.name} cannot be loaded: {error!r}") from None
         self.batch, self.positions = GPU_BATCH if on_gpu else 1, lru_cache(32)(graph.positions)
@@ -68,6 +76,20 @@ class Transformer:
         return [results[i] for i in range(len(images))]
 
 
+def _cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """Building a graph takes a second, most of it to import onnx. A file that is not whole fails its digest."""
+    path = user_cache_path("segdask") / "networks" / key
+    with suppress(OSError):
+        mark, _, graph = path.read_bytes().partition(b"\n")
+        if mark == digest(graph).encode():
+            return graph
+    graph = build()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"%s\n%s" % (digest(graph).encode(), graph))
+    return graph
+
+
 def _tokens(layers: list[Floats], rows: int, columns: int) -> Tokens:
     patches, last = np.hstack([layer[-rows * columns :] for layer in layers]), layers[-1]
     summary = np.array([last[0], last[-rows * columns :].mean(0)])
@@ -80,7 +102,7 @@ class _Graph:
 
     def __init__(self, config: dict[str, Any], weights: dict[str, Floats], quantised: bool) -> None:
         self.config, self.weights, self.quantised = config, weights, quantised
-        self.onnx, self.width = require("onnx", "deep"), config["hidden_size"]
+        self.width = config["hidden_size"]
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         kernel = weights["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
@@ -92,6 +114,7 @@ class _Graph:
         self.positions = _Positions(np.vstack(first), learned[1:] + black)
 
     def build(self, depths: tuple[float, ...]) -> bytes:
+        self.onnx = require("onnx", "deep")
         helper, types, outputs = self.onnx.helper, self.onnx.TensorProto, []
         read = {max(1, round(depth * self.config["num_hidden_layers"])) for depth in depths}
         x = self.node("MatMul", self.node("Cast", "patches", to=types.FLOAT), self.embedding)

@@ -50,7 +50,7 @@ def learn(sketches: Sequence[Sketch], syllabus: Syllabus, settings: Mining) -> F
 
     # The collection's first axes serve its commonest images, so the training set gets axes of its own.
     rows = [one.points[:count].astype(np.float32) for one in sketches]
-    axes = Axes.of(np.concatenate([own[: 1 + count // 2] for own in rows]), learner.dimensions, seed=0)
+    axes = Axes.of(np.concatenate([own[: 1 + count // 2] for own in rows]), learner.dimensions, seed=0, power=0.25)
     points = np.split(axes.points(np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
     has = np.zeros((len(sketches), n_classes), bool)
     for row, tags in zip(has, syllabus.tags, strict=True):

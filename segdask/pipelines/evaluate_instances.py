@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from segdask.core.instances import true_instances
 from segdask.core.names import plain_name
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task, shard_size
+from segdask.dataflow.task import Job, Task, results, shard_size
 from segdask.evaluation.instances import Matches, box_fits, join, mask_fits, match, roc_area
 from segdask.formats.annotations import Named
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.masks import decode_regions
 from segdask.pipelines.legend import Legend, read_mask
 from segdask.pipelines.output import Counterparts
-from segdask.store.values import pack, unpack
+from segdask.store.values import pack
 
 
 class Judged(NamedTuple):
@@ -32,7 +32,7 @@ def evaluate_instances(
     session: Session, found: Dataset, true: Dataset, legend: Legend, labels: list[int]
 ) -> dict[str, float | None]:
     """Return means over the classes `labels` that are in the truth. `found` has the parts "found" and "instances"."""
-    job = Job("evaluate-detections", ("mask", "labels"), finish=_values)
+    job = Job("evaluate-detections", ("mask", "labels"), finish=results)
     tasks = (
         Task(
             replace(job, then=partial(_judge, Counterparts(found, shard, ("found", "instances")), legend, labels)),
@@ -66,7 +66,3 @@ def _judge(results: Counterparts, legend: Legend, labels: list[int], record: Rec
         fits = mask_fits([numbers == number for number in own], objects), box_fits(corners, boxes)
         judged.append(Judged(*(match(scores, fit) for fit in fits)))
     return {"value": pack(judged)}
-
-
-def _values(records: list[Record]) -> list[Any]:
-    return [unpack(record.parts["value"]) for record in records if not record.error]

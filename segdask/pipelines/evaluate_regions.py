@@ -10,7 +10,7 @@ import numpy as np
 from segdask.core.errors import ImageError
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task, shard_size
+from segdask.dataflow.task import Job, Task, results, shard_size
 from segdask.evaluation.boundaries import boundary_counts, f_measure
 from segdask.evaluation.regions import joined_shares, region_measures
 from segdask.formats.bsds import decode_truths, is_bsds
@@ -18,7 +18,7 @@ from segdask.formats.dataset import Dataset, Record
 from segdask.formats.masks import decode_regions
 from segdask.pipelines.legend import require_same_size
 from segdask.pipelines.output import Counterparts
-from segdask.store.values import pack, unpack
+from segdask.store.values import pack
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ def evaluate_regions(session: Session, found: Dataset, true: Dataset) -> RegionS
 
     def task(shard: Any) -> Task:
         measure = partial(_measure, Counterparts(found, shard), np.asarray(shares / survey.n_done, np.float32))
-        return Task(Job("evaluate", ("mask",), then=measure, finish=_results), shard)
+        return Task(Job("evaluate", ("mask",), then=measure, finish=results), shard)
 
     totals: Counter[str] = Counter()
     counts = np.zeros(4, np.int64)
-    for results in session.run(map(task, true.shards(shard_size(len(true)))), "evaluate", len(true), summary):
-        for measures, some_counts in results:
+    for some in session.run(map(task, true.shards(shard_size(len(true)))), "evaluate", len(true), summary):
+        for measures, some_counts in some:
             totals.update(measures)
             counts += some_counts
     summary.conclude()
@@ -68,7 +68,7 @@ def _shares(record: Record) -> dict[str, bytes]:
 
 
 def _summed(records: list[Record]) -> Any:
-    return sum(_results(records))
+    return sum(results(records))
 
 
 def _measure(counterparts: Counterparts, prior: np.ndarray, record: Record) -> dict[str, bytes]:
@@ -78,7 +78,3 @@ def _measure(counterparts: Counterparts, prior: np.ndarray, record: Record) -> d
     labels, truths = decode_regions(data), read_truths(record)
     require_same_size(labels.shape, found.origins[part], truths[0].shape, record.origins["mask"])
     return {"value": pack([region_measures(labels, truths, prior), boundary_counts(labels, truths)])}
-
-
-def _results(records: list[Record]) -> list[Any]:
-    return [unpack(record.parts["value"]) for record in records if not record.error]

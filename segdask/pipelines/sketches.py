@@ -1,7 +1,7 @@
 """The regions of a collection's images, described only when an image is first retrieved."""
 
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from segdask.core.types import Vocabulary
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import make_key
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
+from segdask.dataflow.task import Job, results
 from segdask.formats.dataset import Record
 from segdask.mining import segmenting
 from segdask.mining.segmenting import Sketch
@@ -21,7 +21,7 @@ from segdask.pipelines.indexing import Catalogue
 from segdask.pipelines.pictures import read_picture
 from segdask.recognition.alternation import Axes
 from segdask.recognition.description import Description
-from segdask.store.values import pack, unpack
+from segdask.store.values import pack
 from segdask.store.work import WorkStore
 
 _AXES_IMAGES, _AXES_ROWS = 64, 48
@@ -61,7 +61,7 @@ def sketch_all(session: Session, catalogue: Catalogue, images: list[int]) -> Ske
 def _learn_axes(session: Session, catalogue: Catalogue, dimensions: int) -> Axes:
     numbers = np.unique(np.linspace(0, len(catalogue.index) - 1, _AXES_IMAGES).astype(int))
     rows = partial(_some_rows, catalogue.config.description, catalogue.vocabularies)
-    job, dataset = Job("describe-sample", ("image",), then=rows, finish=_values), catalogue.dataset(numbers.tolist())
+    job, dataset = Job("describe-sample", ("image",), then=rows, finish=results), catalogue.dataset(numbers.tolist())
     tables = [table for some in session.run(job.over(dataset, 8), job.name, len(dataset), Summary()) for table in some]
     with computing():
         return Axes(*principal_components(np.concatenate(tables, dtype=np.float32), dimensions)[:2])
@@ -71,10 +71,6 @@ def _some_rows(description: Description, vocabularies: list[Vocabulary], record:
     picture = read_picture(record, description)[0]
     rows = description(picture, vocabularies).table.rows
     return {"value": pack(rows[picture.random().integers(len(rows), size=_AXES_ROWS)].astype(np.float16))}
-
-
-def _values(records: list[Record]) -> list[Any]:
-    return [unpack(record.parts["value"]) for record in records if not record.error]
 
 
 @lru_cache(4096)

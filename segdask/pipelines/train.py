@@ -17,6 +17,7 @@ from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.examples import describe_all, require_two_classes
 from segdask.pipelines.model import Model
 from segdask.pipelines.supervision import select, supervise
+from segdask.pipelines.thickness import measure_thickness
 from segdask.pipelines.vocabularies import learn_vocabularies
 from segdask.recognition.methods import Learning
 from segdask.recognition.recogniser import Arrays, describing_arrays
@@ -51,6 +52,8 @@ def learn(session: Session, datasets: list[Dataset], settings: Learning) -> Mode
     session.work.create()
     session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
     method, supervision = settings.recogniser(), supervise(session, datasets, settings)
+    thickness = partial(measure_thickness, session, supervision)
+    settings = replace(settings, description=settings.description.suited(thickness))
     study = method.study(settings, supervision.classes, partial(learn_vocabularies, session, datasets, settings))
 
     def fit(training: TrainingSet) -> Arrays:

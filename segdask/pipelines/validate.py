@@ -10,7 +10,7 @@ from segdask.core.errors import UsageError
 from segdask.core.types import VOID, Counts
 from segdask.dataflow.session import current_session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
+from segdask.dataflow.task import Job, results
 from segdask.evaluation import confusion
 from segdask.formats import files, scans
 from segdask.formats.dataset import Record, sample
@@ -20,7 +20,7 @@ from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mas
 from segdask.pipelines.model import load_once, publish
 from segdask.pipelines.pictures import read_picture
 from segdask.pipelines.train import Data, learn, prepare
-from segdask.store.values import pack, unpack
+from segdask.store.values import pack
 
 
 def validate(
@@ -65,6 +65,4 @@ def _compare(model_url: str, true: Legend, predicted: Legend, record: Record) ->
 
 
 def _total(records: list[Record]) -> Counts:
-    return sum(
-        (unpack(record.parts["value"]) for record in records if not record.error), np.zeros((256, 256), np.int64)
-    )
+    return sum(results(records), np.zeros((256, 256), np.int64))

@@ -20,6 +20,7 @@ from segdask.recognition.hints import Limits, balance
 from segdask.recognition.ratios import log_ratios
 
 _START_AXES, _START_CLUSTERS = 48, 300  # at most
+_EARLY_AXIS = 17
 _BALANCE = 0.75  # 0 would weigh classes by their area, 1 all alike
 _STEPS, _MOMENTUM = 3, np.float32(0.7)  # of the refit in each turn
 
@@ -45,15 +46,17 @@ class Sample(NamedTuple):
 
 
 class Axes(NamedTuple):
-    """Principal axes of regions' rows. `of` scales them to unit variance."""
+    """Principal axes of regions' rows."""
 
     mean: Floats
     projection: Floats
 
     @classmethod
-    def of(cls, rows: Floats, dimensions: int, seed: int) -> "Axes":
+    def of(cls, rows: Floats, dimensions: int, seed: int, power: float = 0.5) -> "Axes":
+        """At a `power` of a half all axes have unit variance. At less, one of the early ones does."""
         found = principal_components(rows, dimensions, seed)
-        return cls(found.mean, found.whitening())
+        early = max(float(found.variances[:_EARLY_AXIS][-1]), 1e-3 * float(found.variances[0]), 1e-8)
+        return cls(found.mean, found.whitening(power) * np.float32(early ** (power - 0.5)))
 
     def points(self, rows: Floats) -> Floats:
         """Return the rows' coordinates, and a last column of ones."""

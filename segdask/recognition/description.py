@@ -1,6 +1,6 @@
 """From a picture to its regions and their rows: the part of a recogniser that needs no labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Annotated, Literal, NamedTuple
 
@@ -82,6 +82,9 @@ class Description(Settings, frozen=True):
         """Return the settings with the identity of each outside file filled in, from the file or from `like`."""
         others = chain(like.words if like else (), repeat(None))
         return replace(self, words=tuple(kind.pinned(other) for kind, other in zip(self.words, others, strict=False)))
+
+    def suited(self, thickness: Callable[[], float]) -> "Description":
+        return replace(self, words=tuple(kind.suited(thickness) for kind in self.words))
 
     def essence(self) -> "Description":
         return replace(self, words=tuple(kind.essence() for kind in self.words))

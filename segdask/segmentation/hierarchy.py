@@ -4,10 +4,11 @@ import numpy as np
 
 from segdask.core.filters import blur, gains, gradient_magnitude
 from segdask.core.graphs import region_graph, sum_planes
+from segdask.core.jit import kernel
 from segdask.core.picture import Picture
 from segdask.core.settings import Count, Deviation
-from segdask.core.types import Floats, Partition, RegionGraph, RegionTree
-from segdask.segmentation.agglomeration import agglomerate, cut, joint_sizes, mean_distances
+from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTree
+from segdask.segmentation.agglomeration import agglomerate, cut, mean_distances
 from segdask.segmentation.segmenter import TreeSegmenter
 from segdask.segmentation.watershed import watershed
 
@@ -31,6 +32,17 @@ class Hierarchy(TreeSegmenter, tag="hierarchy", frozen=True):
 
 
 def _price(graph: RegionGraph, sums: Floats) -> Floats:
-    """Ward's criterion, softened: small regions, alike, with a long and weak border, merge first."""
-    sizes, contrast = joint_sizes(graph, sums), mean_distances(graph.pairs, sums) + 1.5 * graph.strength / graph.length
-    return ((contrast + 1) * sizes / np.sqrt(np.sqrt(sizes * graph.length))).astype(np.float32, copy=False)
+    return _softened_ward(graph.pairs, graph.length, graph.strength, mean_distances(graph.pairs, sums), sums)
+
+
+@kernel
+def _softened_ward(pairs: Labels, length: Floats, strength: Floats, distances: Floats, sums: Floats) -> Floats:
+    """Small regions, alike, with a long and weak border, merge first."""
+    prices = np.empty(len(pairs), np.float32)
+    for e in range(len(pairs)):
+        first, second = sums[np.uint32(pairs[e, 0]), 0], sums[np.uint32(pairs[e, 1]), 0]
+        prices[e] = first * second / (first + second)
+    for e in range(len(pairs)):
+        contrast = distances[e] + np.float32(1.5) * strength[e] / length[e]
+        prices[e] = (contrast + np.float32(1)) * prices[e] / np.sqrt(np.sqrt(prices[e] * length[e]))
+    return prices

@@ -32,16 +32,20 @@ def _refine(cells: Labels, n_cells: int, regions: Labels, n_regions: int) -> Lab
     origins = np.empty((len(cells), 2), np.int32)
     newest, older = np.full(n_cells, -1, np.int32), np.empty(len(cells), np.int32)
     latest, n = np.full(n_regions, -1, np.int32), 0
+    cell = region = piece = -1
     for i in range(len(cells)):
-        # An old cell's pieces form a chain, but the region's latest piece is nearly always the one that we want.
-        piece = latest[regions[i]]
-        if piece < 0 or origins[piece, 0] != cells[i]:
-            piece = newest[cells[i]]
-        while piece >= 0 and origins[piece, 1] != regions[i]:
-            piece = older[piece]
-        if piece < 0:
-            piece, n = n, n + 1
-            origins[piece, 0], origins[piece, 1] = cells[i], regions[i]
-            older[piece], newest[cells[i]] = newest[cells[i]], piece
-        cells[i] = latest[regions[i]] = piece
+        if cells[i] != cell or regions[i] != region:
+            cell, region = cells[i], regions[i]
+            # An old cell's pieces form a chain, but the region's latest piece is nearly always the one that we want.
+            piece = latest[region]
+            if piece < 0 or origins[piece, 0] != cell:
+                piece = newest[cell]
+            while piece >= 0 and origins[piece, 1] != region:
+                piece = older[piece]
+            if piece < 0:
+                piece, n = n, n + 1
+                origins[piece, 0], origins[piece, 1] = cell, region
+                older[piece], newest[cell] = newest[cell], piece
+            latest[region] = piece
+        cells[i] = piece
     return origins[:n]

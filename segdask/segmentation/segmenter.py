@@ -12,7 +12,7 @@ from segdask.core.settings import Count, Seed, Settings
 from segdask.core.types import Partition, RegionTree
 from segdask.segmentation.agglomeration import cut
 
-_USUAL_PIXELS = 80_000  # up to which `levels` are taken as they are
+_USUAL_PIXELS = (10_000, 80_000)  # between which `levels` are taken as they are
 
 
 class Segmenter(Settings, tag_field="name", frozen=True):
@@ -53,8 +53,11 @@ class TreeSegmenter(Segmenter, frozen=True):
         if not self.levels:
             return [self(picture)]
         # A larger image has more small things in it, but no more large ones: the first level grows most.
-        tree, growth = self.tree(picture, min(self.levels)), max(1, picture.shape[0] * picture.shape[1] / _USUAL_PIXELS)
-        return [cut(tree, round(n * growth ** (1 - i / len(self.levels)))) for i, n in enumerate(self.levels)]
+        n_pixels = math.prod(picture.shape)
+        growth = min(max(1, n_pixels / _USUAL_PIXELS[1]), n_pixels / _USUAL_PIXELS[0])
+        counts = [max(1, round(n * growth ** (1 - i / len(self.levels)))) for i, n in enumerate(self.levels)]
+        tree = self.tree(picture, min(counts))
+        return [cut(tree, count) for count in counts]
 
 
 def _restore(partition: Partition, picture: Picture) -> Partition:
