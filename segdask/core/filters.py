@@ -121,5 +121,5 @@ def gradient_magnitude(planes: Floats) -> Floats:
 
 
 def wake() -> None:
-    """Numba's first call takes half a second. Made before a fork, it serves every child."""
+    """Numba's first call takes a while. Made before a fork, it serves every child."""
     halve(np.zeros((1, 2, 2), np.float32))

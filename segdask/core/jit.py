@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -55,6 +55,20 @@ class _SayWhyWeWait(event.Listener):
 _NOTICE = _SayWhyWeWait()
 
 
+def _load(load: Callable[[Any, Any], Any], signature: Any, context: Any) -> Any:
+    """Load a compiled kernel. Numba would first import all that compiling needs, which takes a third of a second.
+
+    A kernel that calls an array's methods, such as `sum`, still imports most of that, so the common ones use loops.
+    """
+    from numba.core.runtime import rtsys
+
+    context.refresh = partial(rtsys.initialize, context)  # the part of it that compiled code calls
+    try:
+        return load(signature, context)
+    finally:
+        del context.refresh
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. There is no fastmath: it changes results between processors."""
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())  # type: ignore[attr-defined]
@@ -71,4 +85,5 @@ def kernel(function: Function) -> Function:
             return compile_unlocked(signature)
 
     dispatcher.compile = compile_locked
+    dispatcher._cache.load_overload = partial(_load, dispatcher._cache.load_overload)
     return cast(Function, dispatcher)

@@ -127,7 +127,9 @@ class Session:
             forks = large and Processes.available and not files.has_connections()  # spawning needs a __main__ guard
             forks = forks and not local_gpus()  # threads can share a GPU
             return _current_cluster() or (Processes if forks else Threads)(count_cores())
-        n_workers = self.workers if isinstance(self.workers, int) else min(1 + n_images // 16, count_cores())
+        n_workers = self.workers if isinstance(self.workers, int) else 1 + n_images // 16
+        if self.workers == "all" and n_workers > 1:  # counting them imports Dask
+            n_workers = min(n_workers, count_cores())
         if n_workers == 1 or (self.workers == "all" and not large and not local_gpus()):
             return (Processes if Processes.available else Threads)(n_workers)
         method = start_fork_server(name for name in list(sys.modules) if name.startswith("segdask."))

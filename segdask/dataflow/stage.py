@@ -55,7 +55,7 @@ class Stage:
         """
         folders = [f"{self.key}{'-batched' * bool(self.batched)}/{landmark:010x}" for landmark in landmarks]
         shards = [shard for folder in folders for shard in work.finished(folder)]
-        marked = [(record, "" if record.error else _mark(record)) for record in records]
+        marked = [(record, "" if record.error else mark_of(record)) for record in records]
         for shard in shards:
             if list(zip(shard.names, shard.inputs, strict=True)) == [(record.name, mark) for record, mark in marked]:
                 with suppress(DamageError):
@@ -83,7 +83,7 @@ class Stage:
         return (record if record.error else call(self.function, record) for record in ready)
 
 
-def _mark(record: Record) -> str:
+def mark_of(record: Record) -> str:
     return "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
 
 

@@ -18,7 +18,8 @@ def describe_cells(grey: Floats) -> Floats:
     energies = np.zeros((rows + 2, columns + 2), np.float32)
     for y in range(rows + 2):
         for x in range(columns + 2):
-            energies[y, x] = sums[min(max(y, 1), rows), min(max(x, 1), columns), :BINS].sum()
+            for b in range(BINS):
+                energies[y, x] += sums[min(max(y, 1), rows), min(max(x, 1), columns), b]
     out = np.empty((CHANNELS, rows, columns), np.float32)
     for y in range(rows):
         for x in range(columns):
@@ -44,7 +45,9 @@ def _sum_gradients(grey: Floats) -> Floats:
     band, right = np.empty((width // CELL + 2, BINS + 1), np.float32), padded[2:]
     for y in range(height):
         above, below = grey[max(y - 1, 0)], grey[min(y + 1, height - 1)]
-        padded[1:-1], padded[0], padded[-1] = grey[y], grey[y, 0], grey[y, -1]
+        for x in range(width):
+            padded[x + 1] = grey[y, x]
+        padded[0], padded[-1] = grey[y, 0], grey[y, -1]
         for x in range(width):
             dx, dy = right[x] - padded[x], below[x] - above[x]
             lengths[x] = np.sqrt(dx * dx + dy * dy)

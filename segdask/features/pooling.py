@@ -121,6 +121,9 @@ def write_roots(sums: Floats, weight: float, table: Floats, start: int) -> None:
             piece = source[offset : offset + len(lanes)]
             for i in range(len(piece)):
                 lanes[i] += abs(piece[i])
-        scale = np.float32(weight / np.sqrt(max(lanes.sum(), 1e-6)))
+        total = np.float32(0)
+        for i in range(len(lanes)):
+            total += lanes[i]
+        scale = np.float32(weight / np.sqrt(max(total, 1e-6)))
         for i in range(len(source)):
             target[i] = np.copysign(np.sqrt(abs(source[i])) * scale, source[i])

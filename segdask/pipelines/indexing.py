@@ -3,8 +3,8 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any, cast
@@ -12,7 +12,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from segdask.core.digests import digest
+from segdask.core.digests import digest, digest_of
 from segdask.core.filters import wake
 from segdask.core.names import plain_name
 from segdask.core.runtime import computing
@@ -21,7 +21,7 @@ from segdask.core.stopwatch import timed
 from segdask.core.types import Floats, Vocabulary
 from segdask.dataflow.session import Session
 from segdask.dataflow.sources import list_source, require_source
-from segdask.dataflow.stage import Stage, make_key
+from segdask.dataflow.stage import Stage, make_key, mark_of
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Failure, Job
 from segdask.formats import files
@@ -42,6 +42,9 @@ from segdask.store.values import pack, unpack
 
 _SPACE_IMAGES = 1200
 _SHARDS_PER_SEGMENT = SEGMENT_SIZE // 512  # of a store
+
+Part = tuple[Any, Callable[[], Dataset]]
+"""Some images that are indexed together: what tells whether they have changed, and their listing."""
 
 
 @dataclass(frozen=True)
@@ -125,18 +128,36 @@ def open_catalogue(session: Session, url: str, config: Config) -> Catalogue:
     stage = _stage(session, config, vocabularies)
     key, index = make_key("index", stage.key, digest(pack(space))), partial(_index, session, stage, space)
     if source.contents:
-        members, reader, classes = source.contents.members, cast(Reader, read_rows), source.contents.classes
-
-        def index_part(part: Contents) -> list[dict[str, Any]]:
-            return session.work.remember(
-                make_key("index", key, url, msgspec.to_builtins(part)), lambda: list(index(Store(url).list(part)))
-            )
-
-        runs = (members[start : start + _SHARDS_PER_SEGMENT] for start in range(0, len(members), _SHARDS_PER_SEGMENT))
-        segments = [segment for run in runs for segment in index_part(Contents("images", None, run))]
+        reader, classes = cast(Reader, read_rows), source.contents.classes
+        parts = _parts_of_store(Store(url), source.contents)
     else:
-        segments, reader, classes = list(index(source.dataset)), source.dataset.reader, source.dataset.classes
+        reader, classes, parts = source.dataset.reader, source.dataset.classes, _parts(session, source.dataset)
+    segments = [
+        segment
+        for mark, listing in parts
+        for segment in session.work.remember(make_key("index", key, url, mark), partial(index, listing))
+    ]
     return Catalogue(url, reader, classes, config, key, vocabularies, space, segments, synonyms)
+
+
+def _parts_of_store(store: Store, contents: Contents) -> Iterator[Part]:
+    for start in range(0, len(contents.members), _SHARDS_PER_SEGMENT):
+        part = Contents("images", None, contents.members[start : start + _SHARDS_PER_SEGMENT])
+        yield msgspec.to_builtins(part), lambda part=part: tagged_by_folder(store.list(part))  # type: ignore[misc]
+
+
+def _parts(session: Session, dataset: Dataset) -> Iterator[Part]:
+    dataset, job = tagged_by_folder(dataset), Job("check", ("image", "labels"), finish=_marks)
+    marks = chain.from_iterable(session.run(job.over(dataset, 512), job.name, len(dataset), Summary()))
+    marked, parts = zip(dataset, marks, strict=True), list[Part]()
+    while run := list(islice(marked, SEGMENT_SIZE)):
+        listing = Dataset(dataset.url, dataset.reader).add(entry for entry, _ in run)
+        parts.append((digest_of(run), partial(replace, listing)))
+    return iter(parts)
+
+
+def _marks(records: list[Record]) -> list[str]:
+    return [record.error or mark_of(record) for record in records]
 
 
 class _Source:
@@ -166,8 +187,8 @@ def _learn_space(session: Session, dataset: Dataset, config: Config) -> tuple[li
         return vocabularies, learn_space(np.array([v for _, v in vectors[:_SPACE_IMAGES]]), config.mining.dimensions)
 
 
-def _index(session: Session, stage: Stage, space: Space, dataset: Dataset) -> Iterator[dict[str, Any]]:
-    dataset = tagged_by_folder(dataset)
+def _index(session: Session, stage: Stage, space: Space, listing: Callable[[], Dataset]) -> list[dict[str, Any]]:
+    dataset, segments = listing(), []
     named = zip(dataset, read_names(session, dataset), strict=True)  # an image's boxes tell its tags too
     tagged = dataset.carrying("labels", (entry._replace(labels=json.dumps(own.names)) for entry, own in named))
     described, n_reported = _vectors(session, stage, tagged, "index", summary := Summary(), space), 0
@@ -175,12 +196,7 @@ def _index(session: Session, stage: Stage, space: Space, dataset: Dataset) -> It
         own: list[list[str]] = [json.loads(str(entry.labels)) for entry, _, _ in run]
         points = np.array([point for _, point, _ in run])
         with computing():
-            key = make_key("segment", digest(points.data))
-            segment = (
-                build_segment(points)
-                if len(run) < SEGMENT_SIZE // 8
-                else session.work.remember(key, partial(build_segment, points))
-            )
+            segment = build_segment(points)
         cells = (entry._replace(mask=None, labels=None) for entry, _, _ in run)
         entries = [
             pack([*(to_bytes(c) if isinstance(c, str) else c for c in entry), mark])
@@ -189,15 +205,18 @@ def _index(session: Session, stage: Stage, space: Space, dataset: Dataset) -> It
         names = sorted(set(chain.from_iterable(own)))
         numbers = {name: i for i, name in enumerate(names)}
         failures, n_reported = list(islice(summary.failures(), n_reported, None)), summary.n_failed
-        yield {
-            "points": segment,
-            "entries": np.frombuffer(b"".join(entries), np.uint8),
-            "offsets": np.cumsum([0, *map(len, entries)]),
-            "names": names,
-            "tags": np.array([numbers[tag] for tags in own for tag in tags], np.int32),
-            "counts": np.array([len(tags) for tags in own], np.int32),
-            "failures": [list(map(to_bytes, failure)) for failure in failures],
-        }
+        segments.append(
+            {
+                "points": segment,
+                "entries": np.frombuffer(b"".join(entries), np.uint8),
+                "offsets": np.cumsum([0, *map(len, entries)]),
+                "names": names,
+                "tags": np.array([numbers[tag] for tags in own for tag in tags], np.int32),
+                "counts": np.array([len(tags) for tags in own], np.int32),
+                "failures": [list(map(to_bytes, failure)) for failure in failures],
+            }
+        )
+    return segments
 
 
 def _stage(session: Session, config: Config, vocabularies: list[Vocabulary]) -> Stage:

@@ -1,4 +1,4 @@
-"""Imported by the fork server, so that workers start with Numba awake: its first call takes half a second."""
+"""Imported by the fork server, so that workers start with Numba awake."""
 
 import gc
 

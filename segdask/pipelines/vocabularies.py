@@ -21,8 +21,6 @@ from segdask.recognition.description import Description
 from segdask.recognition.multiseg import Multiseg
 from segdask.store.references import Kept, Stored
 from segdask.store.values import pack
-from segdask.vocabulary.learning import vocabulary_graph
-from segdask.vocabulary.steps import step
 
 _SHARD_SIZE = 16
 _EMPTY = Vocabulary(np.zeros(0, np.float32), *[np.zeros((0, 0), np.float32)] * 3)
@@ -51,6 +49,9 @@ def _learn(session: Session, datasets: list[Dataset], settings: Multiseg) -> lis
         summary.conclude()
 
     def learn() -> Any:
+        from segdask.vocabulary.learning import vocabulary_graph  # here, as Dask is slow to import
+        from segdask.vocabulary.steps import step
+
         stacks = step(partial(_stack, samples), "vocabulary-load")()
         graphs = [
             vocabulary_graph(stacks[i], count * len(samples), kind.size, kind.dimensions, seed)
