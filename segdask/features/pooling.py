@@ -1,5 +1,6 @@
 """Words counted into regions. Each point is visited once, for its cell; regions are sums of cells."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -124,6 +125,6 @@ def write_roots(sums: Floats, weight: float, table: Floats, start: int) -> None:
         total = np.float32(0)
         for i in range(len(lanes)):
             total += lanes[i]
-        scale = np.float32(weight / np.sqrt(max(total, 1e-6)))
+        scale = np.float32(weight / math.sqrt(max(float(total), 1e-6)))
         for i in range(len(source)):
             target[i] = np.copysign(np.sqrt(abs(source[i])) * scale, source[i])
