@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from segdask import evaluation, vocabulary
     from segdask.core.errors import SegdaskError
     from segdask.dataflow.session import Session
+    from segdask.pipelines.collect import collect
     from segdask.pipelines.collection import Collection, open
     from segdask.pipelines.estimator import Estimator
     from segdask.pipelines.evaluate import evaluate
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from segdask.pipelines.mine import mine
     from segdask.pipelines.model import Model, load
     from segdask.pipelines.predict import predict
-    from segdask.pipelines.search import collect, search
+    from segdask.pipelines.search import search
     from segdask.pipelines.segment import segment
     from segdask.pipelines.train import train
     from segdask.pipelines.validate import validate
@@ -35,7 +36,7 @@ _HOMES = {
     "ingest": "pipelines.ingest",
     "load": "pipelines.model",
     "mine": "pipelines.mine",
-    "collect": "pipelines.search",
+    "collect": "pipelines.collect",
     "search": "pipelines.search",
     "export": "pipelines.export",
     "Estimator": "pipelines.estimator",

@@ -3,6 +3,8 @@
 import logging
 import time
 
+from rich.filesize import decimal
+
 from segdask.dataflow.task import Outcome
 
 _LONG = 60  # seconds; a shorter job is not worth a word
@@ -25,6 +27,6 @@ class Forecast:
             seconds, size = (self.left * so_far / self.n_images for so_far in (spent, self.n_bytes))
             if seconds >= _LONG:
                 duration = f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} min"
-                room = f"{size / 1e9:,.1f} GB" if size > 1e9 else f"{size / 1e6:.0f} MB"
+                room = decimal(round(size))
                 logging.getLogger("segdask").info(f"{self.name}: this will probably take {duration}, and store {room}.")
             self.left = 0

@@ -84,7 +84,12 @@ class Stage:
 
 
 def mark_of(record: Record) -> str:
-    return "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
+    """Return what tells whether any of a record's parts has changed."""
+    return join_marks({part: digest(data) for part, data in record.parts.items()})
+
+
+def join_marks(digests: dict[str, str | None]) -> str:
+    return "".join([part[0] + mark for part, mark in sorted(digests.items()) if mark])
 
 
 class _Earlier:

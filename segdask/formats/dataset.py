@@ -147,7 +147,9 @@ class Dataset:
 
 
 def _read_carrying(reader: Reader, part: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
-    for entry, record in zip(entries, reader(entries, [other for other in parts if other != part]), strict=True):
+    for entry, record in zip(
+        entries, reader(entries, [own for own in parts if own not in (part, "labels")]), strict=True
+    ):
         yield (
             record._replace(parts=record.parts | {part: entry.labels.encode()})
             if entry.labels and part in parts

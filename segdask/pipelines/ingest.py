@@ -12,6 +12,7 @@ from segdask.core.digests import digest, digest_of
 from segdask.core.errors import ImageError, LabelError, SegdaskError
 from segdask.dataflow.session import current_session
 from segdask.dataflow.sources import list_source
+from segdask.dataflow.stage import join_marks, mark_of
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files, scans
@@ -142,7 +143,7 @@ def _index(target: Store, contents: Contents) -> sqlite3.Connection:
     rows = (
         (
             to_bytes(shard.names[row]),
-            _mark({p: d[row] for p, d in shard.digests.items()}),
+            join_marks({p: d[row] for p, d in shard.digests.items()}),
             member.source,
             member.shard,
             row,
@@ -151,10 +152,6 @@ def _index(target: Store, contents: Contents) -> sqlite3.Connection:
     )
     index.executemany("INSERT OR REPLACE INTO held VALUES (?, ?, ?, ?, ?)", rows)
     return index
-
-
-def _mark(digests: dict[str, str | None]) -> str:
-    return "/".join(digests.get(part) or "" for part in _PARTS)
 
 
 def _fetch_new(
@@ -175,7 +172,7 @@ def _fetch_new(
 def _admit(held: dict[str, Held], origin: str, record: Record) -> dict[str, bytes]:
     """Return the parts to store: none if the store has just these."""
     if old := held.get(record.name):
-        if not record.parts or old.digest == _mark({part: digest(data) for part, data in record.parts.items()}):
+        if not record.parts or old.digest == mark_of(record):
             return {}
         if old.source != origin:
             raise ImageError("the store has a different image or labels under this name, from another source")

@@ -14,7 +14,7 @@ from segdask.core.types import Counts, Floats
 from segdask.mining import tags
 from segdask.mining.segmenting import Syllabus
 from segdask.mining.training_sets import Lesson, plan_lesson
-from segdask.pipelines.indexing import Catalogue
+from segdask.pipelines.catalogue import Catalogue
 from segdask.pipelines.supervision import FEW_TAGS
 
 UNLIKE = "unlike anything in the collection"
@@ -99,7 +99,7 @@ class Miner:
 
     def plan(self, tagged: Tagged) -> tuple[dict[str, Any], list[int]]:
         """Return all that a worker needs to label one query, and the images that it learns from."""
-        lessons, catalogue, listed = self.lessons(tagged), self.catalogue, self.listed(tagged)
+        lessons, catalogue = self.lessons(tagged), self.catalogue
         images = sorted(
             {i for lesson in lessons for i in lesson.positives + lesson.negatives}, key=lambda i: catalogue.image(i)[1]
         )
@@ -123,31 +123,25 @@ class Miner:
         )
         telling = {tag: self._telling(tagged, tag, self.settings.prior_rarity) + 1e-6 for tag in taught}
         sure = self.settings.sure * max(telling.values(), default=1)
-        names = lambda numbers: [catalogue.image(i)[0].name for i in numbers]  # noqa: E731
         plan = {
             "images": [catalogue.image(i)[1] for i in images],
             "syllabus": syllabus,
             "beliefs": [round(min(1, telling.get(tag, 0) / sure) ** _SHARPNESS, 5) for tag in known],
             "labels": [self.labels.get(tag, self.labels[-1]) for tag in (*known, -1)],
-            "tags": [
-                [
-                    "|".join(catalogue.names[tag] for tag in listed),
-                    "|".join(f"{tagged.scores[tag]:.2f}" for tag in listed),
-                    "" if listed else UNLIKE,
-                ]
-            ],
-            "shown": {
-                "tags": ", ".join(f"{catalogue.names[tag]} {tagged.scores[tag]:.2f}" for tag in listed) or UNLIKE,
-                "neighbours": names(tagged.neighbours[:_N_SHOWN]),
-                "lessons": [
-                    [
-                        catalogue.names[one.tag],
-                        one.kind,
-                        names(one.positives[:_N_SHOWN]),
-                        names(one.negatives[:_N_SHOWN]),
-                    ]
-                    for one in lessons
-                ],
-            },
         }
-        return plan, images
+        return plan | self._told(tagged, lessons), images
+
+    def _told(self, tagged: Tagged, lessons: list[Lesson]) -> dict[str, Any]:
+        """Return the query's row in tags.csv, and what the report shows of it."""
+        names, listed = self.catalogue.names, self.listed(tagged)
+        tags, scores = [names[tag] for tag in listed], [f"{tagged.scores[tag]:.2f}" for tag in listed]
+
+        def first(images: Any) -> list[str]:
+            return [self.catalogue.image(i)[0].name for i in images[:_N_SHOWN]]
+
+        shown = {
+            "tags": ", ".join(map(" ".join, zip(tags, scores, strict=True))) or UNLIKE,
+            "neighbours": first(tagged.neighbours),
+            "lessons": [[names[one.tag], one.kind, first(one.positives), first(one.negatives)] for one in lessons],
+        }
+        return {"tags": [["|".join(tags), "|".join(scores), "" if listed else UNLIKE]], "shown": shown}

@@ -1,36 +1,25 @@
-"""Looking things up in an indexed collection: an image's neighbours, or a training set on request."""
+"""An image's neighbours and near-duplicates in an indexed collection."""
 
-import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from segdask.core.errors import ImageError, LabelError, UsageError
-from segdask.core.names import plain_name
+from segdask.core.errors import ImageError
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
-from segdask.core.settings import suggest
 from segdask.core.types import Bytes, Floats
-from segdask.dataflow.session import Session, current_session
-from segdask.dataflow.sources import list_source
-from segdask.dataflow.summary import Summary
+from segdask.dataflow.session import current_session
 from segdask.formats import files
 from segdask.formats.dataset import Entry, Reader
 from segdask.formats.images import decode, read_image
 from segdask.mining.duplicates import are_duplicates, thumbnail
 from segdask.mining.gist import describe_image
 from segdask.pipelines import collection as collections
+from segdask.pipelines.catalogue import Catalogue
 from segdask.pipelines.config import Config, make_config
-from segdask.pipelines.export import require_empty, write_dataset
-from segdask.pipelines.indexing import Catalogue, open_catalogue
-from segdask.pipelines.miner import UNLIKE, Miner
-from segdask.pipelines.predict import predict
-from segdask.pipelines.train import train
+from segdask.pipelines.indexing import open_catalogue
+from segdask.pipelines.miner import UNLIKE
 
 _MAYBE_DUPLICATES, _LEAST_LIKENESS = 32, 0.3  # of an image's neighbours, those whose pixels are compared with its own
 
@@ -74,122 +63,20 @@ def search(
     ]
 
 
-def collect(
-    collection: collections.Data,
-    out: files.Where,
-    tags: Sequence[str] | str = (),
-    like: collections.Data | None = None,
-    count: int = 100,
-    exclude: collections.Data | None = None,
-    masks: bool = False,
-    config: Config | files.Where | None = None,
-    **changes: Any,
-) -> Summary:
-    """Write a dataset folder with up to `count` images of each tag, as many of each, and as many hard negatives.
-
-    Images `like` some examples come first, and without `tags` the examples tell those. No two are near-duplicates,
-    and none is one of an image in `exclude`. With `masks`, model-labelled masks are written too.
-    """
-    if not (tags or like) or count < 1:
-        raise UsageError("A training set needs tags, or images that it should be like, and a count from 1.")
-    settings, url = make_config(config, changes), files.absolute(out)
-    require_empty(url)
-    with current_session() as session:
-        miner = Miner(catalogue := open_catalogue(session, collections.open(collection).url, settings))
-        examples = np.array([vector for _, vector in _described(session, catalogue, like)])
-        with computing():
-            wanted = _wanted(miner, [tags] if isinstance(tags, str) else tags, examples)
-            banned = {
-                i
-                for one, vector in _described(session, catalogue, exclude)
-                for i in duplicates_of(catalogue, catalogue.space.embed(vector), one)
-            }
-            chosen = _choose(catalogue, wanted, catalogue.space.embed(examples) if like else None, count, banned)
-        own = ([catalogue.names[tag] for tag in wanted if tag in catalogue.lists.of(i)] for i in chosen)
-        entries = (
-            catalogue.image(i)[0]._replace(labels=json.dumps({"tags": names}))
-            for i, names in zip(chosen, own, strict=True)
-        )
-        classes = ("background", *(catalogue.names[tag] for tag in wanted))
-        summary = write_dataset(
-            session, replace(catalogue.dataset(()).carrying("labels", entries), classes=classes), url, "folder"
-        )
-        if masks:
-            predict(train(url, "weak", settings), url, own_labels=True).write(url)
-    return summary
-
-
 def duplicates_of(
     catalogue: Catalogue, point: Floats, small: Bytes | None, among: set[int] | None = None
 ) -> Iterator[int]:
     """Yield the near-duplicates of an image, given its point and its thumbnail."""
     for number, likeness in zip(*(a.tolist() for a in catalogue.index.search(point, _MAYBE_DUPLICATES)), strict=True):
         if small is not None and likeness > _LEAST_LIKENESS and (among is None or number in among):
-            other = _thumbnail(catalogue.reader, *catalogue.image(number))
+            other = read_thumbnail(catalogue.reader, *catalogue.image(number))
             if other is not None and are_duplicates(small, other):
                 yield number
 
 
 @lru_cache(2048)
-def _thumbnail(reader: Reader, entry: Entry, mark: str) -> Bytes | None:
+def read_thumbnail(reader: Reader, entry: Entry, mark: str) -> Bytes | None:
     try:
         return thumbnail(decode(next(reader([entry], ["image"])).parts.get("image", b""), 2**17)[0])
     except ImageError:
         return None
-
-
-def _described(session: Session, catalogue: Catalogue, images: collections.Data | None) -> Iterator[tuple[Any, Floats]]:
-    """Yield each image's thumbnail and vector."""
-    if images is not None:
-        dataset, summary = list_source(collections.open(images).url), Summary()
-        for entry, vector in catalogue.vectors(session, dataset, summary):
-            yield _thumbnail.__wrapped__(dataset.reader, entry, ""), vector
-        summary.conclude()
-
-
-def _wanted(miner: Miner, tags: Iterable[str], examples: Floats) -> list[int]:
-    catalogue, wanted = miner.catalogue, []
-    for tag in tags:
-        if (key := plain_name(catalogue.synonyms.label(tag))) not in catalogue.numbers:
-            raise UsageError(f"No image of {catalogue.url} has the tag {tag!r}. {suggest(tag, catalogue.names)}")
-        wanted.append(catalogue.numbers[key])
-    if not wanted:
-        scores = np.zeros(len(catalogue.names))
-        for own in (miner.tag(vector).scores for vector in examples):
-            scores[list(own)] += list(own.values())
-        if not scores.any():
-            raise LabelError(f"The examples are {UNLIKE}, so they tell no tags. Name the tags.")
-        wanted = np.flatnonzero(scores >= 0.6 * scores.max()).tolist()
-        log.info(f"The examples suggest the tags {', '.join(catalogue.names[tag] for tag in wanted)}.")
-    return list(dict.fromkeys(wanted))
-
-
-def _choose(catalogue: Catalogue, tags: list[int], examples: Floats | None, count: int, banned: set[int]) -> list[int]:
-    lists, index, taken = catalogue.lists, catalogue.index, set[int]()
-
-    def fresh(images: Iterable[int]) -> Iterator[int]:
-        for i in images:
-            if i not in taken and i not in banned:
-                point, small = index.points(np.array([i]))[0], _thumbnail(catalogue.reader, *catalogue.image(i))
-                if small is not None and next(duplicates_of(catalogue, point, small, taken), None) is None:
-                    taken.add(i)
-                    yield i
-
-    def candidates(tag: int) -> list[int]:
-        images = np.random.default_rng(0).permutation(np.flatnonzero(lists.shared([tag])))[: 200 * count]
-        return (
-            images if examples is None else images[np.argsort(-(index.points(images) @ examples.T).max(1))]
-        ).tolist()
-
-    # Each tag takes an image in turn, the rarest first, until one has none left.
-    turns = zip(*map(fresh, sorted(map(candidates, tags), key=len)), strict=False)
-    positives = list(chain.from_iterable(islice(turns, count)))
-    if not (each := len(positives) // len(tags)):
-        raise LabelError(f"{catalogue.url}: one of the tags has no image left, once duplicates and exclusions are out.")
-    # A hard negative looks like a positive, and has tags, but none of these.
-    negative = (lists.shared(tags) == 0) & (np.diff(lists.starts) > 0)
-    near = (index.search(point, 200)[0] for point in index.points(np.array(positives[:1000])))
-    ranked = chain.from_iterable(zip_longest(*(numbers[negative[numbers]].tolist() for numbers in near), fillvalue=-1))
-    negatives = list(islice(fresh(i for i in chain(ranked, map(int, np.flatnonzero(negative))) if i >= 0), each))
-    log.info(f"Chose {each:,} images for each of {len(tags):,} tags, and {len(negatives):,} negatives.")
-    return sorted(positives + negatives)

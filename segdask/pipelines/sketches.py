@@ -17,7 +17,7 @@ from segdask.dataflow.task import Job, results
 from segdask.formats.dataset import Record
 from segdask.mining import segmenting
 from segdask.mining.segmenting import Sketch
-from segdask.pipelines.indexing import Catalogue
+from segdask.pipelines.catalogue import Catalogue
 from segdask.pipelines.pictures import read_picture
 from segdask.recognition.alternation import Axes
 from segdask.recognition.description import Description

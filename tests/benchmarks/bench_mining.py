@@ -17,7 +17,7 @@ from segdask.pipelines.indexing import open_catalogue
 from segdask.pipelines.search import duplicates_of
 from tests.benchmarks.bench_main import MSRC
 from tests.benchmarks.bench_weak import msrc_tags
-from tests.benchmarks.harness import accuracy, gather, ours, row, score
+from tests.benchmarks.harness import SEGDASK, accuracy, gather, ours, row, score, watched
 from tests.shared import DATA
 from tests.tools import encode
 
@@ -53,11 +53,28 @@ def bench_msrc(scratch, configs=("default", "deep")):
     (scratch / "same.csv").write_text("\n".join(["tag,label", *map(",".join, SAME.items())]))
     for config in configs:
         row(f"`{config}`: MSRC-21 test, mined", "", mined(scratch, plain, config))
-        job, new = ("mine", plain, "--config", config, "-o", "timed"), sorted(DATA.glob("bsds/val/**/*.jpg"))
-        one = ours(scratch, *job[:2], new[0], *job[2:], fresh=False)
-        batch = ours(scratch, *job[:2], gather(scratch / "new", new[1:61]), *job[2:], fresh=False) / 60
-        row(f"`{config}`: one new query, then each of 60", "", f"{one:.1f} s; {batch:.2f} s")
         row(f"`{config}`: with Corel-5k mixed in", "", mined(scratch, mixed, config, "--synonyms", "same.csv"))
+
+
+def bench_queries(scratch):
+    """MSRC-21's test images have been mined before, so the collection is indexed and most of it described."""
+    mined(scratch, plain := msrc_tags(scratch / "plain"), "default")
+    new = sorted(DATA.glob("bsds/val/**/*.jpg"))
+    one = np.median([ours(scratch, "mine", plain, path, "-o", "timed", fresh=False) for path in new[:5]])
+    batch = ours(scratch, "mine", plain, gather(scratch / "new", new[5:65]), "-o", "timed", fresh=False) / 60
+    row("One new query, then each of 60", "", f"{one:.1f} s; {batch:.2f} s")
+
+
+def bench_memory(scratch):
+    rng, cells = np.random.default_rng(0), []
+    images = [Image.open(path).convert("RGB") for path in sorted((COREL / "images").iterdir())]
+    for count in (7000, 70_000):
+        (folder := scratch / str(count)).mkdir()
+        for i in range(count):
+            Image.fromarray(changed(images[i % len(images)], rng)).save(folder / f"{i}.jpg")
+        seconds, client, worker = watched(scratch, *SEGDASK, "search", folder, folder / "0.jpg")
+        cells.append(f"{1000 * seconds / count:.1f} ms; {client:.0f} and {worker:.0f} MB")
+    row("Indexing 7,000 thumbnails, then 70,000", *cells)
 
 
 def changed(image, rng):

@@ -67,6 +67,7 @@ def test_info_counts_and_clean_frees_only_the_work_store(cli, scenes):
         ("segment . -o out --set n_regions=-1", 2, "n_regions must be"),
         ("segment . -o out --config fsat", 2, "Did you mean fast?"),
         ("segment . -o out --set oops", 2, "KEY=VALUE"),
+        ("train . -o m --method paris", 2, "Did you mean pairs?"),
         ("train .", 2, "Missing option"),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from distributed import Client, Scheduler, SpecCluster, Worker, get_worker
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from safetensors.numpy import save_file
 from scipy import ndimage
 
@@ -19,6 +20,7 @@ from segdask.features.pooling import Membership
 from segdask.pipelines.scenes import draw_scene
 from segdask.segmentation.intersections import intersect
 from tests.naive import network
+from tests.patchwork import write_patchwork
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators, random_partition, shapes
 from tests.tools import contents
@@ -89,6 +91,23 @@ def test_a_model_finds_its_weights_in_a_new_place_and_refuses_others(cli, scenes
     assert "other weights than the model was trained with" in cli(*job, "wrong", status=1).err
     cli(*job, "second", "--set", "description.words.0.model=./moved")
     assert contents("second") == contents("first")
+
+
+def test_the_network_looks_more_closely_where_the_masks_hold_small_objects():
+    write_network("net")
+    fine = write_patchwork("fine", range(4))
+    for path in fine.glob("masks/*"):
+        Image.fromarray(np.uint8(np.indices((64, 96))[1] // 3 % 2)).save(path)
+    changes = {"description.words.0.model": "./net", "description.segmenters.0.levels": [20]}
+    models = [segdask.train(data, None, "deep", **changes) for data in (write_patchwork("coarse", range(4)), fine)]
+    assert [model.settings.description.backbone.side for model in models] == [238, 280]
+
+
+def test_a_damaged_copy_of_the_built_graph_is_built_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(transformer, "user_cache_path", lambda name: tmp_path / name)
+    assert [transformer._cached("key", build) for build in (lambda: b"first", lambda: b"second")] == [b"first"] * 2
+    (path := tmp_path / "segdask/networks/key").write_bytes(path.read_bytes()[:-1])
+    assert transformer._cached("key", lambda: b"third") == b"third"
 
 
 def test_a_network_that_cannot_be_run_is_refused_by_name(cli, scenes):

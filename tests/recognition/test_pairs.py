@@ -119,6 +119,8 @@ def test_cars_are_found_and_outlined_and_empty_images_get_no_row(cli, cars):
     for path in Path("out/masks").iterdir():
         assert read(path).any() == (path.stem in found) == read(f"out/instances/{path.name}").any()
     assert sum(name.startswith("background") for name in found) <= 3
+    cli("export", "out", "-o", "exported")
+    assert len(table("exported/boxes.csv")) == len(rows)
     cli("report", "out")
     assert "the regions that voted" in Path("out/report.html").read_text()
 
