@@ -55,11 +55,14 @@ def learn(sketches: Sequence[Sketch], syllabus: Syllabus, settings: Mining) -> F
     has = np.zeros((len(sketches), n_classes), bool)
     for row, tags in zip(has, syllabus.tags, strict=True):
         row[tags] = True
+    together = has.T.astype(np.float32) @ has / (has.sum(0, dtype=np.float32)[:, None] + 1)
 
     def samples(wanted: Counts) -> list[Sample]:
         learned, found = np.isin(np.arange(n_classes), wanted), []
         for one, own, tags in zip(sketches, points, has, strict=True):
             limits = _limits(tags & learned, one.outlying[:count], syllabus, settings, any(tags & ~learned))
+            # People leave tags out, so an image may also hold what its tags usually go with.
+            limits.prior[:] += settings.omissions * together[tags].max(0, initial=0) * (learned & ~tags)
             found.append(Sample(own, one.areas[:count] / one.areas[:count].sum(), limits))
         return found
 

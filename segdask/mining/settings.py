@@ -21,8 +21,9 @@ class Mining(Settings, frozen=True):
     prior_rarity: Weight = 0.6  # the same, where the scores are priors on the pixels
     sure: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of the best score from which a tag's prior is 1
     least_listed: Share = 0.05  # the least score of a tag that is listed
-    least_learned: Share = 0.1  # and of one that is looked for in the pixels
-    positives: Count = 30  # images for each tag
-    negatives: Count = 20
+    least_learned: Share = 0.05  # and of one that is looked for in the pixels
+    positives: Count = 20  # images for each tag
+    negatives: Count = 15
+    omissions: Share = 0.4  # the prior on a tag that a training image lacks, if its other tags always go with that
     clutter: Share = 0.02  # the odds that a region of an image with several tags is none of them
     learner: Alternation = Alternation(starts=4, turns=8, dimensions=144, cells=6000, decay=0.05)

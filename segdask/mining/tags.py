@@ -10,7 +10,7 @@ from segdask.core.types import Counts, Floats
 
 _FOCUS, _RIDGE = 2.0, 0.1  # the kernel is exp(focus · (likeness − 1))
 _N_GROUPED = 24  # of the nearest neighbours
-_DOUBTED = 0.5  # what is left of the score of a tag outside the chosen set
+_DOUBTED = 0.8  # what is left of the score of a tag outside the chosen set
 
 
 class TagLists(NamedTuple):

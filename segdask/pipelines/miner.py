@@ -18,7 +18,7 @@ from segdask.pipelines.catalogue import Catalogue
 from segdask.pipelines.supervision import FEW_TAGS
 
 UNLIKE = "unlike anything in the collection"
-_MOST_LEARNED = 6  # tags, for one query
+_MOST_LEARNED = 8  # tags, for one query
 _SHARPNESS = 3  # the power to which the tags' scores are raised, as priors on the pixels
 _MOST_OTHERS, _RARE = 12, -2  # of the training images' other tags; the rarer are learned together, as this one
 _N_SHOWN = 8  # neighbours, in the report

@@ -42,7 +42,7 @@ def test_segments_find_the_true_nearest(rng, monkeypatch, exact):
 def test_tags_that_never_go_together_fall_into_sets_and_the_likelier_is_kept():
     _, has = lists_of([0, 1], [3, 4], [1, 2], [0, 1, 2], [3]).table(range(5))
     assert [np.flatnonzero(own).tolist() for own in tags.exclusive_sets(has)] == [[0, 1, 2], [3, 4]]
-    assert tags.choose(np.float32([0.25, 0.25, 0.25, 0.75, 0.5]), has).tolist() == [0.125, 0.125, 0.125, 0.75, 0.5]
+    assert tags.choose(np.float32([0.25, 0.25, 0.25, 0.75, 0.5]), has) == pytest.approx([0.2, 0.2, 0.2, 0.75, 0.5])
 
 
 def test_negatives_share_the_other_tags_and_are_fetched_if_no_neighbour_will_do():
