@@ -66,6 +66,10 @@ class RegionTable(NamedTuple):
     rows: Floats  # (regions, D)
     context: Floats  # (G,) of the whole image
 
+    def times(self, weights: Floats) -> Floats:
+        """Return each row's product with each row of the weights."""
+        return self.rows @ weights.T
+
 
 class Scan(NamedTuple):
     """A laser scan that was taken with an image."""

@@ -14,8 +14,8 @@ from segdask.core.settings import Share, Weight
 from segdask.core.stopwatch import timed
 from segdask.core.types import Bytes, Floats, Vocabulary
 from segdask.features.checkpoint import Checkpoint, find_checkpoint
-from segdask.features.descriptor import Descriptor, pool_map
-from segdask.features.pooling import Membership, Pooled
+from segdask.features.descriptor import Descriptor
+from segdask.features.pooling import Membership, Pooled, Unpooled
 from segdask.features.transformer import Tokens, Transformer, cut_patches
 
 # Where the side goes by the masks, a typical object should be this many patches thick, within these two sides.
@@ -42,7 +42,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
         whole = [tokens.summary[None]] if self.context else []
         last = tokens.patches[..., -len(tokens.summary) // 2 :]
         patches = np.dstack([tokens.patches, np.float32(self.echo) * _echo(last)]) if self.echo else tokens.patches
-        return Pooled([pool_map(patches, members)], whole, [self.weight], None, counted=False)
+        return Pooled([Unpooled(patches)], whole, [self.weight], None, counted=False)
 
     def tokens(self, picture: Picture) -> Tokens:
         return picture.derive(_tokens, self)

@@ -8,8 +8,8 @@ from segdask.core import plugins
 from segdask.core.errors import ImageError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.types import Vocabulary
-from segdask.features.descriptor import Descriptor, pool_map
-from segdask.features.pooling import Membership, Pooled
+from segdask.features.descriptor import Descriptor
+from segdask.features.pooling import Membership, Pooled, Unpooled
 
 
 class PluggedDescriptor(Descriptor, tag="plugin", frozen=True):
@@ -25,4 +25,4 @@ class PluggedDescriptor(Descriptor, tag="plugin", frozen=True):
             raise UsageError(f"The descriptor {self.use} gave the shape {features.shape}, not (rows, columns, d).")
         if not np.isfinite(features := np.ascontiguousarray(np.atleast_3d(features))).all():
             raise ImageError(f"the descriptor {self.use} gave values that are not finite")
-        return Pooled([pool_map(features, members)], [features.mean((0, 1))[None]], [self.weight], None, counted=False)
+        return Pooled([Unpooled(features)], [features.mean((0, 1))[None]], [self.weight], None, counted=False)

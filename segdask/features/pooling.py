@@ -19,10 +19,20 @@ class Grid(NamedTuple):
     step: int  # pixels between points; each describes the middle of its step × step block
 
 
+class Unpooled(NamedTuple):
+    """A map of features, (rows, columns, d), that stands for its mean over each region."""
+
+    features: Floats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return -1, self.features.shape[2]
+
+
 class Pooled(NamedTuple):
     """One descriptor, as blocks of columns."""
 
-    own: list[Floats]  # (regions, width)
+    own: "list[Floats] | list[Unpooled]"  # (regions, width)
     whole: list[Floats]  # (1, width), of the whole image
     weights: list[float]
     around: Floats | None  # counts in the cells that border each region

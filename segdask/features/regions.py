@@ -1,22 +1,53 @@
 """A row for each region: its words, the words around it, its shape and its place (thesis, section 7.3)."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from segdask.core.picture import Picture
 from segdask.core.types import Floats, RegionTable, Vocabulary
-from segdask.features.descriptor import Descriptor
-from segdask.features.pooling import Membership, write_roots
+from segdask.features.descriptor import Descriptor, pool_map
+from segdask.features.pooling import Membership, Unpooled, write_roots
 from segdask.features.words import Words
 
 
 class _Block(NamedTuple):
-    values: Floats
+    values: Any  # (regions, width), or `Unpooled`
     weight: float
     counted: bool
+
+
+class LazyTable:
+    """A `RegionTable` that pools its maps only if its rows are asked for. A linear classifier never asks."""
+
+    def __init__(self, blocks: list[_Block], members: Membership, context: Floats) -> None:
+        self.blocks, self.members, self.context = blocks, members, context
+        self.n_rows = members.intersections.n_regions
+
+    @cached_property
+    def rows(self) -> Floats:
+        pooled = [
+            b._replace(values=pool_map(b.values.features, self.members)) if _is_map(b) else b for b in self.blocks
+        ]
+        return _side_by_side(pooled, self.n_rows)
+
+    def times(self, weights: Floats) -> Floats:
+        """Pooling is linear, so a map is multiplied first: it has far fewer points than there are regions."""
+        pieces = np.split(weights, np.cumsum([block.values.shape[1] for block in self.blocks[:-1]]), axis=1)
+        plain = [i for i, block in enumerate(self.blocks) if not _is_map(block)]
+        products = _side_by_side([self.blocks[i] for i in plain], self.n_rows) @ np.hstack([pieces[i] for i in plain]).T
+        for block, own in zip(self.blocks, pieces, strict=True):
+            if _is_map(block):
+                products += pool_map(
+                    np.tensordot(block.values.features, np.float32(block.weight) * own.T, 1), self.members
+                )
+        return products
+
+
+Table = RegionTable | LazyTable
 
 
 def describe_regions(
@@ -25,7 +56,7 @@ def describe_regions(
     descriptors: Sequence[Descriptor],
     vocabularies: Sequence[Vocabulary],
     geometry: Floats,
-) -> tuple[RegionTable, np.ndarray]:
+) -> tuple[Table, np.ndarray]:
     """Describe the regions of every partition. Also return where each descriptor's counts or values start and stop."""
     own: list[_Block] = []
     around, whole, histograms = [], [], []
@@ -39,8 +70,12 @@ def describe_regions(
         histograms.append((start, start + width * len(pooled.own)))
         if isinstance(kind, Words):
             around += [] if pooled.around is None else [_Block(pooled.around, kind.surround, True)]
-    rows = _side_by_side([*own, *around, _Block(geometry, 1, False)], len(geometry))
-    return RegionTable(rows, _side_by_side(whole, 1)[0]), np.array(histograms)
+    table = LazyTable([*own, *around, _Block(geometry, 1, False)], members, _side_by_side(whole, 1)[0])
+    return table if any(map(_is_map, own)) else RegionTable(table.rows, table.context), np.array(histograms)
+
+
+def _is_map(block: _Block) -> bool:
+    return isinstance(block.values, Unpooled)
 
 
 def _side_by_side(blocks: list[_Block], n_rows: int) -> Floats:

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segdask.core.settings import Settings, Share
-from segdask.core.types import Counts, Doubles, Floats, RegionTable
+from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.regions import Table
 from segdask.recognition.examples import Example
 
 
 class Scorer(Protocol):
     """A named tuple of what was learned."""
 
-    def __call__(self, table: RegionTable) -> Floats:
+    def __call__(self, table: Table) -> Floats:
         """Return each region's probability of each class."""
 
     def _asdict(self) -> dict[str, Any]: ...
@@ -67,5 +68,5 @@ def draw_regions(
     return kept[0][1], kept[0][2], kept[0][3]
 
 
-def joined(table: RegionTable) -> Floats:
+def joined(table: Table) -> Floats:
     return np.hstack([table.rows, np.broadcast_to(table.context, (len(table.rows), len(table.context)))])

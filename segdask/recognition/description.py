@@ -14,12 +14,12 @@ from segdask.core.limits import MAX_PIXELS
 from segdask.core.picture import Picture
 from segdask.core.settings import Settings
 from segdask.core.stopwatch import timed
-from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTable, Vocabulary
+from segdask.core.types import Floats, Labels, Partition, RegionGraph, Vocabulary
 from segdask.features import AnyDescriptor, Backbone, Colours, Gradients, Planes, Surfaces, Textons
 from segdask.features.colours import count_colours
 from segdask.features.geometry import centroids, describe_geometry, sum_positions
 from segdask.features.pooling import Membership
-from segdask.features.regions import describe_regions
+from segdask.features.regions import Table, describe_regions
 from segdask.features.words import Words
 from segdask.segmentation import AnySegmenter, Hierarchy
 from segdask.segmentation.intersections import intersect
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 class Described(NamedTuple):
     cells: Partition
     layout: Layout
-    table: RegionTable
+    table: Table
 
 
 class Description(Settings, frozen=True):

@@ -59,7 +59,7 @@ def sample_rows(examples: Sequence[Example], n_images: int, n_rows: int, rng: np
 
 def make_example(described: Described, labels: Bytes | Hints | None) -> Example:
     """Attach a mask of class values, of any size, or else hints, to an image's description."""
-    hints, (rows, context) = labels if isinstance(labels, Hints) else None, described.table
+    hints, rows, context = labels if isinstance(labels, Hints) else None, described.table.rows, described.table.context
     none = np.zeros((described.cells.n_regions, 0), np.float32)
     truth = overlaps(described.cells, labels)[:, :VOID] if isinstance(labels, np.ndarray) else none
     classes = np.flatnonzero(truth.any(0)).astype(np.uint8)

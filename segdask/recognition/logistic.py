@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from segdask.core.jit import kernel
 from segdask.core.settings import Count, Positive, Weight
-from segdask.core.types import Counts, Doubles, Floats, RegionTable
+from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.regions import Table
 from segdask.recognition.classifier import NEVER, Classifier, Scorer, softmax
 from segdask.recognition.examples import Example
 
@@ -26,9 +27,9 @@ class LinearScores(NamedTuple):
     context_weights: Floats  # (classes, G)
     bias: Floats  # (classes,)
 
-    def __call__(self, table: RegionTable) -> Floats:
+    def __call__(self, table: Table) -> Floats:
         """Return each region's probability of each class."""
-        return softmax(table.rows @ self.weights.T + (self.context_weights @ table.context + self.bias))
+        return softmax(table.times(self.weights) + (self.context_weights @ table.context + self.bias))
 
 
 class Logistic(Classifier, tag="logistic", frozen=True):

@@ -10,7 +10,8 @@ from msgspec import Meta
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Seed, Settings
 from segdask.core.stopwatch import timed
-from segdask.core.types import Counts, Doubles, Floats, RegionTable
+from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.regions import Table
 from segdask.inference.smoothing import LearnedField, Smoothing
 from segdask.recognition import trust
 from segdask.recognition.classifier import Scorer
@@ -79,7 +80,7 @@ class Multiseg(Settings, frozen=True):
         return named(parts)
 
 
-def gather_votes(classifier: Scorer, homogeneity: Forest | None, layout: Layout, table: RegionTable) -> Floats:
+def gather_votes(classifier: Scorer, homogeneity: Forest | None, layout: Layout, table: Table) -> Floats:
     """Return each cell's regions' votes, (partitions, cells, classes), weighted so that their mean is its own."""
     votes = classifier(table)[layout.regions]
     if homogeneity is None:

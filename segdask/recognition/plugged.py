@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from segdask.core import plugins
 from segdask.core.errors import DamageError, SegdaskError, UsageError
-from segdask.core.types import Bytes, Counts, Doubles, Floats, RegionTable
+from segdask.core.types import Bytes, Counts, Doubles, Floats
+from segdask.features.regions import Table
 from segdask.recognition.classifier import Classifier, Scorer, draw_regions, joined
 from segdask.recognition.examples import Example
 
@@ -24,7 +25,7 @@ class Fitted(NamedTuple):
     n_classes: Counts  # (1,)
     name: Bytes  # of the plug-in
 
-    def __call__(self, table: RegionTable) -> Floats:
+    def __call__(self, table: Table) -> Floats:
         estimator = _load(self.estimator.tobytes(), self.name.tobytes().decode())
         scores = np.full((len(table.rows), self.n_classes[0]), 1e-4, np.float32)
         scores[:, estimator.classes_] += estimator.predict_proba(joined(table))

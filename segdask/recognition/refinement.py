@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.graphs import sum_rows
+from segdask.core.jit import kernel
 from segdask.core.settings import Count, Settings, Share
 from segdask.core.types import Doubles, Floats, Labels
 from segdask.recognition.classifier import NEVER, softmax
@@ -57,14 +57,26 @@ class Refiner(NamedTuple):
             np.maximum(alike, 0) / alike.sum(1, keepdims=True),
             *(areas @ mean / areas.sum(), mean.max(0), company + 0.02, self.frequencies),
         ]
-        return np.log(np.array(np.broadcast_arrays(*cues), np.float32) + np.float32(1e-3))
+        logs = np.empty((len(cues), *mean.shape), np.float32)
+        for target, cue in zip(logs, cues, strict=True):
+            target[:] = np.log(cue.astype(np.float32, copy=False) + np.float32(1e-3))
+        return logs
 
 
 def _around(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
-    here, there = np.concatenate([pairs, pairs[:, ::-1]]).T.copy()
-    weighted = (scores[there] * np.tile(weights, 2)[:, None]).astype(np.float32)
-    sums = sum_rows(weighted, np.arange(len(here), dtype=np.int32), here, len(scores)) + np.float32(1e-6) * scores
+    sums = _sum_neighbours(np.ascontiguousarray(scores), pairs, weights) + np.float32(1e-6) * scores
     return sums / sums.sum(1, keepdims=True)
+
+
+@kernel
+def _sum_neighbours(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
+    sums = np.zeros(scores.shape, np.float32)
+    for side in range(2):
+        for e in range(len(pairs)):
+            target, source, weight = sums[pairs[e, side]], scores[pairs[e, 1 - side]], weights[e]
+            for c in range(len(source)):
+                target[c] += source[c] * weight
+    return sums
 
 
 def learn_refiner(

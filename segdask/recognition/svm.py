@@ -8,7 +8,8 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from segdask.core.settings import Positive, Share
-from segdask.core.types import Counts, Doubles, Floats, RegionTable
+from segdask.core.types import Counts, Doubles, Floats
+from segdask.features.regions import Table
 from segdask.recognition.classifier import NEVER, Classifier, Scorer, draw_regions, joined, softmax
 from segdask.recognition.examples import Example
 
@@ -19,7 +20,7 @@ class KernelScores(NamedTuple):
     weights: Floats  # (n, classes) the machines' coefficients, with the calibration folded in
     bias: Floats
 
-    def __call__(self, table: RegionTable) -> Floats:
+    def __call__(self, table: Table) -> Floats:
         return softmax(_kernel(joined(table), self.vectors, self.gamma[0]) @ self.weights + self.bias)
 
 

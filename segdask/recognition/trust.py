@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from segdask.core.types import Counts, Floats, RegionTable
+from segdask.core.types import Counts, Floats
+from segdask.features.regions import Table
 from segdask.recognition.description import Layout
 from segdask.recognition.examples import Example
 from segdask.recognition.forest import Forest, boost
@@ -13,11 +14,11 @@ _PURE = 0.95  # of a homogeneous region's labelled pixels are of one class
 _MAX_IMAGES, _MAX_ROWS = 500, 40_000
 
 
-def homogeneity(forest: Forest, layout: Layout, table: RegionTable) -> Floats:
+def homogeneity(forest: Forest, layout: Layout, table: Table) -> Floats:
     return forest(_region_features(layout, table))
 
 
-def affinities(forest: Forest, layout: Layout, table: RegionTable) -> Floats:
+def affinities(forest: Forest, layout: Layout, table: Table) -> Floats:
     """Return, for each pair of neighbouring cells, the mean over the partitions that its regions are one object."""
     pairs, which = _neighbours(layout)
     return np.where(pairs[:, 0] == pairs[:, 1], np.float32(1), forest(_pair_features(layout, table, pairs)))[
@@ -53,12 +54,12 @@ def _learn(examples: Sequence[Example], describe: Callable[[Example], tuple[np.n
     return boost(rows, targets, weights)
 
 
-def _histograms(layout: Layout, table: RegionTable) -> list[Floats]:
+def _histograms(layout: Layout, table: Table) -> list[Floats]:
     squares = (np.square(table.rows[:, start:stop]) + np.float32(1e-6) for start, stop in layout.histograms)
     return [histogram / histogram.sum(1, keepdims=True) for histogram in squares]
 
 
-def _region_features(layout: Layout, table: RegionTable) -> Floats:
+def _region_features(layout: Layout, table: Table) -> Floats:
     sums = layout.sum(np.column_stack([layout.places, np.ones_like(layout.places[:, 0])]))
     return np.column_stack(
         [sums[:, 1:3] / sums[:, :1], sums[:, 0] / layout.places[:, 0].sum(), sums[:, 3], *_histograms(layout, table)]
@@ -72,7 +73,7 @@ def _neighbours(layout: Layout) -> tuple[Counts, Counts]:
     return np.column_stack(np.divmod(codes, n_regions)), which.reshape(sides.shape[:2])
 
 
-def _pair_features(layout: Layout, table: RegionTable, pairs: Counts) -> Floats:
+def _pair_features(layout: Layout, table: Table, pairs: Counts) -> Floats:
     first, second = layout.sum(layout.places)[pairs.T]
     union = first + second
     gap = np.linalg.norm(first[:, 1:] / first[:, :1] - second[:, 1:] / second[:, :1], axis=1)

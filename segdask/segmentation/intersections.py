@@ -38,7 +38,7 @@ def _refine(cells: Labels, n_cells: int, regions: Labels, n_regions: int) -> Lab
             cell, region = cells[i], regions[i]
             # An old cell's pieces form a chain, but the region's latest piece is nearly always the one that we want.
             piece = latest[region]
-            if piece < 0 or origins[piece, 0] != cell:
+            if piece >= 0 and origins[piece, 0] != cell:
                 piece = newest[cell]
             while piece >= 0 and origins[piece, 1] != region:
                 piece = older[piece]

@@ -1,30 +1,35 @@
-"""Every feature through each interface, beside the bare cost of reading its input; and the extremes of size."""
+"""Every feature through each interface, beside its peer or the bare cost of reading its input; and the extremes."""
 
+import functools
 import io
 import os
 import shutil
 import sys
 import time
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
 
-from tests.benchmarks.bench_main import MSRC, msrc_files, trained
+from tests.benchmarks.bench_main import BASELINE, MSRC, msrc_files
 from tests.benchmarks.harness import SEGDASK, gather, ours, row, run, watched
-from tests.shared import DATA
+from tests.shared import DATA, ROOT
 from tests.tools import answers, free_port, running, wait_until
 
 PHOTOGRAPHS = sorted(DATA.glob("bsds/train/**/*.jpg"))[:100]
-FEATURES = {
-    "ingest": (("ingest", "{}", "-o", "out.zarr"), "segdask.ingest({!r}, 'out.zarr')"),
-    "export": (("export", "{}", "-o", "out", "-f", "webdataset"), "segdask.export({!r}, 'out', 'webdataset')"),
-    "segment": (("segment", "{}", "-o", "out"), "segdask.open({!r}).segment().write('out')"),
+PROGRAMS = sys.executable, "-m", "tests.benchmarks.programs"
+PEERS = {
+    "decoding": (*PROGRAMS, "decode", "{}"),
+    "scikit-image": (*PROGRAMS, "felzenszwalb", "{}", "peer-out"),
+    "assembled": (*BASELINE, "predict", "peer.joblib", "{}", "peer-out"),
+}
+FEATURES = {  # the command, the same in Python, and the peer
+    "ingest": ("ingest {} -o out.zarr", "ingest({!r}, 'out.zarr')", "decoding"),
+    "export": ("export {} -o out -f webdataset", "export({!r}, 'out', 'webdataset')", "decoding"),
+    "segment": ("segment {} -o out", "open({!r}).segment().write('out')", "scikit-image"),
     **{
-        f"predict, {name}": (
-            ("predict", f"{name}.model", "{}", "-o", "out"),
-            f"segdask.predict('{name}.model', {{!r}}).write('out')",
-        )
-        for name in ("default", "fast", "pairs", "orientogram")
+        f"predict, {name}": (f"predict {name}.model {{}} -o out", f"predict('{name}.model', {{!r}}).write('out')", peer)
+        for name, peer in (("default", "assembled"), ("pairs", "decoding"), ("orientogram", "decoding"))
     },
 }
 
@@ -36,39 +41,60 @@ def reading(paths):
     return time.perf_counter() - start
 
 
-def bench_interfaces(scratch):
-    """The cluster is a scheduler and one worker, already running, on the client's one core."""
-    for config in ("default", "fast"):
-        trained(scratch, config)
+@functools.cache
+def small_models(scratch):
+    """Train each method on a few images: the time that it takes to predict does not depend on how many."""
+    run(*BASELINE, "train", MSRC / "val", scratch / "peer.joblib")
+    for name, method in (("default", "multiseg"), ("orientogram", "orientogram")):
+        ours(scratch, "train", MSRC / "val", "-o", f"{name}.model", "--method", method)
     ours(scratch, "train", DATA / "caltech/cars/train", "-o", "pairs.model", "--method", "pairs")
-    ours(scratch, "train", MSRC / "val", "-o", "orientogram.model", "--method", "orientogram")
-    sizes = {"one": gather(scratch / "one", PHOTOGRAPHS[:1]), "100": gather(scratch / "hundred", PHOTOGRAPHS)}
+
+
+@contextmanager
+def cluster():
+    """A scheduler and one worker, on the client's one core."""
     port, pinned = free_port(), ("taskset", "--cpu-list", min(os.sched_getaffinity(0)))
-    address = f"tcp://127.0.0.1:{port}"
     with running(*pinned, *SEGDASK, "scheduler", "--port", port, "--dashboard-port", free_port()):
         wait_until(lambda: answers(port))
-        with running(*pinned, *SEGDASK, "worker", address, "--workers", 1):
-            for feature, (command, call) in FEATURES.items():
-                cells = []
-                for images in sizes.values():
-                    own, code = [part.format(images) for part in command], f"import segdask; {call.format(str(images))}"
-                    for job in (
-                        [*SEGDASK, *own],
-                        [sys.executable, "-c", code],
-                        [*SEGDASK, *own, "--scheduler", address],
-                    ):
-                        for name in ("out", "out.zarr", "segdask-work"):
-                            shutil.rmtree(scratch / name, ignore_errors=True)
-                        cells.append(f"{run(*job, cwd=scratch)[0]:.1f}")
-                row(
-                    f"`{feature}`: seconds for one image, then 100",
-                    f"{reading(PHOTOGRAPHS):.2f}",
-                    f"{' / '.join(cells[:3])}; {' / '.join(cells[3:])}",
-                )
+        with running(*pinned, *SEGDASK, "worker", address := f"tcp://127.0.0.1:{port}", "--workers", 1):
+            yield address
+
+
+def each_way(scratch, address, command, call, source):
+    """Return the seconds through the command, Python and the cluster."""
+    own, seconds = [part.format(source) for part in command.split()], []
+    python = sys.executable, "-c", f"import segdask; segdask.{call.format(str(source))}"
+    for job in ([*SEGDASK, *own], python, [*SEGDASK, *own, "--scheduler", address]):
+        for name in ("out", "out.zarr", "segdask-work"):
+            shutil.rmtree(scratch / name, ignore_errors=True)
+        seconds.append(run(*job, cwd=scratch)[0])
+    return seconds
+
+
+def compare(what, peer, seconds, own):
+    row(what, f"{peer} {seconds:.1f} s", " / ".join(f"{one:.1f}" for one in own) + " s", seconds / own[0])
+
+
+def bench_interfaces(scratch):
+    small_models(scratch)
+    os.environ["PYTHONPATH"] = str(ROOT)
+    sizes = gather(scratch / "1", PHOTOGRAPHS[:1]), gather(scratch / "100", PHOTOGRAPHS)
+    with cluster() as address:
+        for feature, (command, call, peer) in FEATURES.items():
+            each_way(scratch, address, command, call, sizes[0])  # compiles, and warms the worker
+            for images in sizes:
+                seconds = run(*(str(part).format(images) for part in PEERS[peer]), cwd=scratch)[0]
+                compare(f"`{feature}`, {images.name}", peer, seconds, each_way(scratch, address, command, call, images))
+        seconds = run(*BASELINE, "train", MSRC / "val", scratch / "peer.joblib")[0]
+        own = each_way(scratch, address, "train {} -o t.model", "train({!r}).save('t.model')", MSRC / "val")
+        compare("`train`, 59", "assembled", seconds, own)
+        ours(scratch, "predict", "default.model", MSRC / "test", "-o", "scored")
+        own = each_way(scratch, address, "evaluate scored {}", "evaluate('scored', {!r})", MSRC / "test")
+        compare("`evaluate`, 256", "decoding", run(*PROGRAMS, "decode", MSRC / "test/masks")[0], own)
 
 
 def bench_sizes(scratch):
-    trained(scratch)
+    small_models(scratch)
     for name, size, count in (("large", (4000, 3000), 40), ("small", (64, 48), 10_000)):
         (scratch / name).mkdir()
         for i in range(count):
@@ -90,15 +116,27 @@ def bench_sizes(scratch):
             seconds / floor,
         )
 
+    few = gather(scratch / "few", sorted((scratch / "small").iterdir())[:2000])
+    peer = run(*BASELINE, "predict", scratch / "peer.joblib", few, scratch / "peer-few")[0]
+    own = ours(scratch, "predict", "default.model", few, "-o", "few-out")
+    row("`predict`, 2,000 of those, beside the assembled job", f"{peer / 2:.1f} ms", f"{own / 2:.1f} ms", peer / own)
+
+
+def banded(mask):
+    return np.uint8(mask + 21 * (np.arange(mask.shape[1]) * 7 // mask.shape[1]))
+
 
 def bench_classes(scratch):
-    """MSRC-21's classes are merged into two, or each is split by image into seven, for 147."""
-    for count, relabel in ((2, lambda mask, i: mask % 2), (147, lambda mask, i: mask + 21 * (i % 7))):
-        folder = gather(scratch / f"{count}/images", msrc_files(["train"], "images")).parent
+    """The classes of MSRC-21's val are merged into two, or each is split into seven bands, for 147 at most."""
+    for count, relabel in ((2, lambda mask: mask % 2), (147, banded)):
+        folder = gather(scratch / f"{count}/images", msrc_files(["val"], "images")).parent
         (folder / "masks").mkdir()
-        for i, path in enumerate(msrc_files(["train"], "masks")):
+        for path in msrc_files(["val"], "masks"):
             mask = np.asarray(Image.open(path))
-            Image.fromarray(np.where(mask == 255, mask, relabel(mask, i))).save(folder / "masks" / path.name)
-        train = ours(scratch, "train", folder, "-o", "c.model")
-        predict = ours(scratch, "predict", "c.model", MSRC / "test/images", "-o", "classes") / 256
-        row(f"{count} classes: `train`, then `predict`", "", f"{train:.1f} s; {1000 * predict:.1f} ms")
+            Image.fromarray(np.where(mask == 255, mask, relabel(mask))).save(folder / "masks" / path.name)
+        model, images = scratch / "c.joblib", folder / "images"
+        for job, peer, own in (
+            ("train", ("train", folder, model), ("train", folder, "-o", "c.model")),
+            ("predict", ("predict", model, images, scratch / "c-peer"), ("predict", "c.model", images, "-o", "c-out")),
+        ):
+            compare(f"{count} classes: `{job}`, 59", "assembled", run(*BASELINE, *peer)[0], [ours(scratch, *own)])

@@ -51,5 +51,20 @@ def bare_predict(model_path, folder, out):
         Path(out, path.name).write_bytes(encode_mask(model.predict(path).labels))
 
 
+def felzenszwalb(folder, out):
+    from skimage.segmentation import felzenszwalb
+
+    Path(out).mkdir(exist_ok=True)
+    for path in sorted(Path(folder).iterdir()):
+        regions = felzenszwalb(np.asarray(Image.open(path).convert("RGB")), scale=500, sigma=1, min_size=1000)
+        Image.fromarray(regions.astype(np.uint16)).save(Path(out, f"{path.stem}.png"), compress_level=2)
+
+
+def decode(folder):
+    """The bare cost of reading the input."""
+    for path in paths_under(folder):
+        np.asarray(Image.open(path))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

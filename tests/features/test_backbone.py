@@ -14,10 +14,11 @@ from scipy import ndimage
 
 import segdask
 from segdask.core.picture import Picture
-from segdask.features import Backbone, checkpoint, transformer
+from segdask.features import Backbone, Planes, checkpoint, transformer
 from segdask.features.descriptor import pool_map
 from segdask.features.pooling import Membership
 from segdask.pipelines.scenes import draw_scene
+from segdask.recognition.description import Description
 from segdask.segmentation.intersections import intersect
 from tests.naive import network
 from tests.patchwork import write_patchwork
@@ -68,6 +69,14 @@ def test_a_region_takes_the_mean_of_the_interpolated_map(rng, shape, grid):
     zoomed = ndimage.zoom(features, (*np.divide(shape, grid), 1), order=1, mode="nearest", grid_mode=True)
     regions = intersections.regions[0][intersections.cells.labels]
     assert_allclose(found, [zoomed[regions == r].mean(0) for r in range(len(found))], atol=1e-4)
+
+
+def test_multiplying_a_map_before_pooling_it_gives_the_product_of_the_rows(rng):
+    write_network("net")
+    words, picture = (Backbone(model="./net", side=70, echo=1), Planes()), Picture(draw_scene(0)[0])
+    table = Description(words=words)(picture, [None, None]).table
+    weights = rng.normal(size=(3, table.rows.shape[1])).astype(np.float32)
+    assert_allclose(table.times(weights), table.rows @ weights.T, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
