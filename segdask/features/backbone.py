@@ -28,9 +28,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     model: str = "facebook/dinov2-small"  # a name on the Hugging Face hub, or a folder
     revision: str = ""  # on the hub; training fills it in
     sha256: str = ""  # of the weights; training fills it in, and other weights are then refused
-    side: Annotated[int, Meta(ge=0, le=1120)] = (
-        280  # the image's long side, as the network sees it; 0 to go by the masks
-    )
+    side: Annotated[int, Meta(ge=0, le=1120)] = 280  # the long side that the network sees; 0 to go by the masks
     depths: Annotated[tuple[Share, ...], Meta(min_length=1)] = (0.67, 1.0)  # the layers to read, as shares of all
     precision: Literal["int8", "float32"] = "int8"  # of the products on a processor
     echo: Weight = 0.0  # the length of a further block: the mean of the image's other patches that are like each
