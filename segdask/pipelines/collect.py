@@ -129,5 +129,5 @@ def _choose(catalogue: Catalogue, tags: list[int], examples: Floats | None, coun
     near = (index.search(point, 200)[0] for point in index.points(np.array(positives[:1000])))
     ranked = chain.from_iterable(zip_longest(*(numbers[negative[numbers]].tolist() for numbers in near), fillvalue=-1))
     negatives = list(islice(fresh(i for i in chain(ranked, map(int, np.flatnonzero(negative))) if i >= 0), each))
-    log.info(f"Chose {each:,} images for each of {len(tags):,} tags, and {len(negatives):,} negatives.")
+    log.info(f"Chose {each:,} images for each tag, and {len(negatives):,} negatives.")
     return sorted(positives + negatives)

@@ -54,7 +54,7 @@ def find_problems(*splits: Dataset) -> list[str]:
             summary = Summary()
             own = [_Seen(number, *facts) for facts in _look(session, some, summary)]
             where = f"{split.url.rpartition('/')[2]}: " * (len(splits) > 1)
-            problems += [where + problem for problem in _faults(split, own, summary, whole=len(some) == len(split))]
+            problems += [where + problem for problem in _faults(split, own, summary, len(some) == len(split), number == 0)]
             seen += own
     with computing():
         pairs = [(seen[i], seen[j]) for i, j in _duplicates(np.array([one.thumbnail for one in seen]))] if seen else []
@@ -68,7 +68,7 @@ def find_problems(*splits: Dataset) -> list[str]:
     return problems
 
 
-def _faults(split: Dataset, seen: list[_Seen], summary: Summary, whole: bool) -> Iterator[str]:
+def _faults(split: Dataset, seen: list[_Seen], summary: Summary, whole: bool, teaches: bool) -> Iterator[str]:
     wanted, bare = (
         ("mask", split.where("mask IS NULL")) if len(split.with_masks()) else ("label", split.where("labels IS NULL"))
     )
@@ -81,7 +81,7 @@ def _faults(split: Dataset, seen: list[_Seen], summary: Summary, whole: bool) ->
     names = {plain_name(name): name for name in (*(n for one in seen for n in one.classes), *(split.classes or ()))}
     counts = Counter(key for one in seen for key in set(map(plain_name, one.classes)))
     rare = sorted((counts[key], name) for key, name in names.items() if counts[key] < _RARE and key not in BACKGROUNDS)
-    if rare and counts:
+    if rare and counts and teaches:
         yield f"{len(rare):,} classes are in fewer than {_RARE} images: {_some([f'{name} ({n})' for n, name in rare])}"
     if not whole:
         yield f"only {len(seen) + summary.n_failed:,} images, drawn by lot, were looked at"
