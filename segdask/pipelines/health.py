@@ -54,7 +54,9 @@ def find_problems(*splits: Dataset) -> list[str]:
             summary = Summary()
             own = [_Seen(number, *facts) for facts in _look(session, some, summary)]
             where = f"{split.url.rpartition('/')[2]}: " * (len(splits) > 1)
-            problems += [where + problem for problem in _faults(split, own, summary, len(some) == len(split), number == 0)]
+            problems += [
+                where + problem for problem in _faults(split, own, summary, len(some) == len(split), number == 0)
+            ]
             seen += own
     with computing():
         pairs = [(seen[i], seen[j]) for i, j in _duplicates(np.array([one.thumbnail for one in seen]))] if seen else []

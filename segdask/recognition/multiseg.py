@@ -27,6 +27,7 @@ from segdask.recognition.svm import Svm
 from segdask.recognition.training import TrainingSet
 
 _LEAST_HELD_OUT = 80  # images; more quarters than asked for are held out to reach this
+_MOST_TRIAL_CLASSES = 128  # over those quarters, as each is one more classifier to fit
 
 
 class Sampling(Settings, frozen=True):
@@ -55,7 +56,8 @@ class Multiseg(Settings, frozen=True):
         """
         n_images, n_classes = groups.max() + 1, len(class_areas)
         n_folds = self.refinement.folds if n_images >= 4 else 0
-        n_folds = n_folds and min(4, max(n_folds, -(-4 * _LEAST_HELD_OUT // n_images)))
+        wanted = min(-(-4 * _LEAST_HELD_OUT // n_images), _MOST_TRIAL_CLASSES // n_classes)
+        n_folds = n_folds and min(4, max(n_folds, wanted))
         held_out = groups[:, None] % 4 == np.arange(n_folds)
         held_out[groups * n_folds >= 4 * self.refinement.max_images] = False
         seen = np.column_stack([np.ones(len(groups), bool), ~held_out])

@@ -6,7 +6,7 @@ import timeit
 
 import numba
 import numpy as np
-import simplejpeg
+from PIL import Image
 
 import segdask
 from segdask.core.picture import Picture
@@ -27,13 +27,13 @@ def bench_floors(scratch):
         model = segdask.train(MSRC / "val")
         model.predict(path := msrc_files(["test"], "images")[0])
         summary = segdask.predict(model, MSRC / "train").write(scratch / "stages")
-    picture, data, square = Picture(read_image(path, 10**6)[0]), path.read_bytes(), np.ones((1024, 1024), np.float32)
+    picture, square = Picture(read_image(path, 10**6)[0]), np.ones((1024, 1024), np.float32)
     description, vocabularies = model.settings.description, model.recogniser.vocabularies
     one_pass, one_product = best(lambda: picture.lab() * 2), best(lambda: square @ square) / 2**30
     points = (kind.grid(picture).descriptors[..., 0].size for kind in description.words)
     products = sum(n * (own.projection.size + own.centres.size) for n, own in zip(points, vocabularies, strict=True))
     floors = {
-        "decode": ("libjpeg-turbo", best(lambda: simplejpeg.decode_jpeg(data))),
+        "decode": ("Pillow alone", best(lambda: Image.open(path).load())),
         "segment": ("one pass", one_pass),
         "describe": ("its products", one_product * products),
         "classify": ("its products", one_product * description(picture, vocabularies).table.rows.size * 21),
