@@ -54,7 +54,7 @@ class Multiseg(Settings, frozen=True):
 
         `groups` numbers the examples' images from 0, and `presence`, (examples, classes), tells what each holds.
         """
-        n_images, n_classes = groups.max() + 1, len(class_areas)
+        n_images, n_classes = int(groups.max()) + 1, len(class_areas)
         n_folds = self.refinement.folds if n_images >= 4 else 0
         wanted = min(-(-4 * _LEAST_HELD_OUT // n_images), _MOST_TRIAL_CLASSES // n_classes)
         n_folds = n_folds and min(4, max(n_folds, wanted))
