@@ -26,7 +26,7 @@ def test_another_alternative_starts_from_its_own_defaults():
         ({"classifier.rate": float("nan")}, "classifier.rate must be a number above 0"),
         ({"description.words.1.size": 0}, "description.words.1.size must be a whole number from 1 to 4,096"),
         ({"segmenter": "felsenswalb"}, "Did you mean felzenszwalb?"),
-        ({"segmenter": {"name": "felzenszwalb", "neighbours": 6}}, "must be one of 4, 8"),
+        ({"segmenter": {"name": "felzenszwalb", "neighbours": 6}}, "cannot be 6. Choose from: 4, 8"),
         ({"description.words.9.size": 3}, "this list has the entries 0 to"),
     ],
 )
