@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import WrapperStore
 
 from segdask.core.errors import ImageError, SegdaskError
 from segdask.core.limits import MAX_FILE_BYTES, MAX_RASTER_SIDE
@@ -69,6 +70,14 @@ def _open_zarr(url: str) -> Any:
     return zarr.open_array(files.zarr_store(url), mode="r", zarr_format=3)
 
 
+class _Ranged(WrapperStore[Any]):
+    """Zarr 3.5 asks for just the rows that it needs of a chunk, and tifffile gives only whole ones."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        whole = await self._store.get(key, prototype)
+        return whole if whole is None or byte_range is None else whole[byte_range.start : byte_range.end]
+
+
 def _open_tiff(url: str, stack: ExitStack) -> Any:
     import tifffile
 
@@ -76,4 +85,4 @@ def _open_tiff(url: str, stack: ExitStack) -> Any:
     upright = page.tags.valueof("Orientation", 1) == 1
     if not upright or page.photometric not in _RGB_OR_GREY or (page.photometric == 6 and page.compression != 7):
         raise ImageError("a huge TIFF must be upright, and RGB or grey")
-    return zarr.open_array(stack.enter_context(page.aszarr()), mode="r")
+    return zarr.open_array(_Ranged(stack.enter_context(page.aszarr())), mode="r")

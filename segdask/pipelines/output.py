@@ -171,7 +171,8 @@ def list_output(url: str, kind: str) -> Dataset:
     results = replace(list_results(f"{url}/{kind}"), classes=classes, reader=partial(_read_results, url))
     if kind == "masks" and files.exists(f"{url}/detections.csv"):
         return read_detections(results, f"{url}/detections.csv")
-    return read_mined_tags(results, f"{url}/tags.csv") if run and "tags" in run.tables else results
+    mined = run and "tags" in run.tables and files.exists(f"{url}/tags.csv")
+    return read_mined_tags(results, f"{url}/tags.csv") if mined else results
 
 
 def _read_results(out: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
