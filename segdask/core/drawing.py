@@ -10,7 +10,7 @@ from PIL import Image
 
 from segdask.core.pixels import fit_within
 from segdask.core.resampling import stretch
-from segdask.core.types import VOID, Bytes
+from segdask.core.types import VOID, Bytes, void_of
 
 THUMBNAIL_PIXELS = 80_000
 
@@ -18,6 +18,11 @@ THUMBNAIL_PIXELS = 80_000
 _TONES = ((0.75, 0.95), (0.9, 0.65), (0.45, 1.0))
 _COLOURS = [colorsys.hsv_to_rgb((0.6 + i * 0.381966) % 1, *_TONES[i % 3]) for i in range(255)]
 PALETTE = (255 * np.array([*_COLOURS, (0, 0, 0)])).astype(np.uint8)
+
+
+def colour_of(label: int) -> str:
+    """Return a class's colour for HTML. Past 255 classes the colours repeat."""
+    return f"#{PALETTE[label % VOID].tobytes().hex()}"
 
 
 def data_url(pixels: Bytes | Image.Image) -> str:
@@ -31,7 +36,8 @@ def overlay(image: Bytes | None, labels: np.ndarray, coloured: bool = True) -> B
     picture = np.full((*labels.shape, 3), 128.0) if image is None else image.astype(float)
     if coloured:
         grey = picture.mean(2, keepdims=True)  # the image's own colours would falsify the legend's
-        picture = np.where((labels == VOID)[..., None], 0.3 * grey, 0.4 * grey + 0.6 * PALETTE[labels])
+        is_void = (labels == void_of(labels))[..., None]
+        picture = np.where(is_void, 0.3 * grey, 0.4 * grey + 0.6 * PALETTE[labels % VOID])
     picture[:-1][labels[:-1] != labels[1:]] = 255
     picture[:, :-1][labels[:, :-1] != labels[:, 1:]] = 255
     return picture.astype(np.uint8)
@@ -46,5 +52,5 @@ def heat(image: Bytes | None, levels: Bytes) -> Bytes:
 
 def chip(name: str, label: int) -> str:
     """Return a class's name and colour as HTML."""
-    style = f"border-left:1em solid #{PALETTE[label].tobytes().hex()};padding:0 .6em 0 .3em"
+    style = f"border-left:1em solid {colour_of(label)};padding:0 .6em 0 .3em"
     return f'<span style="{style}">{escape(name)}</span>'

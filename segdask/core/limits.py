@@ -3,7 +3,8 @@
 MAX_PIXELS = 175_000_000
 MAX_RASTER_SIDE = 500_000  # of an image that is read in tiles
 MAX_FILE_BYTES = 2**30
-MAX_TEXT_BYTES = 2**20  # classes.txt and configs
-MAX_CLASSES = 255  # a mask has one byte a pixel, and 255 is void
+MAX_TEXT_BYTES = 2**20  # a config, or one image's XML file
+MAX_CLASSES_BYTES = 2**24  # a list of classes
+MAX_CLASSES = 65_535  # a mask has at most two bytes a pixel, and its highest value is void
 MAX_REGIONS = 2**16  # in a 16-bit PNG
 MAX_POINTS = 5_000_000  # in one scan

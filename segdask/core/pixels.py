@@ -24,7 +24,10 @@ def as_rgb(image: Any) -> Bytes:
     if isinstance(image, Image.Image):
         require_within_limit((image.height, image.width))
         return np.asarray(flatten(ImageOps.exif_transpose(image)))
-    array = np.asarray(image)
+    try:
+        array = np.asarray(image)
+    except ValueError:
+        raise ImageError("An image is numbers of shape (H, W) or (H, W, 1 to 4), and these rows differ.") from None
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     if array.ndim not in (2, 3) or array.shape[2:] > (4,) or not array.size or array.dtype.kind not in "buif":
         raise ImageError(f"An image is numbers of shape (H, W) or (H, W, 1 to 4), not {array.dtype} of {array.shape}.")

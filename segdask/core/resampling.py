@@ -4,7 +4,7 @@ import numpy as np
 
 from segdask.core.jit import kernel
 from segdask.core.pixels import Shape
-from segdask.core.types import Bytes, Counts, Floats, Labels, Partition
+from segdask.core.types import Counts, Floats, Labels, Mask, Partition
 
 
 def nearest_indices(size: int, source_size: int) -> Counts:
@@ -26,20 +26,19 @@ def enlarge(labels: np.ndarray, shape: Shape) -> np.ndarray:
     return _enlarge(labels, ys, xs, np.searchsorted(xs, np.arange(labels.shape[1] + 1)))
 
 
-def overlaps(partition: Partition, mask: Bytes) -> Floats:
-    """Return how much of each region, in its own pixels, has each value in a mask of any size: (regions, 256)."""
+def overlaps(partition: Partition, mask: Mask, n_values: int = 256) -> Floats:
+    """Return how much of each region, in its own pixels, has each value in a mask of any size: (regions, values)."""
     rows, columns = map(nearest_indices, mask.shape, partition.labels.shape)
-    counts = _overlaps(partition.labels, partition.n_regions, np.require(mask, requirements=["C", "W"]), rows, columns)
+    counts = np.zeros((partition.n_regions, n_values), np.int64)
+    _count_overlaps(partition.labels, np.require(mask, requirements=["C", "W"]), rows, columns, counts)
     return (counts * (partition.labels.size / mask.size)).astype(np.float32)
 
 
 @kernel
-def _overlaps(labels: Labels, n_regions: int, mask: Bytes, rows: Counts, columns: Counts) -> Counts:
-    counts = np.zeros((n_regions, 256), np.int64)
+def _count_overlaps(labels: Labels, mask: Mask, rows: Counts, columns: Counts, counts: Counts) -> None:
     for y in range(len(rows)):
         for x in range(len(columns)):
             counts[labels[rows[y], columns[x]], mask[y, x]] += 1
-    return counts
 
 
 @kernel

@@ -11,8 +11,19 @@ Doubles = NDArray[np.float64]
 Labels = NDArray[np.int32]
 Counts = NDArray[np.int64]
 
+Mask = NDArray[np.unsignedinteger]
+"""Each pixel's class: in one byte for up to 255 classes, and in two for more. The type's highest value is void."""
+
 VOID = 255
-"""The mask value that is never trained on and never scored."""
+"""The value in an 8-bit mask that is never trained on and never scored."""
+
+
+def mask_type(n_classes: int) -> type[np.unsignedinteger]:
+    return np.uint8 if n_classes <= VOID else np.uint16
+
+
+def void_of(mask: Mask) -> int:
+    return int(np.iinfo(mask.dtype).max)
 
 
 class Partition(NamedTuple):

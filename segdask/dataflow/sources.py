@@ -1,17 +1,19 @@
 """From a path or URL to its listing, whatever the format."""
 
+import posixpath
 from functools import partial
 
 from segdask.core.errors import SegdaskError
 from segdask.dataflow.session import current_session
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry
-from segdask.formats.folder import RECORD, list_folder, walk
+from segdask.formats.folder import list_folder
+from segdask.formats.layouts import list_dataset
+from segdask.formats.splits import settle_splits, splits_of_files
 from segdask.formats.text import read_classes
-from segdask.formats.tools import FORMATS
-from segdask.formats.tools.format import Top
 from segdask.formats.tools.parquet import holds_images, list_tables
 from segdask.formats.url_list import is_url_list
+from segdask.formats.walking import UNFINISHED, walk
 from segdask.formats.webdataset import list_archive, read_members
 from segdask.store.collection import Store
 
@@ -23,39 +25,49 @@ def require_source(url: str) -> None:
         raise SegdaskError(f"{url}: there is no such file or folder.")
 
 
+def require_finished(url: str) -> None:
+    """Refuse an export that was stopped, and any of its own folders."""
+    for folder in (url, posixpath.dirname(url)):
+        if files.exists(f"{folder}/{UNFINISHED}"):
+            raise SegdaskError(f"{folder} is unfinished. Run the command that writes it again, and it will resume.")
+
+
 def list_source(url: str, annotated: bool = False, labelled: bool = True) -> Dataset:
     """List the images at `url` as they are now.
 
-    A folder's tags and boxes are read only if `annotated`, and another tool's labels only if `labelled`.
+    A folder's tags and boxes are read only if `annotated`. Another tool's labels, and the splits, are read only if
+    `labelled`.
     """
     require_source(url)
-    is_folder = files.is_folder(url)
-    if is_folder and (contents := Store(url).contents()):
-        if contents.kind != "images":
-            raise SegdaskError(f"{url} is a store of {contents.kind}; it holds no images.")
-        dataset = Store(url).list(contents)
-    elif not is_folder and url.lower().endswith(".parquet") and holds_images(url):
-        dataset = list_tables(url, [url])
-    elif is_folder and (foreign := _list_foreign(url, labelled)) is not None:
-        dataset = foreign
-    elif is_url_list(url):
-        raise SegdaskError(f"{url}: a list of URLs is fetched once, with `segdask ingest`. Then give its store here.")
-    elif not is_folder and url.lower().endswith(".tar"):
-        dataset = _list_archives(url, [(url, url.rpartition("/")[2])])
-    elif not len(dataset := list_folder(url, annotated)):
-        dataset = _list_archives(url, [(f"{url}/{path}", path) for path, _ in sorted(walk(url, frozenset(["tar"])))])
+    dataset = _list_folder(url, annotated, labelled) if files.is_folder(url) else _list_file(url)
     if not len(dataset):
         raise SegdaskError(f"{url}: there are no images in it.")
-    return dataset
+    return settle_splits(dataset) if labelled else dataset
 
 
-def _list_foreign(url: str, labelled: bool) -> Dataset | None:
-    """Our own layout comes first, so a folder that has several kinds of label is read by ours."""
-    top = Top.of(url)
-    if ("masks" in top.folders and not files.exists(f"{url}/{RECORD}")) or top.find("tags.csv", "boxes.csv"):
-        return None
-    readers = (kind.read for kind in FORMATS.values() if "read" in vars(kind))
-    return next((dataset for read in readers if (dataset := read(top, labelled)) is not None), None)
+def _list_file(url: str) -> Dataset:
+    if url.lower().endswith(".parquet") and holds_images(url):
+        return list_tables(url, [url])
+    if is_url_list(url):
+        raise SegdaskError(f"{url}: a list of URLs is fetched once, with `segdask ingest`. Then give its store here.")
+    if url.lower().endswith(".tar"):
+        return _list_archives(url, [(url, posixpath.basename(url))])
+    if url.lower().endswith((".json", ".xml", ".yaml", ".yml")):
+        raise SegdaskError(f"{url} holds no image. Give the dataset's folder, and choose a split with --split.")
+    return list_folder(url)
+
+
+def _list_folder(url: str, annotated: bool, labelled: bool) -> Dataset:
+    if contents := Store(url).contents():
+        if contents.kind != "images":
+            raise SegdaskError(f"{url} is a store of {contents.kind}; it holds no images.")
+        return Store(url).list(contents)
+    dataset = list_dataset(url, annotated, labelled)
+    if dataset is None:
+        dataset = list_folder(url, annotated)
+    if len(dataset):
+        return dataset
+    return _list_archives(url, [(f"{url}/{path}", path) for path, _ in sorted(walk(url, frozenset(["tar"])))])
 
 
 def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
@@ -63,11 +75,13 @@ def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
     listed = files.is_folder(url) and files.exists(f"{url}/classes.txt")
     dataset = Dataset(url, read_members, read_classes(f"{url}/classes.txt") if listed else None)
     if archives:
+        splits = splits_of_files([path for _, path in archives])
         with current_session() as session:
             session.prepare(_WORK_PER_ARCHIVE * len(archives), [url])
-            for entries in session.map((partial(_list_archive, *archive) for archive in archives), "list"):
-                dataset.add(entries)
-    return dataset
+            listings = session.map((partial(_list_archive, *archive) for archive in archives), "list")
+            for entries, split in zip(listings, splits, strict=True):
+                dataset.add(entry._replace(split=split) for entry in entries)
+    return dataset.tell_apart()
 
 
 def _list_archive(url: str, path: str) -> list[Entry]:

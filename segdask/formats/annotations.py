@@ -5,7 +5,8 @@ import logging
 import math
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from segdask.core.errors import LabelError
 from segdask.formats.dataset import Entry, Record, to_bytes, to_text
 from segdask.formats.text import read_table
 
+ABOUT_THE_IMAGE = ("caption", "more_captions", "url", "coco_id")  # labels that hold whatever is found in it
 _CORNERS = ("x0", "y0", "x1", "y1")
 _ROWS_NAMED = 20
 
@@ -26,38 +28,52 @@ class Named(NamedTuple):
 
     tags: list[str] | None  # an empty list says that it has none
     boxes: list[list[Any]]  # label, x0, y0, x1, y1
+    ignored: list[list[Any]]  # the same, of crowds and difficult objects
 
     @classmethod
     def of(cls, record: Record, use: Sequence[str] = ("tags", "boxes")) -> "Named":
         labels = json.loads(record.parts.get("labels", b"{}"))
-        return cls(labels.get("tags") if "tags" in use else None, labels.get("boxes", []) if "boxes" in use else [])
+        tags = labels.get("tags") if "tags" in use else None
+        if "boxes" not in use:
+            return cls(tags, [], [])
+        return cls(tags, labels.get("boxes", []), labels.get("ignored", []))
 
     @property
     def names(self) -> list[str]:
         return [*(self.tags or ()), *(box[0] for box in self.boxes)]
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.tags is not None or bool(self.boxes)
 
 
 def split_tags(cell: str) -> list[str]:
     return [" ".join(tag.split()) for tag in cell.split("|") if tag.strip()]
 
 
-def encode_labels(tags: Any, caption: Any, url: Any, boxes: Any = None) -> str | None:
-    """Return an image's labels as JSON. Tags are a list, which may be empty, or are joined by bars."""
-    names = split_tags("|".join(map(str, tags)) if isinstance(tags, list) else str(tags or ""))
-    try:
-        sound = msgspec.convert(boxes, list[tuple[str, float, float, float, float]])
-    except msgspec.ValidationError:  # another tool's key of that name
-        sound = []
-    labels = {"boxes": sound, "caption": caption, "tags": list(dict.fromkeys(names)), "url": url}
-    kept = {key: value for key, value in labels.items() if value or (key == "tags" and tags == [])}
-    return json.dumps(kept) if kept else None
+def encode_labels(fields: Mapping[str, Any]) -> str | None:
+    """Return an image's labels as JSON, from a row or a record of any tool.
+
+    Tags are a list, which may be empty, or are joined by bars.
+    """
+    labels = {key: fields[key] for key in ABOUT_THE_IMAGE if fields.get(key)}
+    tags = fields.get("tags")
+    names = split_tags("|".join(map(str, tags)) if isinstance(tags, list) else "" if tags is None else str(tags))
+    if names or tags == []:
+        labels["tags"] = list(dict.fromkeys(names))
+    for key in ("boxes", "ignored"):
+        with suppress(msgspec.ValidationError):  # another tool's key of that name
+            if boxes := msgspec.convert(fields.get(key), list[tuple[str, float, float, float, float]]):
+                labels[key] = boxes
+    return json.dumps(labels, sort_keys=True) if labels else None
 
 
 class Annotations:
     def __init__(self, index: sqlite3.Connection, tags: str | None, boxes: str | None) -> None:
-        self.index, self.urls = index, {"tags": tags, "boxes": boxes}
+        self.index = index
+        self.urls = {"tags": tags, "boxes": boxes}
         index.execute("CREATE TABLE annotations (key, image, kind, line, value, used)")
-        for kind, rows in (("tags", _read_tags(tags) if tags else ()), ("boxes", read_boxes(boxes) if boxes else ())):
+        for kind, rows in (("tags", _tag_rows(tags) if tags else ()), ("boxes", _box_rows(boxes) if boxes else ())):
             cells = ((spelling(image), _path(image), kind, line, json.dumps(value)) for line, image, value in rows)
             index.executemany("INSERT INTO annotations VALUES (?, ?, ?, ?, ?, 0)", cells)
         index.execute("CREATE INDEX annotations_by_key ON annotations (key)")
@@ -69,14 +85,15 @@ class Annotations:
             yield from entries
             return
         # A row that spells one image's path exactly is not also another's.
-        query = """SELECT rowid, kind, value FROM annotations WHERE key IN (?, ?, ?)
+        query = """SELECT rowid, value FROM annotations WHERE key IN (?, ?, ?)
                    AND (image = ? OR NOT EXISTS (SELECT 1 FROM images WHERE path = image)) ORDER BY line"""
         for entry in entries:
             path = str(entry.image).removeprefix(f"{folder}/")
             labels: dict[str, list[Any]] = {}
             keys = map(spelling, (path, entry.name, f"images/{path}"))
-            for row, kind, value in self.index.execute(query, (*keys, _path(path))).fetchall():
-                labels.setdefault(kind, []).extend(json.loads(value))
+            for row, value in self.index.execute(query, (*keys, _path(path))).fetchall():
+                for key, more in json.loads(value).items():
+                    labels.setdefault(key, []).extend(more)
                 self.index.execute("UPDATE annotations SET used = 1 WHERE rowid = ?", (row,))
             yield entry._replace(labels=json.dumps(labels, sort_keys=True) if labels else None)
         for kind, url in self.urls.items():
@@ -98,17 +115,25 @@ def _path(image: str) -> bytes:
 
 def spelling(image: str) -> bytes:
     """Return what all the ways to type one path have in common."""
-    return _path(unicodedata.normalize("NFC", image).casefold())
+    as_in_a_table = image.encode(errors="backslashreplace").decode()  # a name from a disk need not be valid text
+    return _path(unicodedata.normalize("NFC", as_in_a_table).casefold())
 
 
-def _read_tags(url: str) -> Iterator[tuple[int, str, list[str]]]:
+def _tag_rows(url: str) -> Iterator[tuple[int, str, dict[str, list[Any]]]]:
     for line, row in read_table(url, ("image", "tags")):
-        yield line, row["image"], split_tags(row["tags"])
+        yield line, row["image"], {"tags": split_tags(row["tags"])}
 
 
-def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[Any]]]:
-    """Yield each row's line, its image, and a list of one box: label, corners and, if `scored`, score."""
-    empty, columns = [], (*_CORNERS, *["score"] * scored)
+def _box_rows(url: str) -> Iterator[tuple[int, str, dict[str, list[Any]]]]:
+    for line, row, box in read_boxes(url):
+        is_difficult = row.get("difficult", "").lower() in ("1", "true", "yes")
+        yield line, row["image"], {"ignored" if is_difficult else "boxes": [box]}
+
+
+def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, dict[str, str], list[Any]]]:
+    """Yield each row's line, its cells, and its box: label, corners and, if `scored`, score."""
+    columns = (*_CORNERS, "score") if scored else _CORNERS
+    empty = []
     marks: set[str] = set()
     for line, row in read_table(url, ("image", "label", *columns)):
         marks |= {mark for column in columns for mark in ".," if mark in row[column]}
@@ -116,7 +141,7 @@ def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, str, list[
         if len(marks) > 1:
             raise LabelError(f"{url}: by line {line}, numbers have both points and commas. Remove those of thousands.")
         if x1 > x0 and y1 > y0:
-            yield line, row["image"], [[" ".join(row["label"].split()), x0, y0, x1, y1, *score]]
+            yield line, row, [" ".join(row["label"].split()), x0, y0, x1, y1, *score]
         else:
             empty.append(line)
     report_rows(url, "have a box with no area", (f"line {line}" for line in empty))

@@ -20,6 +20,8 @@ class Entry(NamedTuple):
     row: int | None = None  # in a store's shard or a list, or the offset in an archive
     labels: str | None = None  # tags and boxes, as JSON; in a store, the shard that holds them
     error: str | None = None  # found while listing
+    split: str | None = None  # such as "train"
+    extra: str | None = None  # whatever else its reader needs, as JSON
 
 
 class Record(NamedTuple):
@@ -71,9 +73,7 @@ def lot(name: bytes) -> int:
 def new_index() -> sqlite3.Connection:
     """Return a temporary database with the table `entries`."""
     index = sqlite3.connect("", check_same_thread=False)
-    index.executescript(
-        "PRAGMA journal_mode = OFF; CREATE TABLE entries (name, size, image, mask, row, labels, error, lot)"
-    )
+    index.executescript(f"PRAGMA journal_mode = OFF; CREATE TABLE entries ({', '.join(Entry._fields)}, lot)")
     index.create_function("lot", 1, lot, deterministic=True)
     return index
 
@@ -85,10 +85,12 @@ class Dataset:
     classes: tuple[str, ...] | None = None
     index: sqlite3.Connection = field(default_factory=new_index)
     condition: str = "1"
+    category_ids: dict[str, int] = field(default_factory=dict)  # in its COCO file, by the classes' plain names
+    background: str | None = None  # the class that is no object, if it has another name
 
     def add(self, entries: Iterable[Entry]) -> "Dataset":
         rows = ([to_bytes(cell) if isinstance(cell, str) else cell for cell in entry] for entry in entries)
-        self.index.executemany("INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, lot(?1))", rows)
+        self.index.executemany("INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, lot(?1))", rows)
         return self
 
     def __len__(self) -> int:
@@ -110,11 +112,35 @@ class Dataset:
 
     def without_masks(self) -> "Dataset":
         """Return the same images, as if none had a mask."""
-        return Dataset(self.url, self.reader, self.classes).add(entry._replace(mask=None) for entry in self)
+        return self.relisted(entry._replace(mask=None) for entry in self)
+
+    def relisted(self, entries: Iterable[Entry], reader: Reader | None = None) -> "Dataset":
+        """Return a listing of other entries, with all else the same."""
+        return replace(self, reader=reader or self.reader, index=new_index(), condition="1").add(entries)
 
     def carrying(self, part: str, entries: Iterable[Entry]) -> "Dataset":
         """Return a listing of some of these images, in which each entry's `labels` is read as the part `part`."""
-        return Dataset(self.url, partial(_read_carrying, self.reader, part), self.classes).add(entries)
+        return self.relisted(entries, partial(_read_carrying, self.reader, part))
+
+    def splits(self) -> dict[str, int]:
+        """Return the number of images in each split."""
+        query = f"SELECT split, count(*) FROM entries WHERE {self.condition} AND split IS NOT NULL GROUP BY 1"
+        return {to_text(split): count for split, count in self.index.execute(query)}
+
+    def in_splits(self, *splits: str | None) -> "Dataset":
+        tests = (f"split = x'{to_bytes(split).hex()}'" if split else "split IS NULL" for split in splits)
+        return self.where(" OR ".join(tests))
+
+    def top_folders(self) -> list[str]:
+        """Return the first steps of the images' names."""
+        query = f"SELECT DISTINCT substr(name, 1, instr(name, x'2f') - 1) FROM entries WHERE {self.condition}"
+        return sorted(to_text(folder) for (folder,) in self.index.execute(query + " AND instr(name, x'2f')"))
+
+    def tell_apart(self) -> "Dataset":
+        """Where images share a name, add its place in the listing to each."""
+        shared = "SELECT name FROM entries GROUP BY 1 HAVING count(*) > 1"
+        self.index.execute(f"UPDATE entries SET name = CAST(name || '-' || rowid AS BLOB) WHERE name IN ({shared})")
+        return self
 
     def where(self, condition: str) -> "Dataset":
         return replace(self, condition=f"{self.condition} AND ({condition})")
@@ -141,9 +167,10 @@ class Dataset:
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
         query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
-        for name, size, image, mask, row, labels, error, number in self.index.execute(query, values):
-            texts = image and to_text(image), mask and to_text(mask)
-            yield Entry(to_text(name), size, *texts, row, labels and to_text(labels), error and to_text(error)), number
+        for name, size, image, mask, row, labels, error, split, extra, number in self.index.execute(query, values):
+            addresses = image and to_text(image), mask and to_text(mask)
+            texts = labels and to_text(labels), error and to_text(error), split and to_text(split)
+            yield Entry(to_text(name), size, *addresses, row, *texts, extra and to_text(extra)), number
 
 
 def _read_carrying(reader: Reader, part: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import posixpath
 import sqlite3
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from segdask.core.errors import LabelError
 from segdask.core.names import plain_name
 from segdask.formats.annotations import read_boxes, report_rows, spelling
 from segdask.formats.dataset import Dataset, Entry, to_text
-from segdask.formats.images import SUFFIXES
+from segdask.formats.images import without_suffix
 from segdask.formats.text import read_table
 
 log = logging.getLogger("segdask")
@@ -26,9 +25,15 @@ def read_detections(dataset: Dataset, url: str) -> Dataset:
 def read_mined_tags(dataset: Dataset, url: str) -> Dataset:
     """Return the dataset with a part "tags" in each record: a row that starts with them."""
     rows = ((row["image"], json.dumps([[row["tags"]]])) for _, row in read_table(url, ("image", "tags")))
-    named = ((name if dataset.find(name) else _stem(name), tags) for name, tags in rows)
-    found = Dataset(url, dataset.reader).add(Entry(name, 0, None, None, labels=tags) for name, tags in named)
-    return dataset.carrying("tags", (one._replace(labels=(found.find(one.name) or one).labels) for one in dataset))
+    found = Dataset(url, dataset.reader).add(Entry(image, 0, None, None, labels=tags) for image, tags in rows)
+    by_stem = found.relisted(entry._replace(name=without_suffix(entry.name)) for entry in found)
+
+    def tagged(entry: Entry) -> Entry:
+        name = entry.name.encode(errors="backslashreplace").decode()  # as it is written in a table
+        row = by_stem.find(name) or found.find(name)
+        return entry._replace(labels=row.labels if row else None)
+
+    return dataset.carrying("tags", map(tagged, dataset))
 
 
 def with_detections(dataset: Dataset, url: str, classes: Sequence[str]) -> Dataset:
@@ -60,21 +65,17 @@ class _Boxes:
         self.index.executescript(
             "CREATE TABLE boxes (path, stem, line, box, used); CREATE INDEX by_stem ON boxes (stem)"
         )
-        for line, image, (box,) in read_boxes(url, scored=True):
+        for line, cells, box in read_boxes(url, scored=True):
+            image = cells["image"]
             if not 0 <= box[-1] <= 1:
                 raise LabelError(f"{url}: line {line}: the score is {box[-1]:g}, and must be from 0 to 1.")
             self.labels.add(box[0])
-            row = spelling(image), spelling(_stem(image)), line, json.dumps(box)
+            row = spelling(image), spelling(without_suffix(image)), line, json.dumps(box)
             self.index.execute("INSERT INTO boxes VALUES (?, ?, ?, ?, 0)", row)
 
     def of(self, name: str) -> list[list[Any]]:
         # An image that shares its stem with another has kept its suffix, and is matched by that.
         query = "UPDATE boxes SET used = 1 WHERE stem = ?1 OR stem = ?2 AND path = ?1 RETURNING line, box"
         return [
-            json.loads(box) for _, box in sorted(self.index.execute(query, (spelling(name), spelling(_stem(name)))))
+            json.loads(box) for _, box in sorted(self.index.execute(query, (spelling(name), spelling(without_suffix(name)))))
         ]
-
-
-def _stem(path: str) -> str:
-    stem, suffix = posixpath.splitext(path)
-    return stem if suffix[1:].lower() in SUFFIXES else path

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from segdask.core.errors import SegdaskError
+from segdask.core.errors import SegdaskError, UsageError
 
 PATIENCE_SECONDS = 180
 PARTIAL = ".segdask-part"  # the ending of a file that is still being written
@@ -34,13 +34,23 @@ def is_remote(url: str) -> bool:
 
 def absolute(where: Where) -> str:
     """Return a URL or path that means the same to a worker in another directory."""
-    url = os.fspath(where).removeprefix("file://")
+    if not isinstance(where, str | os.PathLike):
+        raise UsageError(f"A path or a URL is needed here, not {type(where).__name__}.")
+    url = os.fsdecode(where).removeprefix("file://")
     return url.rstrip("/") if is_remote(url) else os.path.abspath(os.path.expanduser(url))
 
 
 def lies_within(url: str, folder: str) -> bool:
     url, folder = (u if is_remote(u) else os.path.realpath(u).replace(os.sep, "/") for u in (url, folder))
     return f"{url}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def after_move(url: str, old_place: str, new_place: str) -> str:
+    """Return where a file is, now that a folder near it has moved: in the same relation to it, if it is there."""
+    if old_place in ("", new_place) or any(map(is_remote, (url, old_place, new_place))):
+        return url
+    moved = os.path.normpath(os.path.join(new_place, os.path.relpath(url, old_place)))
+    return moved if os.path.exists(moved) else url
 
 
 def patiently(url: str, request: Callable[[], Answer]) -> Answer:
@@ -195,6 +205,15 @@ def remove(url: str) -> None:
 def remove_tree(url: str) -> None:
     with suppress(FileNotFoundError):
         _remote(url, "rm", recursive=True) if is_remote(url) else shutil.rmtree(url)
+
+
+def every_file(url: str, prefix: str = "") -> Iterator[str]:
+    """Yield the path of each file under a folder."""
+    for item in listing(f"{url}/{prefix}".removesuffix("/"), sizes=False):
+        if item.is_folder:
+            yield from every_file(url, f"{prefix}{item.name}/")
+        else:
+            yield prefix + item.name
 
 
 def tree_size(url: str) -> int:

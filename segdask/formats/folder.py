@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,29 +13,19 @@ from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.stopwatch import timed
 from segdask.formats import files
 from segdask.formats.annotations import Annotations
-from segdask.formats.colour_table import read_colour_table, read_in_colours
-from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
+from segdask.formats.class_tables import read_colour_table, read_value_table
+from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to_text
 from segdask.formats.images import SUFFIXES
-from segdask.formats.masks import is_ours
-from segdask.formats.scans import read_with_scans
+from segdask.formats.scans import holds_scans, read_with_scans
 from segdask.formats.text import read_classes
+from segdask.formats.walking import RECORD, report_strays, walk
 
-RECORD = ".segdask/run.json"  # marks a folder that we have written results into
-RESULT_FOLDERS = ("masks", "regions", "confidence", "instances", "voters", "workings", "clouds")
 _LABELS = (
-    "classes.txt",
-    "masks",
-    "tags.csv",
-    "boxes.csv",
-    "groundtruth",
-    "labelmap.txt",
-    "scans",
-    "velodyne",
-    "calib",
-    "calib.txt",
+    *("classes.txt", "classes.csv", "labelmap.txt", "masks", "instances", "groundtruth"),
+    *("tags.csv", "boxes.csv", "captions.csv", "splits.csv"),
+    *("scans", "velodyne", "calib", "calib.txt"),
 )
 _IMAGES = ("images", "image_2")  # the second is KITTI's
-_NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model".split())  # noqa: SIM905
 
 log = logging.getLogger("segdask")
 
@@ -46,35 +36,52 @@ def list_folder(url: str, annotated: bool = False) -> Dataset:
         name = os.path.splitext(url.replace(os.sep, "/").rpartition("/")[2])[0]
         return Dataset(url, read_files).add([Entry(name, files.size(url), url, None)])
     top = layout(url)
-    classes = read_classes(top["classes.txt"]) if "classes.txt" in top else None
-    dataset, images = Dataset(url, read_files, classes), top.get("images", url)
-    if "labelmap.txt" in top:
-        classes, colours = read_colour_table(top["labelmap.txt"])
-        dataset = Dataset(url, partial(read_in_colours, read_files, colours, top["labelmap.txt"]), classes)
+    if not top:
+        return list_images(url, url)
+    report_strays(url, top.values())
+    dataset = _list(_empty_dataset(url, top), top, annotated)
+    if "instances" in top:
+        return replace(dataset, reader=partial(_read_with_instances, dataset.reader, top["instances"]))
+    return dataset
+
+
+def list_images(url: str, images: str, skip: Collection[str] = ()) -> Dataset:
+    """List just the images of a source, which are in one of its folders, less the subfolders `skip`."""
+    return _list(Dataset(url, read_files), {"images": images}, annotated=False, skip=skip)
+
+
+def _empty_dataset(url: str, top: dict[str, str]) -> Dataset:
+    """Return a dataset folder's classes and reader."""
+    reader: Reader = read_files
+    classes = None
+    if "labelmap.txt" in top or "classes.csv" in top:
+        of_colours = "labelmap.txt" in top
+        table = read_colour_table(top["labelmap.txt"]) if of_colours else read_value_table(top["classes.csv"])
+        reader = partial(table.read, reader)
+        classes = table.classes
+    elif "classes.txt" in top:
+        classes = read_classes(top["classes.txt"])
     if scans := top.get("scans") or top.get("velodyne"):
         calibrations = top.get("calib") or top.get("calib.txt", f"{url}/calib")
-        dataset = replace(dataset, reader=partial(read_with_scans, dataset.reader, scans, calibrations))
-    if "groundtruth" in top:  # BSDS's regions take the place of masks
-        top.setdefault("masks", top["groundtruth"])
-    return _list(dataset, images, top, annotated)
+        reader = partial(read_with_scans, reader, scans, calibrations)
+    return Dataset(url, reader, classes)
 
 
-def list_images(url: str, images: str) -> Dataset:
-    """List just the images of a source, which are in one of its folders."""
-    return _list(Dataset(url, read_files), images, {}, annotated=False)
-
-
-def _list(dataset: Dataset, images: str, top: dict[str, str], annotated: bool) -> Dataset:
-    _fill(dataset.index, "images", walk(images))
-    _fill(dataset.index, "masks", walk(top["masks"], SUFFIXES | {"mat"}) if "masks" in top else ())
+def _list(dataset: Dataset, top: dict[str, str], annotated: bool, skip: Collection[str] = ()) -> Dataset:
+    images = top["images"]
+    masks = top.get("masks") or top.get("groundtruth")  # BSDS's regions take the place of masks
+    _fill(dataset.index, "images", walk(images, skip=skip))
+    _fill(dataset.index, "masks", walk(masks, SUFFIXES | {"mat"}) if masks else ())
     _name(dataset.index)
-    if not top.keys() & {"masks", *["tags.csv", "boxes.csv"] * annotated}:  # nothing to look up for each image
-        columns = "name, size, CAST(? || path AS BLOB), NULL, NULL, NULL, NULL, lot(name)"
+    annotated = annotated and ("tags.csv" in top or "boxes.csv" in top)
+    if not (masks or annotated):  # nothing to look up for each image
         dataset.index.execute(
-            f"INSERT INTO entries SELECT {columns} FROM images ORDER BY name", [to_bytes(f"{images}/")]
+            "INSERT INTO entries (name, size, image, lot) "
+            "SELECT name, size, CAST(? || path AS BLOB), lot(name) FROM images ORDER BY name",
+            [to_bytes(f"{images}/")],
         )
         return dataset
-    entries = _pair(dataset.index, images, top.get("masks"))
+    entries = _pair(dataset.index, images, masks)
     if annotated:
         entries = Annotations(dataset.index, top.get("tags.csv"), top.get("boxes.csv")).attach(entries, images)
     return dataset.add(entries)
@@ -93,39 +100,27 @@ def layout(url: str) -> dict[str, str]:
         return {}
     members = sorted(item.name for item in files.listing(url) if item.name.lower() in (*_IMAGES, *_LABELS))
     top = {name.lower(): f"{url}/{name}" for name in members}
-    top.setdefault("images", top.get("image_2", ""))
-    if files.exists(f"{url}/{RECORD}"):  # then labels may be our own results, and prove nothing
-        members = [name for name in members if name not in ("classes.txt", "masks")]
-    inside = tuple(f"{name}/" for name in ("images", *RESULT_FOLDERS))
-    return top if len(members) > 1 or all(path.lower().startswith(inside) for path, _ in walk(url)) else {}
+    if "images" not in top:
+        top["images"] = top.pop("image_2")
+    top.pop("image_2", None)
+    if "scans" in top and not holds_scans(top["scans"]):  # scanned photographs, say
+        del top["scans"]
+    labels = top.keys() - {"images"}
+    if files.exists(f"{url}/{RECORD}"):  # then these may be our own results, and prove nothing
+        labels -= {"classes.txt", "masks", "instances"}
+    if labels:
+        return top
+    others = walk(url, skip=[top["images"].rpartition("/")[2]], quiet=True)
+    return {} if next(others, None) else top
 
 
-def walk(url: str, suffixes: frozenset[str] = SUFFIXES) -> Iterator[tuple[str, int]]:
-    """Yield the path and size of each image under a folder, less hidden files, stores and our own results."""
-    passed_over, example, only_archives = 0, "", True  # a folder of nothing but those is read as WebDataset
-    pending: list[tuple[str, bool, tuple[str, ...]]] = [("", False, ())]
-    while pending:
-        prefix, among_results, above = pending.pop()
-        folder = f"{url}/{prefix}".removesuffix("/")
-        real = folder if files.is_remote(folder) else os.path.realpath(folder)
-        if real in above or (prefix and files.exists(f"{folder}/zarr.json")):  # a link back up, or a store
-            continue
-        is_output = files.exists(f"{folder}/{RECORD}")
-        for name, is_folder, size in files.listing(folder):
-            suffix = name.rpartition(".")[2].lower()
-            if name.startswith("."):
-                continue
-            if is_folder:
-                results = among_results or (is_output and name in RESULT_FOLDERS)
-                pending.append((f"{prefix}{name}/", results, (*above, real)))
-            elif suffix in suffixes and "." in name:
-                if not (among_results and is_ours(files.read_if_present(f"{folder}/{name}") or b"")):
-                    only_archives = False
-                    yield prefix + name, size
-            elif suffix not in _NOT_IMAGES and suffixes is SUFFIXES:
-                passed_over, example, only_archives = passed_over + 1, prefix + name, only_archives and suffix == "tar"
-    if passed_over and not only_archives:
-        log.info(f"{url}: passed over {passed_over:,} files without an image's suffix, such as {example}.")
+def _read_with_instances(
+    reader: Reader, folder: str, entries: Sequence[Entry], parts: Sequence[str]
+) -> Iterator[Record]:
+    for record in reader(entries, parts):
+        wanted = "instances" in parts and not record.error
+        data = files.read_if_present(f"{folder}/{record.name}.png") if wanted else None
+        yield record._replace(parts=record.parts | {"instances": data}) if data else record
 
 
 def read_files(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

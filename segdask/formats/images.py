@@ -28,6 +28,12 @@ _EXIF_KEYS = {"exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp"}
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is our guard
 
 
+def without_suffix(path: str) -> str:
+    """Return a path less its suffix, if that is an image's."""
+    stem, dot, suffix = path.rpartition(".")
+    return stem if dot and suffix.lower() in SUFFIXES else path
+
+
 @contextmanager
 def opened(data: bytes) -> Iterator[Image.Image]:
     """Open an image without decoding it. Whatever goes wrong in the block becomes an `ImageError`."""

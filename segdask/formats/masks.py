@@ -10,13 +10,17 @@ from PIL import Image
 
 from segdask.core.drawing import PALETTE
 from segdask.core.errors import ImageError, LabelError
-from segdask.core.limits import MAX_REGIONS
-from segdask.core.types import Bytes, Partition
+from segdask.core.limits import MAX_CLASSES, MAX_REGIONS
+from segdask.core.types import VOID, Bytes, Mask, Partition, void_of
 from segdask.formats.bsds import is_bsds
 from segdask.formats.images import opened, turn_upright
 
 
-def decode_mask(data: bytes, origin: str) -> Bytes:
+# In a dataset of two classes, white may be the object. A mask that we write with void in it says that it is not.
+_VOID_NOTE = b"Comment\0segdask: the highest value is void"
+
+
+def decode_mask(data: bytes, origin: str) -> Mask:
     """Return a mask's values: an indexed one's indices, a grey one's levels."""
     if is_bsds(data):
         raise LabelError(f"{origin} holds regions, not classes. It serves to evaluate `segdask segment`.")
@@ -41,30 +45,56 @@ def decode_mask(data: bytes, origin: str) -> Bytes:
     return as_values(values, origin)
 
 
-def as_values(values: np.ndarray, origin: str) -> Bytes:
-    if values.dtype != np.uint8 and (wrong := values[(values < 0) | (values > 255) | (values % 1 != 0)]).size:
-        raise LabelError(f"{origin}: the value {wrong[0]} has no class: a mask's values go from 0 to 255.")
-    return values.astype(np.uint8, copy=False)
+def as_values(values: np.ndarray, origin: str) -> Mask:
+    if values.dtype in (np.uint8, np.uint16):
+        return values
+    if values.dtype.kind not in "buif":
+        raise LabelError(f"{origin}: a mask holds whole numbers, not {values.dtype}.")
+    wrong = values[(values < 0) | (values > MAX_CLASSES) | (values % 1 != 0)]
+    if wrong.size:
+        raise LabelError(f"{origin}: the value {wrong[0]} has no class: a mask's values go from 0 to {MAX_CLASSES:,}.")
+    return values.astype(np.uint8 if values.max(initial=0) <= VOID else np.uint16)
 
 
-def count_values(mask: Bytes) -> np.ndarray:
-    """Return how many pixels have each of the 256 values."""
-    return np.array(Image.fromarray(mask).histogram())  # np.bincount would first widen every pixel to 8 bytes
+def count_values(mask: Mask) -> dict[int, int]:
+    """Return how many pixels have each value that occurs, void included."""
+    if mask.dtype == np.uint8:
+        counts = np.array(Image.fromarray(mask).histogram())  # np.bincount would first widen every pixel to 8 bytes
+        return {value: int(counts[value]) for value in np.flatnonzero(counts).tolist()}
+    values, counts = np.unique(mask, return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))
 
 
-def encode_mask(labels: Bytes, palette: Bytes = PALETTE) -> bytes:
+def count_classes(mask: Mask) -> dict[int, int]:
+    """Return how many pixels have each class that occurs."""
+    counts = count_values(mask)
+    counts.pop(void_of(mask), None)
+    return counts
+
+
+def encode_mask(labels: Mask, palette: Bytes = PALETTE, model_labelled: bool = True) -> bytes:
+    """Return an indexed PNG file, or for more than 255 classes a grey one of 16 bits."""
     image = Image.fromarray(labels)
-    image.putpalette(palette.tobytes())
-    return _encode(image)
+    if labels.dtype == np.uint8:
+        image.putpalette(palette.tobytes())
+    has_void = labels.max() == void_of(labels)
+    data = _encode(image, _chunk(b"tEXt", _VOID_NOTE) if has_void else b"")
+    return data if model_labelled else _unstamped(data)
 
 
-def unstamped(data: bytes) -> bytes:
-    """Return one of our PNG files without the stamp, which says that a model made it and lets a later run delete it."""
+def declares_void(data: bytes) -> bool:
+    """Tell whether a mask says that its highest value is void."""
+    return _VOID_NOTE in data[-200:]
+
+
+def _unstamped(data: bytes) -> bytes:
+    """Return one of our PNG files without the stamp, which says that a model made it."""
     return data[: -len(_stamped(b""))] + _chunk(b"IEND", b"")
 
 
-def encode_levels(levels: np.ndarray) -> bytes:
-    return _encode(Image.fromarray(levels))
+def encode_levels(levels: np.ndarray, model_labelled: bool = True) -> bytes:
+    data = _encode(Image.fromarray(levels))
+    return data if model_labelled else _unstamped(data)
 
 
 def encode_regions(partition: Partition) -> bytes:
@@ -78,15 +108,27 @@ def decode_regions(data: bytes) -> np.ndarray:
         return np.asarray(image)
 
 
-def encode_mask_in_strips(strips: Iterable[Bytes], shape: tuple[int, int]) -> bytes:
+def decode_instances(data: bytes) -> np.ndarray:
+    """Return a number for each object, and 0 for none. In a colour image, each colour but black is an object."""
+    with opened(data) as image:
+        turn_upright(image)
+        values = np.asarray(image)
+        if values.ndim == 2:
+            return values
+        return np.asarray(image.convert("RGB")) @ np.array([1, 2**8, 2**16], np.int32)  # as COCO panoptic has it
+
+
+def encode_mask_in_strips(strips: Iterable[Mask], shape: tuple[int, int], n_classes: int) -> bytes:
     """Encode a mask that is too large to hold, which Pillow cannot do."""
-    header = struct.pack(">IIBBBBB", shape[1], shape[0], 8, 3, 0, 0, 0)  # 8 bits, indexed
+    if n_classes <= VOID:
+        sample, header = "u1", _chunk(b"IHDR", struct.pack(">IIBBBBB", shape[1], shape[0], 8, 3, 0, 0, 0))
+        header += _chunk(b"PLTE", PALETTE.tobytes())
+    else:
+        sample, header = ">u2", _chunk(b"IHDR", struct.pack(">IIBBBBB", shape[1], shape[0], 16, 0, 0, 0, 0))
     deflate = zlib.compressobj(2)
-    rows = (b"\0" + row.tobytes() for strip in strips for row in strip)  # each starts with its filter: none
+    rows = (b"\0" + row.astype(sample).tobytes() for strip in strips for row in strip)  # 0: the row has no filter
     pixels = b"".join(map(deflate.compress, rows)) + deflate.flush()
-    return _stamped(
-        b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header) + _chunk(b"PLTE", PALETTE.tobytes()) + _chunk(b"IDAT", pixels)
-    )
+    return _stamped(b"\x89PNG\r\n\x1a\n" + header + _chunk(b"IDAT", pixels))
 
 
 def is_ours(data: bytes) -> bool:
@@ -94,9 +136,9 @@ def is_ours(data: bytes) -> bool:
     return data == _stamped(data[: -len(_stamped(b""))])
 
 
-def _encode(image: Image.Image) -> bytes:
+def _encode(image: Image.Image, notes: bytes = b"") -> bytes:
     image.save(file := io.BytesIO(), "PNG", compress_level=2)
-    return _stamped(file.getvalue().removesuffix(_chunk(b"IEND", b"")))
+    return _stamped(file.getvalue().removesuffix(_chunk(b"IEND", b"")) + notes)
 
 
 def _stamped(body: bytes) -> bytes:

@@ -22,6 +22,10 @@ _STAMP = b"ply\nformat binary_little_endian 1.0\ncomment segdask, model-labelled
 log = logging.getLogger("segdask")
 
 
+def holds_scans(folder: str) -> bool:
+    return any(path.rpartition(".")[2] in _SUFFIXES for path in files.every_file(folder))
+
+
 def read_with_scans(
     reader: Reader, scans: str, calibrations: str, entries: Sequence[Entry], parts: Sequence[str]
 ) -> Iterator[Record]:

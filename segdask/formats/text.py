@@ -8,7 +8,8 @@ from itertools import islice
 from typing import IO
 
 from segdask.core.errors import LabelError, SegdaskError
-from segdask.core.limits import MAX_CLASSES, MAX_TEXT_BYTES
+from segdask.core.limits import MAX_CLASSES, MAX_CLASSES_BYTES, MAX_TEXT_BYTES
+from segdask.core.names import plain_name
 from segdask.formats import files
 
 _FORMULAS = tuple("=+-@\t\r")
@@ -37,11 +38,11 @@ def read_text(url: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 def read_classes(url: str) -> tuple[str, ...]:
     """Return the names in a `classes.txt`; a name's position is its value in masks."""
-    names = [" ".join(line.split()) for line in read_text(url).rstrip(" \t\n\x1a\xa0").split("\n")]
+    names = [" ".join(line.split()) for line in read_text(url, MAX_CLASSES_BYTES).rstrip(" \t\n\x1a\xa0").split("\n")]
     if not any(names):
         raise LabelError(f"{url}: it lists no class. Write one class on each line.")
     if len(names) > MAX_CLASSES:
-        raise LabelError(f"{url}: it has {len(names)} lines, and masks can hold {MAX_CLASSES} classes.")
+        raise LabelError(f"{url}: it has {len(names):,} lines, and masks can hold {MAX_CLASSES:,} classes.")
     seen: dict[str, int] = {}
     for line, name in enumerate(names, 1):
         if not name or name.startswith("#"):
@@ -49,7 +50,7 @@ def read_classes(url: str) -> tuple[str, ...]:
                 f"{url}: line {line} is {'a comment' if name else 'empty'}, so the values of the classes below it "
                 "are in doubt. Remove the line, or put a class's name on it."
             )
-        if (first := seen.setdefault(name.casefold(), line)) != line:
+        if (first := seen.setdefault(plain_name(name), line)) != line:
             raise LabelError(f"{url}: lines {first} and {line} both name the class {name!r}.")
     return tuple(names)
 
@@ -93,6 +94,10 @@ def safe_name(name: str) -> str:
 def _unguarded(cell: str) -> str:
     """Undo what `format_table` does to text that looks like a formula."""
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULAS) else cell
+
+
+def format_lines(texts: Iterable[str]) -> bytes:
+    return "".join(f"{text}\n" for text in texts).encode(errors="backslashreplace")
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

@@ -1,9 +1,9 @@
-"""WebDataset: tar files in which an image and its labels share a name, as img2dataset writes them."""
+"""WebDataset: tar files in which an image and its labels share a key, as img2dataset writes them."""
 
 import json
 import posixpath
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import IO, Any
@@ -16,45 +16,80 @@ from segdask.formats.dataset import Entry, Record
 from segdask.formats.images import SUFFIXES
 from segdask.formats.text import safe_name
 
+TEXT_FIELDS = ("json", "txt", "cls")
+OTHER_PARTS = {"instances": "instances.png", "objects": "objects.json"}  # the field of each
+_MASK_WORDS = ("mask", "seg", "segmentation", "label", "labels", "annotation", "gt")
 _BLOCK = tarfile.BLOCKSIZE
+
+_Sample = dict[str, tarfile.TarInfo]
+"""The members with one key, by their fields. A key ends at the first dot of a file's name, and the field follows."""
 
 
 def list_archive(url: str, path: str) -> list[Entry]:
-    """Return an entry for each sample of the tar file at `path` in its source, and one for each damaged stretch."""
+    """Return an entry for each image of the tar file at `path` in its source, and one for each damaged stretch."""
     folder, stem = posixpath.split(path[: -len(".tar")])
-    samples: dict[str, dict[str, Any]] = {}
+    samples: dict[str, list[_Sample]] = {}
     damage: list[str] = []
+    entries = []
     with files.open_binary(url) as file:
         for member in _members(file, files.size(url), damage):
-            # Member names are other people's text, and ours become paths.
-            *folders, last = safe_name(member.name).split("/")
-            key, _, suffix = last.rpartition(".")
-            if not key or last.startswith("."):
-                continue
-            sample = samples.setdefault("/".join([*folders, key.removesuffix(".mask")]), {})
-            if key.endswith(".mask") and suffix.lower() == "png":
-                sample["mask"] = f"{member.offset_data} {min(member.size, MAX_FILE_BYTES)}"
-            elif suffix.lower() in SUFFIXES:
-                sample.setdefault("images", {})[suffix] = member
-            elif suffix.lower() in ("json", "txt", "cls") and member.size <= MAX_TEXT_BYTES:
-                file.seek(member.offset_data)
-                sample[suffix.lower()] = file.read(member.size).decode(errors="replace")
-
-    entries = []
-    for key, sample in samples.items():
-        # img2dataset's keys start with their archive's number, so they are distinct already.
-        name = (
-            posixpath.join(folder, key)
-            if key.startswith(stem) and key.isdecimal()
-            else posixpath.join(folder, stem, key)
-        )
-        images, name = sample.get("images", {}), safe_name(str(_table(sample).get("segdask_name", ""))) or name
-        for suffix, member in images.items():
-            full_name = f"{name}.{suffix}" if len(images) > 1 else name
-            entries.append(Entry(full_name, member.size, url, sample.get("mask"), member.offset_data, _labels(sample)))
-        if sample and not images:
-            entries.append(Entry(name, 0, url, None, error="the archive has its labels, but not the image"))
+            *folders, last = safe_name(member.name).split("/")  # member names are other people's text
+            key, _, field = last.partition(".")
+            if key and field:
+                own = samples.setdefault("/".join([*folders, key]), [{}])
+                if field in own[-1]:  # the key is used again
+                    own.append({})
+                own[-1][field] = member
+        for key, own in samples.items():
+            # img2dataset's keys start with their archive's number, so they are distinct already.
+            is_distinct = key.startswith(stem) and key.isdecimal()
+            name = posixpath.join(folder, key) if is_distinct else posixpath.join(folder, stem, key)
+            entries += [entry for sample in own for entry in _entries(file, url, name, sample)]
     return entries + [Entry(path, 0, url, None, error=cause) for cause in damage]
+
+
+def _entries(file: IO[bytes], url: str, name: str, sample: _Sample) -> Iterator[Entry]:
+    members = {field.lower(): member for field, member in sample.items()}
+    pictures = [field for field in sample if field.lower().rpartition(".")[2] in SUFFIXES]
+    masks = [field.lower() for field in pictures if _is_mask(field)]
+    images = [field for field in pictures if not _is_mask(field) and field.lower() not in OTHER_PARTS.values()]
+    if not images and (masks or members.keys() & TEXT_FIELDS):
+        yield Entry(name, 0, url, None, error="the archive has its labels, but not the image")
+    stems = [field.rpartition(".")[0] for field in images]
+    for field, stem in zip(images, stems, strict=True):
+        prefix = f"{stem.lower()}." if stem else ""  # as in photo.v2.jpg, beside photo.v2.json
+        texts = {}
+        for kind in TEXT_FIELDS:
+            member = members.get(prefix + kind) or members.get(kind)
+            if member and member.size <= MAX_TEXT_BYTES:
+                file.seek(member.offset_data)
+                texts[kind] = file.read(member.size)
+        own_name = safe_name(str(_table(texts).get("segdask_name", ""))) or name
+        if len(images) > 1:
+            own_name = ".".join(filter(None, [own_name, stem if stems.count(stem) == 1 else field]))
+        own_masks = [mask for mask in masks if mask.rpartition(".")[0].rpartition(".")[0] == stem.lower()]
+        if len(images) == 1:
+            own_masks = own_masks or masks
+        others = {part: _place(members[own]) for part, own in OTHER_PARTS.items() if own in members}
+        yield Entry(
+            own_name,
+            sample[field].size,
+            url,
+            _place(members[own_masks[0]]) if own_masks else None,
+            sample[field].offset_data,
+            labels_of_sample(texts),
+            f"it has several masks: {', '.join(own_masks)}" if len(own_masks) > 1 else None,
+            extra=json.dumps(others) if others else None,
+        )
+
+
+def _is_mask(field: str) -> bool:
+    words = field.lower().split(".")
+    return len(words) > 1 and words[-2] in _MASK_WORDS
+
+
+def _place(member: tarfile.TarInfo) -> str:
+    return f"{member.offset_data} {min(member.size, MAX_FILE_BYTES)}"
 
 
 def _members(file: IO[bytes], size: int, damage: list[str]) -> Iterator[tarfile.TarInfo]:
@@ -77,20 +112,21 @@ def _holds_data(file: IO[bytes], start: int) -> bool:
     return any(file.read(_BLOCK))
 
 
-def _table(sample: dict[str, Any]) -> dict[str, Any]:
+def _table(texts: Mapping[str, bytes]) -> dict[str, Any]:
     try:
-        return dict(json.loads(sample.get("json", "{}")))
+        return dict(json.loads(texts.get("json", b"{}").decode(errors="replace")))
     except (ValueError, TypeError):
         return {}
 
 
-def _labels(sample: dict[str, Any]) -> str | None:
-    fields = _table(sample)
-    tags, caption = (
-        fields.get("tags") or sample.get("cls", fields.get("tags")),
-        fields.get("caption") or sample.get("txt"),
-    )
-    return encode_labels(tags, caption, fields.get("url"), fields.get("boxes"))
+def labels_of_sample(texts: Mapping[str, bytes]) -> str | None:
+    """Return an image's labels as JSON, from the files that share its key, by their suffixes."""
+    fields = _table(texts)
+    if not fields.get("tags") and "cls" in texts:
+        fields["tags"] = texts["cls"].decode(errors="replace")
+    if not fields.get("caption") and "txt" in texts:
+        fields["caption"] = texts["txt"].decode(errors="replace")
+    return encode_labels(fields)
 
 
 def read_members(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
@@ -115,7 +151,8 @@ def read_members(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Rec
             )
             found = {"image": data} | ({"labels": entry.labels.encode()} if entry.labels and "labels" in parts else {})
             origins = {"image": url, "mask": f"{url}, the mask of {entry.name}"}
-            if entry.mask and "mask" in parts:
-                offset, size = map(int, entry.mask.split())
-                found["mask"] = files.read_range(url, offset, offset + size)
+            for part, place in (json.loads(entry.extra or "{}") | {"mask": entry.mask}).items():
+                if place and part in parts:
+                    offset, size = map(int, place.split())
+                    found[part] = files.read_range(url, offset, offset + size)
             yield Record(entry.name, found, origins, "the archive ends inside it" if len(data) < entry.size else None)

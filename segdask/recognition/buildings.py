@@ -16,7 +16,7 @@ from segdask.core.pixels import Shape
 from segdask.core.resampling import overlaps
 from segdask.core.settings import Positive, Settings, Share, Weight, suggest
 from segdask.core.stopwatch import timed
-from segdask.core.types import VOID, Bytes, Doubles, Floats, Partition
+from segdask.core.types import VOID, Bytes, Doubles, Floats, Mask, Partition, void_of
 from segdask.features.orientograms import BLOCK, describe_blocks
 from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
@@ -40,7 +40,7 @@ class Orientogram(Settings, frozen=True):
         if plain_name(self.target) in (keys := [plain_name(name) for name in classes]):
             return keys.index(plain_name(self.target))
         if len(classes) == 2 and self.target == Orientogram().target:
-            return 1 - find_background(classes)
+            return 0 if find_background(classes) == 1 else 1
         raise UsageError(f"orientogram.target: there is no class {self.target!r}. {suggest(self.target, classes)}")
 
 
@@ -51,9 +51,9 @@ class Blocks(NamedTuple):
     truth: Floats  # (blocks, 2) the share that is not the target, and that is
 
 
-def label_blocks(target: int, picture: Picture, shape: Shape, mask: Bytes) -> Blocks:
+def label_blocks(target: int, picture: Picture, shape: Shape, mask: Mask) -> Blocks:
     features, grid = describe_blocks(picture), _grid(picture.shape)
-    areas = overlaps(grid, np.where(mask == VOID, mask, mask == target).astype(np.uint8))[:, :2]
+    areas = overlaps(grid, np.where(mask == void_of(mask), VOID, mask == target).astype(np.uint8))[:, :2]
     return Blocks(features.reshape(grid.n_regions, -1), areas * np.float32(BLOCK**-2))
 
 

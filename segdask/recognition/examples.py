@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from segdask.core.resampling import overlaps
-from segdask.core.types import VOID, Bytes, Floats, RegionGraph, RegionTable
+from segdask.core.types import Floats, Mask, Partition, RegionGraph, RegionTable, void_of
 from segdask.recognition.description import Described, Layout
 from segdask.recognition.hints import Hints
 
@@ -19,7 +19,7 @@ class Example(NamedTuple):
     scales: Floats  # (regions,)
     context: Floats  # (G,)
     layout: Layout
-    classes: Bytes  # (c,) those in this image
+    classes: Mask  # (c,) those in this image
     truth: Floats  # (cells, c) the area of each
     hints: Hints | None = None  # in place of those two, if the image has no mask
 
@@ -57,12 +57,26 @@ def sample_rows(examples: Sequence[Example], n_images: int, n_rows: int, rng: np
     return np.multiply(np.concatenate(codes), np.concatenate(scales), dtype=np.float32)
 
 
-def make_example(described: Described, labels: Bytes | Hints | None) -> Example:
+def make_example(described: Described, labels: Mask | Hints | None) -> Example:
     """Attach a mask of class values, of any size, or else hints, to an image's description."""
-    hints, rows, context = labels if isinstance(labels, Hints) else None, described.table.rows, described.table.context
-    none = np.zeros((described.cells.n_regions, 0), np.float32)
-    truth = overlaps(described.cells, labels)[:, :VOID] if isinstance(labels, np.ndarray) else none
-    classes = np.flatnonzero(truth.any(0)).astype(np.uint8)
+    hints = labels if isinstance(labels, Hints) else None
+    rows = described.table.rows
+    classes: Mask = np.zeros(0, np.uint8)
+    truth = np.zeros((described.cells.n_regions, 0), np.float32)
+    if isinstance(labels, np.ndarray):
+        classes, truth = _class_areas(described.cells, labels)
     scales = np.maximum(rows.max(1), -rows.min(1)) / 127
     codes = np.rint(scaled := rows / scales[:, None], out=scaled).astype(np.int8)
-    return Example(codes, scales, context, described.layout, classes, truth[:, classes], hints)
+    return Example(codes, scales, described.table.context, described.layout, classes, truth, hints)
+
+
+def _class_areas(cells: Partition, mask: Mask) -> tuple[Mask, Floats]:
+    """Return the classes in a mask, and the area of each in each cell."""
+    values: Mask = np.arange(256, dtype=np.uint8)
+    columns = mask
+    if mask.dtype != np.uint8:  # a column for each of 65,536 values would fill the memory
+        values = np.unique(mask)
+        columns = np.searchsorted(values, mask).astype(np.uint16)
+    areas = overlaps(cells, columns, len(values))
+    present = areas.any(0) & (values != void_of(mask))
+    return values[present], areas[:, present]

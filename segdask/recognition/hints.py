@@ -1,6 +1,5 @@
 """What tags and boxes say about an image's cells: which classes each may have, and how much room each class needs."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ class Marks(NamedTuple):
 
     tags: list[int] | None
     boxes: list[list[float]]  # class, x0, y0, x1, y1
+    ignored: list[list[float]]  # the same, of crowds and difficult objects, which teach nothing
 
 
 class Limits(NamedTuple):
@@ -35,6 +35,7 @@ class Hints(NamedTuple):
     boxed: Counts  # (b,) classes
     cover: Floats  # (cells, b) the share of each cell that lies in a box of that class
     outlying: Floats  # (cells,) 0 in the middle of the frame, about 1 at its rim
+    known: Floats  # (cells,) the share of each cell that may be learned from
 
     def limits(
         self, areas: Floats, unmarked: NDArray[np.bool_], share: float, centring: float, beliefs: Floats | None = None
@@ -57,13 +58,18 @@ def tag_limits(beliefs: Floats, free: NDArray[np.bool_], outlying: Floats, share
     return Limits(np.outer(central, beliefs + np.float32(1e-12)) + free, least.astype(np.float32))
 
 
-def lay_hints(cells: Partition, shape: Shape, tags: Sequence[int] | None, boxes: Sequence[Sequence[float]]) -> Hints:
-    """A box is a class, then x0, y0, x1, y1 in an image of `shape`."""
+def lay_hints(cells: Partition, shape: Shape, marks: Marks) -> Hints:
+    """The boxes are measured in an image of `shape`."""
+    tags, boxes, ignored = marks
     boxed = sorted({int(box[0]) for box in boxes})
     covers = [box_cover(cells, shape, [box[1:] for box in boxes if box[0] == label]) for label in boxed]
     cover = np.array(covers, np.float32).reshape(len(boxed), cells.n_regions).T
     numbers = np.array(sorted(set(tags or ())), np.int64)
-    return Hints(tags is not None, numbers, np.array(boxed, np.int64), cover, outlying(cells))
+    known = np.ones(cells.n_regions, np.float32)
+    if ignored:
+        unknown = box_cover(cells, shape, [box[1:] for box in ignored])
+        known[:] = np.maximum(1 - unknown, cover.max(1, initial=0))
+    return Hints(tags is not None, numbers, np.array(boxed, np.int64), cover, outlying(cells), known)
 
 
 def outlying(cells: Partition) -> Floats:

@@ -10,7 +10,7 @@ from msgspec import Meta
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Seed, Settings
 from segdask.core.stopwatch import timed
-from segdask.core.types import Counts, Doubles, Floats
+from segdask.core.types import Counts, Doubles, Floats, mask_type
 from segdask.features.regions import Table
 from segdask.inference.smoothing import LearnedField, Smoothing
 from segdask.recognition import trust
@@ -122,7 +122,7 @@ class MultisegRecogniser(Recogniser):
                 labels = settings.smoothing(scores, layout.graph, trust.affinities(self.affinity, layout, table))
             else:
                 labels = settings.smoothing(scores, layout.places[:, 0], layout.graph)
-        return Prediction(self.classes, shape, cells, labels.astype(np.uint8), scores)
+        return Prediction(self.classes, shape, cells, labels.astype(mask_type(len(self.classes))), scores)
 
     def may_change(self, settings: Multiseg) -> set[str]:
         free = {

@@ -11,7 +11,7 @@ from segdask.core.extras import require
 from segdask.core.instances import box_of
 from segdask.core.pixels import Shape, fit_within, shrink
 from segdask.core.resampling import enlarge, stretch
-from segdask.core.types import Bytes, Floats, Partition
+from segdask.core.types import Bytes, Floats, Mask, Partition
 from segdask.features.geometry import sum_positions
 
 
@@ -46,14 +46,14 @@ class Prediction:
     classes: tuple[str, ...]
     shape: Shape
     cells: Partition
-    cell_labels: Bytes
+    cell_labels: Mask
     cell_scores: Floats  # (cells, classes)
     found: tuple[Instance, ...] = ()  # by a method that tells objects apart, the best first
     workings: Workings | None = None
     pixels: Bytes | None = None  # to show it on
 
     @cached_property
-    def labels(self) -> Bytes:
+    def labels(self) -> Mask:
         """Each pixel's class, as an index into `classes`: (H, W)."""
         return enlarge(self.cell_labels.take(self.cells.labels), self.shape)
 
@@ -97,6 +97,13 @@ class Prediction:
             "x": x / area * self.shape[1],
             "y": y / area * self.shape[0],
         }
+
+    def class_confidences(self) -> dict[str, float]:
+        """Return the mean confidence of the pixels of each class that was found."""
+        areas = np.bincount(self.cells.labels.ravel(), minlength=self.cells.n_regions)
+        class_areas = np.bincount(self.cell_labels, areas)
+        sums = np.bincount(self.cell_labels, areas * self.cell_confidence)
+        return {self.classes[i]: round(float(sums[i] / class_areas[i]), 4) for i in np.flatnonzero(class_areas)}
 
     def to_pandas(self) -> Any:
         return require("pandas", "tables").DataFrame(self.regions())

@@ -15,7 +15,7 @@ from segdask.core.nearest import nearest
 from segdask.core.pixels import Shape
 from segdask.core.settings import Settings, Share, Weight
 from segdask.core.stopwatch import timed
-from segdask.core.types import Counts, Doubles, Floats, Labels
+from segdask.core.types import mask_type, Counts, Doubles, Floats, Labels
 from segdask.inference.cuts import level_sets
 from segdask.recognition.description import Described, Layout
 from segdask.recognition.examples import Example, sample_rows
@@ -103,7 +103,8 @@ class RatioRecogniser(Recogniser):
             scores[:, self.scorer.background] = settings.threshold
             scores /= scores.sum(1, keepdims=True)
             scores = evidence.weigh(scores, described, shape) if evidence else scores
-        return Prediction(self.classes, shape, described.cells, scores.argmax(1).astype(np.uint8), scores)
+        labels = scores.argmax(1).astype(mask_type(len(self.classes)))
+        return Prediction(self.classes, shape, described.cells, labels, scores)
 
     def may_change(self, settings: Any) -> set[str]:
         old, new = (getattr(s.weak.learner, "shaping", None) for s in (self.settings, settings))

@@ -12,7 +12,7 @@ from segdask.core.errors import UsageError
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.settings import as_table
-from segdask.core.types import Bytes, Floats, Vocabulary
+from segdask.core.types import Floats, Mask, Vocabulary
 from segdask.recognition.description import Described, Description
 from segdask.recognition.examples import Example, make_example
 from segdask.recognition.hints import Marks, lay_hints
@@ -104,10 +104,10 @@ class Recogniser:
 
 
 def _example(
-    description: Description, vocabularies: list[Vocabulary], picture: Picture, shape: Shape, labels: Bytes | Marks
+    description: Description, vocabularies: list[Vocabulary], picture: Picture, shape: Shape, labels: Mask | Marks
 ) -> Example:
     described = description(picture, vocabularies)
-    return make_example(described, lay_hints(described.cells, shape, *labels) if isinstance(labels, Marks) else labels)
+    return make_example(described, lay_hints(described.cells, shape, labels) if isinstance(labels, Marks) else labels)
 
 
 def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> Arrays:

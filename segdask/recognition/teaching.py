@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.types import Counts, Floats
+from segdask.core.types import Counts, Floats, mask_type
 from segdask.features.colours import colour_likelihoods
 from segdask.recognition.alternation import Alternation, Axes, Sample, alternate, draw_cells
 from segdask.recognition.classifier import softmax
@@ -35,7 +35,8 @@ class Taught(Sequence[Example]):
         chosen = _spread(presence, rng)[: max(1, settings.cells // _CELLS_PER_IMAGE[0])]
         count, drawn, descriptions = min(_CELLS_PER_IMAGE[1], settings.cells // len(chosen)), [], []
         for example in map(examples.__getitem__, chosen):
-            cells, areas = draw_cells(example.layout.shares, count, rng)
+            known = example.hints.known if example.hints else np.float32(1)
+            cells, areas = draw_cells(example.layout.shares * np.maximum(known, 1e-6), count, rng)
             points = self.axes.cells(example.table().rows, example.layout.regions[:, cells])
             masked = None if example.hints else _mask_limits(example.cell_truth(presence.shape[1]))
             drawn.append((points, areas, cells, example.layout.shares, example.hints, masked))
@@ -67,8 +68,9 @@ class Taught(Sequence[Example]):
                 layout.shares,
                 limits,
             )
-        classes = np.flatnonzero(scores.max(0) > 0.2).astype(np.uint8)
+        classes = np.flatnonzero(scores.max(0) > 0.2).astype(mask_type(scores.shape[1]))
         truth = np.where(scores > 0.2, scores, 0)[:, classes] * layout.places[:, :1]
+        truth *= example.hints.known[:, None]
         return example._replace(classes=classes, truth=truth)
 
     def _describe(self, example: Example) -> Floats:

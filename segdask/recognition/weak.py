@@ -13,7 +13,7 @@ from segdask.core.types import Counts, Floats
 from segdask.recognition.alternation import Alternation
 from segdask.recognition.description import Described
 from segdask.recognition.examples import Example
-from segdask.recognition.hints import constrain, lay_hints
+from segdask.recognition.hints import Marks, constrain, lay_hints
 from segdask.recognition.multiseg import Multiseg, MultisegRecogniser
 from segdask.recognition.ratios import RatioRecogniser, Ratios
 from segdask.recognition.recogniser import Arrays, Recogniser, named
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 class Weak(Settings, frozen=True):
     learner: Alternation | Ratios = Alternation()
-    background: Literal["auto", "yes", "no"] = "auto"  # whether there is a class for all that no tag or box names
+    background: str = "auto"  # the class of all that no tag or box names: its name, or "yes", "no" or "auto"
     labels: tuple[Literal["masks", "boxes", "tags"], ...] = ("masks", "boxes", "tags")  # the kinds to learn from
 
 
@@ -72,9 +72,8 @@ class OwnLabels(NamedTuple):
     """An image's own tags and boxes, as evidence."""
 
     unmarked: NDArray[np.bool_]
-    tags: Sequence[int] | None
-    boxes: Sequence[Sequence[float]]
+    marks: Marks
 
     def weigh(self, scores: Floats, described: Described, shape: Shape) -> Floats:
-        hints, areas = lay_hints(described.cells, shape, self.tags, self.boxes), described.layout.shares
+        hints, areas = lay_hints(described.cells, shape, self.marks), described.layout.shares
         return constrain(scores, areas, hints.limits(areas, self.unmarked, share=0.1, centring=0))

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from segdask.core.picture import Picture
 from segdask.core.settings import Settings
-from segdask.core.types import Bytes
+from segdask.core.types import Bytes, Mask
 from segdask.recognition.prediction import Prediction
 
 _FULL = 4000  # the score of certainty at a window's centre; a pixel lies in at most 16 windows
@@ -44,7 +44,7 @@ class Span(NamedTuple):
         return slice(self.windows[0], self.windows[-1] + self.window)
 
 
-def label_tile(pixels: Bytes, rows: Span, columns: Span, predict: Callable[[Picture], Prediction]) -> Bytes:
+def label_tile(pixels: Bytes, rows: Span, columns: Span, predict: Callable[[Picture], Prediction]) -> Mask:
     """Return the labels of a tile, given the pixels within its spans' reach."""
     # The weight falls to almost nothing at a window's edge, so no window's edge shows in the sum.
     tent = np.outer(*(np.bartlett(span.window + 2)[1:-1] for span in (rows, columns)))
@@ -60,7 +60,7 @@ def label_tile(pixels: Bytes, rows: Span, columns: Span, predict: Callable[[Pict
                 scores = prediction.cell_scores[:, label].take(prediction.cells.labels)
                 votes[label][window] += (weights * scores).astype(np.uint16)
     tile = tuple(slice(span.start - span.windows[0], span.stop - span.windows[0]) for span in (rows, columns))
-    labels = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
+    labels = np.zeros((rows.stop - rows.start, columns.stop - columns.start), prediction.cell_labels.dtype)
     most = np.zeros(labels.shape, np.uint16)
     for label, plane in sorted(votes.items()):
         labels[plane[tile] > most] = label

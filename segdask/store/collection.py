@@ -1,5 +1,6 @@
 """A user's store: a Zarr group whose attributes list its shards. A shard belongs to it once it is listed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -17,6 +18,8 @@ class Member(msgspec.Struct, frozen=True):
     shard: str  # its folder under shards/
     source: str  # a digest of where its images came from
     replaced: list[int] = []  # rows that a later shard supersedes
+    split: str | None = None  # of all its images
+    batch: int = 0  # which of the ingests that added anything added it
 
 
 class Contents(msgspec.Struct, frozen=True):
@@ -24,6 +27,8 @@ class Contents(msgspec.Struct, frozen=True):
     classes: tuple[str, ...] | None = None
     members: list[Member] = []
     complete: bool = True  # false while the first job that writes it is unfinished
+    n_batches: int = 0  # ingests that added anything, and finished
+    category_ids: dict[str, int] = {}  # that a COCO file gave the classes, by their plain names
 
 
 class Store(NamedTuple):
@@ -62,6 +67,13 @@ class Store(NamedTuple):
         )
         files.write(f"{self.shards}/zarr.json", metadata.group())
 
+    def remove_unlisted(self, contents: Contents) -> None:
+        """Delete the shards that are no longer members."""
+        current = {member.shard for member in contents.members}
+        for item in list(files.listing(self.shards)):
+            if item.is_folder and item.name not in current and re.fullmatch("[0-9a-f]{24}", item.name):
+                files.remove_tree(f"{self.shards}/{item.name}")
+
     def rows(self, contents: Contents) -> Iterator[tuple[Member, StoredShard, int]]:
         for member in contents.members:
             shard, replaced = StoredShard.open(f"{self.shards}/{member.shard}"), set(member.replaced)
@@ -70,16 +82,20 @@ class Store(NamedTuple):
     def list(self, contents: Contents) -> Dataset:
         if not contents.complete:
             raise SegdaskError(f"{self.url} is unfinished. Run the command that writes it again, and it will resume.")
-        entries = (_entry(shard, row) for _, shard, row in self.rows(contents))
-        return Dataset(self.url, read_rows, contents.classes).add(entries)
+        entries = (_entry(shard, row, member.split) for member, shard, row in self.rows(contents))
+        return Dataset(self.url, read_rows, contents.classes, category_ids=contents.category_ids).add(entries)
 
 
-def _entry(shard: StoredShard, row: int) -> Entry:
+def _entry(shard: StoredShard, row: int, split: str | None) -> Entry:
     size = sum(offsets[row + 1] - offsets[row] for offsets in shard.offsets.values())
     mask, labels = (shard.url if shard.has(row, part) else None for part in ("mask", "labels"))
-    return Entry(shard.names[row], size, shard.url, mask, row, labels)
+    return Entry(shard.names[row], size, shard.url, mask, row, labels, split=split)
 
 
 def read_rows(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
     for url, run in groupby(entries, key=lambda entry: str(entry.image)):
-        yield from StoredShard.open(url).read([entry.row or 0 for entry in run], parts)
+        own = list(run)
+        for entry, record in zip(own, StoredShard.open(url).read([entry.row or 0 for entry in own], parts), strict=True):
+            if not entry.mask:  # it may have been listed without
+                record.parts.pop("mask", None)
+            yield record

@@ -4,20 +4,31 @@ import json
 
 import numpy as np
 
-from segdask.formats.tools.format import Files, Format, Item, Thing, outlines
+from segdask.formats.tools.format import Files, Format
+from segdask.formats.tools.items import Item, Thing
+from segdask.formats.tools.outlines import outlines
 
 
 class GeoJson(Format):
+    holds = frozenset(["scores", "ignored"])
+
     def write(self, item: Item) -> Files:
         features = [
             {
                 "type": "Feature",
                 "geometry": _geometry(one),
-                "properties": {"image": item.path, "label": one.label, "score": one.score},
+                "properties": {
+                    "image": item.path,
+                    "label": one.label,
+                    "score": one.score,
+                    "model_labelled": item.model_labelled,
+                    "ignored": not one.is_ordinary,
+                },
             }
             for one in item.things
         ]
-        yield f"{item.name}.geojson", json.dumps({"type": "FeatureCollection", "features": features}).encode()
+        if item.is_labelled:
+            yield f"{item.name}.geojson", json.dumps({"type": "FeatureCollection", "features": features}).encode()
 
 
 def _geometry(one: Thing) -> dict[str, object]:

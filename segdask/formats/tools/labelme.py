@@ -2,23 +2,28 @@
 
 import base64
 import json
+import posixpath
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from segdask.core.errors import LabelError
+from segdask.core.errors import ImageError, LabelError
 from segdask.core.names import plain_name
-from segdask.core.types import VOID
+from segdask.core.pixels import Shape, require_within_limit
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
-from segdask.formats.folder import walk
 from segdask.formats.masks import decode_mask
 from segdask.formats.text import read_classes, read_text
-from segdask.formats.tools.format import Files, Format, Item, Top, one_ring
-from segdask.formats.tools.shapes import Annotated, Annotation, Shaped, with_background
+from segdask.formats.tools.annotated import Annotated
+from segdask.formats.tools.format import Files, Format
+from segdask.formats.tools.items import MODEL_LABELLED, Item, Thing
+from segdask.formats.tools.outlines import one_ring
+from segdask.formats.tools.shapes import Annotation, Shaped, ellipse, place_patch
+from segdask.formats.top import Top
+from segdask.formats.walking import walk
 
-_IGNORED = "__ignore__"
+IGNORED = "__ignore__"
 _MAX_BYTES = 2**28  # a file may hold its image
 
 
@@ -26,17 +31,24 @@ class _Shape(msgspec.Struct):
     label: str
     points: list[tuple[float, float]]
     shape_type: str | None = None
+    group_id: int | str | None = None  # the polygons of one object share it
     mask: str | None = None
+    score: float | None = None
+    flags: dict[str, Any] | None = None
 
 
 class _File(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
+    image_path: str | None = None
     image_height: int | None = None
     image_width: int | None = None
     flags: dict[str, bool] | None = None
+    description: Any = None
 
 
 class LabelMe(Format):
+    holds = frozenset(["scores", "tags", "ignored"])
+
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:
         tops = [top, *map(Top.of, sorted(top.folders.values())[:2])]
@@ -47,71 +59,105 @@ class LabelMe(Format):
             return images.dataset
         for path, _ in walk(top.url, frozenset(["json"])):
             if _is_labelme(url := f"{top.url}/{path}"):
-                images.add(path[:-5].removeprefix("images/"), _read_file(url))
+                annotation, image_path = _read_file(url)
+                stem = f"{top.url}/{path[:-5]}".removeprefix(f"{images.images}/").removeprefix(f"{top.url}/")
+                images.add([stem, posixpath.join(posixpath.dirname(stem), image_path)], annotation)
         listed = read_classes(url) if (url := top.find("classes.txt", "labels.txt") or "") else ()
-        return images.finish(with_background([n for n in (*listed, *sorted(images.names)) if n != _IGNORED], top.url))
+        return images.finish(images.classes(name for name in (*listed, *sorted(images.names)) if name != IGNORED))
 
     def write(self, item: Item) -> Files:
-        shapes = [(one.label, one_ring(one.mask()) if one.mask else np.reshape(one.box, (2, 2))) for one in item.things]
-        shapes += [(_IGNORED, one_ring(item.mask == VOID))] if item.mask is not None else []
+        yield item.path, item.image
+        if not (item.is_labelled or item.labels.get("tags")):
+            return
+        shapes = [_shape_of(one) for one in item.things]
+        if (void := item.void) is not None:
+            shapes.append(_shape(IGNORED, one_ring(void), "polygon"))
         file: dict[str, Any] = {
             "version": "5.5.0",
             "flags": dict.fromkeys(item.labels.get("tags", ()), True),
-            "shapes": [
-                {"label": label, "points": points.tolist(), "shape_type": "polygon" if len(points) > 2 else "rectangle"}
-                | {"group_id": None, "flags": {}}
-                for label, points in shapes
-                if len(points)
-            ],
+            "shapes": shapes,
             "imagePath": item.path.rpartition("/")[2],
             "imageData": None,
             "imageHeight": item.shape[0],
             "imageWidth": item.shape[1],
         }
-        yield item.path, item.image
+        if item.model_labelled:
+            file["description"] = MODEL_LABELLED
         yield f"{item.name}.json", json.dumps(file).encode()
 
 
+def _shape_of(one: Thing) -> dict[str, Any]:
+    ring = one.ring()
+    shape = _shape(one.label, ring, "polygon") if len(ring) else _shape(one.label, one.box, "rectangle")
+    shape["flags"] = {flag: True for flag, is_set in (("crowd", one.crowd), ("difficult", one.difficult)) if is_set}
+    return shape if one.score is None else shape | {"score": one.score}
+
+
+def _shape(label: str, points: Any, kind: str) -> dict[str, Any]:
+    pairs = np.reshape(points, (-1, 2)).tolist()
+    return {"label": label, "points": pairs, "shape_type": kind, "group_id": None, "flags": {}}
+
+
 def _is_labelme(url: str) -> bool:
-    return b'"shapes"' in files.read_range(url, 0, 2**12).replace(b"\0", b"")
+    return b'"shapes"' in files.read_range(url, 0, 2**16).replace(b"\0", b"")
 
 
-def _read_file(url: str) -> Annotation:
+def _read_file(url: str) -> tuple[Annotation, str]:
+    """Return the annotation, and the file name of its image."""
     try:
         file = msgspec.json.decode(read_text(url, _MAX_BYTES), type=_File, strict=False)
         shape = (file.image_height, file.image_width) if file.image_height and file.image_width else None
-        objects = [_shaped(one, shape, url) for one in file.shapes]
-    except (msgspec.DecodeError, ValueError, IndexError) as error:
+        objects = _read_shapes(file.shapes, shape, url)
+    except (msgspec.DecodeError, ValueError, IndexError, ImageError) as error:
         raise LabelError(f"{url}: this is not sound LabelMe: {error}.") from None
-    return Annotation(url, objects, shape, tags=[tag for tag, on in (file.flags or {}).items() if on])
+    tags = [tag for tag, is_set in (file.flags or {}).items() if is_set and tag != IGNORED]
+    annotation = Annotation(url, objects, shape, tags=tags, model_labelled=file.description == MODEL_LABELLED)
+    return annotation, (file.image_path or "").replace("\\", "/").rpartition("/")[2]
 
 
-def _shaped(one: _Shape, shape: Any, url: str) -> Shaped:
-    points, void, kind = (
-        np.array(one.points),
-        plain_name(one.label) == plain_name(_IGNORED),
-        plain_name(one.shape_type or "polygon"),
-    )
-    if kind == "rectangle":
-        return Shaped(one.label, [*points.min(0).tolist(), *points.max(0).tolist()], void=void)
-    if kind == "mask" and one.mask and shape:
-        from pycocotools import mask as runs
+def _read_shapes(shapes: list[_Shape], shape: Shape | None, url: str) -> list[Shaped]:
+    objects = []
+    groups: dict[tuple[str, int | str], Shaped] = {}
+    only_scribbles = all(_kind(one) in ("line", "linestrip", "point", "points") for one in shapes)
+    for one in shapes:
+        if _kind(one) in ("point", "points"):
+            # Beside objects these are keypoints. With no area, they are counted and left out.
+            dots = [Shaped(one.label, stroke=list(point)) for point in one.points]
+            objects += dots if only_scribbles else [Shaped(one.label)]
+            continue
+        shaped = _shaped(one, shape, url)
+        shaped.void = one.label.strip().lower() == IGNORED
+        shaped.crowd = (one.flags or {}).get("crowd") is True
+        shaped.difficult = (one.flags or {}).get("difficult") is True
+        shaped.score = one.score
+        first = shaped
+        if shaped.polygons and one.group_id is not None:
+            first = groups.setdefault((one.label, one.group_id), shaped)
+        if first is shaped:
+            objects.append(shaped)
+        else:
+            first.polygons += shaped.polygons
+    return objects
 
-        whole, (x0, y0) = np.zeros(shape, np.uint8, "F"), points.min(0).astype(int).clip(0)
-        piece = decode_mask(base64.b64decode(one.mask), url)[: shape[0] - y0, : shape[1] - x0] > 0
-        whole[y0 : y0 + piece.shape[0], x0 : x0 + piece.shape[1]] = piece
-        box = [int(x0), int(y0), int(x0 + piece.shape[1]), int(y0 + piece.shape[0])]
-        return Shaped(
-            one.label,
-            list(map(float, box)),
-            runs={"size": shape, "counts": runs.encode(whole)["counts"].decode()},
-            void=void,
-        )
-    if kind == "circle":
-        turns = np.linspace(0, 2 * np.pi, 64, endpoint=False)
-        points = points[0] + np.linalg.norm(points[1] - points[0]) * np.column_stack([np.cos(turns), np.sin(turns)])
-    elif kind in ("line", "linestrip", "point", "points"):
-        return Shaped(one.label)  # it is counted among those with no area
-    elif kind not in ("polygon", "oriented rectangle"):
-        raise ValueError(f"a shape of the type {one.shape_type!r} cannot be drawn")
-    return Shaped(one.label, None, [points.ravel().tolist()], void=void)
+
+def _kind(one: _Shape) -> str:
+    return plain_name(one.shape_type or "polygon")
+
+
+def _shaped(one: _Shape, shape: Shape | None, url: str) -> Shaped:
+    points = np.array(one.points)
+    match _kind(one):
+        case "polygon" | "oriented rectangle":
+            return Shaped(one.label, polygons=[points.ravel().tolist()])
+        case "rectangle":
+            return Shaped(one.label, [*points.min(0).tolist(), *points.max(0).tolist()])
+        case "line" | "linestrip":
+            return Shaped(one.label, stroke=points.ravel().tolist())
+        case "circle":
+            radius = float(np.linalg.norm(points[1] - points[0]))
+            return Shaped(one.label, polygons=[ellipse(points[0], (radius, radius)).ravel().tolist()])
+        case "mask" if one.mask and shape:
+            require_within_limit(shape)
+            x0, y0 = points.min(0).astype(int).tolist()
+            return place_patch(one.label, decode_mask(base64.b64decode(one.mask), url), (x0, y0), shape)
+    raise ValueError(f"a shape of the type {one.shape_type!r} cannot be drawn")

@@ -1,65 +1,107 @@
 """YOLO: a text file for each image, with a class number and then a box or a polygon on each line, from 0 to 1."""
 
 import json
-from collections.abc import Callable, Iterable
-from typing import Any
+import posixpath
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from segdask.core.errors import LabelError
+from segdask.core.limits import MAX_CLASSES, MAX_CLASSES_BYTES
 from segdask.core.names import plain_name
 from segdask.formats import files
-from segdask.formats.dataset import Dataset
-from segdask.formats.folder import walk
-from segdask.formats.images import SUFFIXES
-from segdask.formats.text import read_classes, read_text
-from segdask.formats.tools.format import Files, Format, Item, Thing, Top, lines, one_ring
-from segdask.formats.tools.shapes import Annotated, Annotation, Shaped, with_background
+from segdask.formats.dataset import Dataset, Entry
+from segdask.formats.images import SUFFIXES, without_suffix
+from segdask.formats.splits import (
+    HELD_OUT,
+    TRAIN,
+    UNLISTED,
+    read_split_list,
+    settle_splits,
+    usual_split,
+    with_listed_splits,
+)
+from segdask.formats.text import format_lines, read_classes, read_text
+from segdask.formats.tools.annotated import Annotated
+from segdask.formats.tools.format import Files, Format, Notes
+from segdask.formats.tools.items import MODEL_LABELLED, Item, Thing
+from segdask.formats.tools.shapes import Annotation, Shaped
+from segdask.formats.top import Top
+from segdask.formats.walking import walk
 
-_LISTS = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names")
 _MAX_BYTES = 2**26
+_TEXTS = frozenset(["txt"])
+
+
+class _Description(NamedTuple):
+    """What `data.yaml`, or a plain list of classes, says."""
+
+    url: str
+    names: list[str]
+    splits: dict[str, list[str]] = {}  # noqa: RUF012  the folders, or lists of images, of each
+    has_keypoints: bool = False
+    model_labelled: bool = False
 
 
 class Yolo(Format):
+    holds = frozenset(["splits"])
+    has_split_folders = True
+
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:
-        folders, listed = top.folders, top.find(*_LISTS)
+        folders = top.folders
         beside = folders.get("obj_train_data", top.url)  # as Darknet and LabelImg have it
-        if {"images", "labels"} <= folders.keys() and next(walk(folders["labels"], frozenset(["txt"])), None):
+        if {"images", "labels"} <= folders.keys() and next(walk(folders["labels"], _TEXTS), None):
             pictures, texts = folders["images"], folders["labels"]
-        elif listed and any(
-            files.exists(f"{url[:-4]}.{s}") for url in Top.of(beside).ending(".txt")[:3] for s in sorted(SUFFIXES)
-        ):
-            pictures = texts = beside
+        elif _find_description(top) and _has_texts_beside_images(Top.of(beside)):
+            # CVAT gives each split a folder, such as obj_valid_data.
+            pictures = texts = top.url if sum(name.startswith("obj_") for name in folders) > 1 else beside
         else:
             return None
         images = Annotated(top.url, pictures)
         if not labelled:
             return images.dataset
-        listed = listed or Top.of(texts).find("classes.txt")
-        names = _read_names(listed) if listed else None
-        for path, _ in walk(texts, frozenset(["txt"])):
-            if path.rpartition("/")[2].lower() != "classes.txt":
-                images.add(path[:-4], Annotation(url := f"{texts}/{path}", _read_objects(url, names), relative=True))
-        classes = with_background(names or sorted(images.names, key=int), listed or top.url)
-        return images.finish(classes, unlisted=Annotation(top.url))  # no file means no object
+        # A split's own folder takes its classes from the dataset that holds it.
+        places = (Top.of(url) for url in (top.url, texts, posixpath.dirname(top.url)))
+        url = next(filter(None, map(_find_description, places)), None)
+        description = _read_description(url) if url else _Description(top.url, [])
+        _add_annotations(images, texts, description, settle_splits(with_described_splits(images.dataset, top)))
+        return images.finish(images.classes(description.names or sorted(images.names, key=int)))
 
     def write(self, item: Item) -> Files:
-        rows = ((one, self.coordinates(one) / item.shape[::-1]) for one in item.things)
         yield f"images/{item.path}", item.image
-        texts = (
-            " ".join([str(self.numbers[plain_name(one.label)]), *(f"{v:.6f}" for v in xy.flat)]) for one, xy in rows
-        )
-        yield f"labels/{item.name}.txt", lines(texts)
+        if item.is_labelled:
+            rows = (self._row(one, item) for one in item.things if one.is_ordinary)
+            yield f"labels/{item.name}.txt", format_lines(rows)
 
     def coordinates(self, one: Thing) -> np.ndarray:
-        ring = one_ring(one.mask()) if one.mask else np.zeros((0, 2))
+        ring = one.ring()
         return ring if len(ring) else _centred(one)
 
-    def finish(self, notes: Callable[[], Iterable[Any]]) -> Files:
-        yield "classes.txt", lines(self.objects)
-        names = json.dumps(self.objects, ensure_ascii=False)  # JSON is YAML
-        yield "data.yaml", lines(["train: images", "val: images", f"nc: {len(self.objects)}", f"names: {names}"])
+    def finish(self, notes: Notes) -> Files:
+        places = {}
+        for split in self.splits or [None]:
+            paths = [note.path for note in notes() if note.split == split and note.is_labelled]
+            places[split] = f"images/{split}" if split else "images"
+            # An image with no file of labels would be learned as an empty scene, so the others are listed.
+            if paths and any(note.split == split and not note.is_labelled for note in notes()):
+                places[split] = f"{split or TRAIN}.txt"
+                yield places[split], format_lines(f"./images/{path}" for path in paths)
+        train = places.get(TRAIN) or next(iter(places.values()))
+        keys = {TRAIN: train, "val": places.get("val") or places.get("test") or train}
+        if "test" in places:
+            keys["test"] = places["test"]
+        lines = [f"# {MODEL_LABELLED}"] if any(note.model_labelled for note in notes()) else []
+        lines += [f"{key}: {place}" for key, place in keys.items()]
+        lines += [f"nc: {len(self.objects)}", f"names: {json.dumps(self.objects, ensure_ascii=False)}"]  # JSON is YAML
+        yield "data.yaml", format_lines(lines)
+        if self.objects:
+            yield "classes.txt", format_lines(self.objects)
+
+    def _row(self, one: Thing, item: Item) -> str:
+        shares = (self.coordinates(one) / item.shape[::-1]).clip(0, 1)
+        return " ".join([str(self.numbers[plain_name(one.label)]), *(f"{share:.6f}" for share in shares.flat)])
 
 
 class YoloBoxes(Yolo):
@@ -72,23 +114,111 @@ def _centred(one: Thing) -> np.ndarray:
     return np.array([(low + high) / 2, high - low])
 
 
-def _read_names(url: str) -> list[str]:
-    if not url.lower().endswith(".yaml"):
-        return list(read_classes(url))
+def with_described_splits(dataset: Dataset, top: Top) -> Dataset:
+    """Put the images in the splits that a folder's `data.yaml` gives, or that Darknet's `train.txt` and others list."""
+    url = _find_description(top)
+    if not url:
+        return dataset
+    splits = _read_description(url).splits if url.lower().endswith((".yaml", ".yml")) else {}
+    if not splits:
+        lists = ((usual_split(posixpath.basename(url)[:-4]), url) for url in top.all_ending(".txt"))
+        splits = {split: [posixpath.basename(url)] for split, url in lists if split}
+    places = {split: [_find_place(top, place) for place in own] for split, own in splits.items()}
+    if not any(any(own) for own in places.values()):
+        return dataset
+    listed = with_listed_splits(dataset, _listed_images(dataset, places), url)
+
+    def settled(pair: tuple[Entry, Entry]) -> Entry:
+        """Outside the places that are described, an image's folder may still name its split."""
+        described, by_folder = pair
+        is_free = described.split == UNLISTED and by_folder.split and by_folder.split not in listed_splits
+        return by_folder if is_free else described
+
+    listed_splits = listed.splits()
+    if list(listed_splits) == [TRAIN]:  # train and val are the same images
+        return dataset.relisted(entry._replace(split=TRAIN) for entry in dataset)
+    return dataset.relisted(map(settled, zip(listed, settle_splits(dataset), strict=True)))
+
+
+def _find_place(top: Top, place: str) -> str | None:
+    """Return a split's folder or list. Its path may be another machine's, or start with Roboflow's `../`."""
+    steps = [step for step in place.replace("\\", "/").split("/") if step not in ("", ".", "..")]
+    endings = (f"{top.url}/{'/'.join(steps[start:])}" for start in range(len(steps)))
+    return next(filter(files.exists, endings), None)
+
+
+def _listed_images(dataset: Dataset, places: dict[str, list[str | None]]) -> Iterator[tuple[str, str]]:
+    # Where `val` repeats `test`, as when there is no other held-out split, the folder's own name holds.
+    for split in sorted(places, key=lambda split: not any(f"/{split}" in str(url) for url in places[split])):
+        for url in filter(None, places[split]):
+            if files.is_folder(url):
+                yield from ((entry.name, split) for entry in dataset if str(entry.image).startswith(f"{url}/"))
+            else:
+                yield from ((path, split) for path in read_split_list(url))
+
+
+def _add_annotations(images: Annotated, texts: str, description: _Description, placed: Dataset) -> None:
+    """An image with no file of its own holds no object, if it is in a split whose other images have files."""
+    paths = {path[: -len(".txt")]: f"{texts}/{path}" for path, _ in walk(texts, _TEXTS)}
+    by_case = {stem.casefold(): stem for stem in paths}
+    used = set()
+    for entry in placed:
+        own = without_suffix(str(entry.image).removeprefix(f"{images.images}/"))
+        stem = next((stem for stem in (entry.name, own) if stem in paths), by_case.get(own.casefold()))
+        annotation = Annotation(description.url, relative=True, split=entry.split)
+        annotation.model_labelled = description.model_labelled
+        annotation.is_labelled = stem is not None or entry.split != UNLISTED
+        if stem is not None:
+            used.add(stem)
+            annotation.origin = paths[stem]
+            annotation.objects = _read_objects(paths[stem], description)
+        images.add([entry.name], annotation)
+    for stem in sorted(paths.keys() - used):
+        name = posixpath.basename(stem).lower()
+        if not (name == "classes" or name.startswith("readme") or usual_split(name)):
+            images.skip("name an image that is missing, or more than one", paths[stem])
+
+
+def _has_texts_beside_images(top: Top) -> bool:
+    urls = [url for url in top.ending(".txt") if posixpath.basename(url).lower() != "classes.txt"][:3]
+    return any(files.exists(f"{url[:-4]}.{suffix}") for url in urls for suffix in sorted(SUFFIXES))
+
+
+def _find_description(top: Top) -> str | None:
+    others = (url for url in top.ending(".yaml")[:8] + top.ending(".yml")[:8] if _names_classes(url))
+    return top.find("data.yaml", "dataset.yaml") or next(others, None) or top.find("classes.txt", "obj.names")
+
+
+def _names_classes(url: str) -> bool:
+    return b"\nnames:" in b"\n" + files.read_range(url, 0, 2**16)
+
+
+def _read_description(url: str) -> _Description:
+    if not url.lower().endswith((".yaml", ".yml")):
+        return _Description(url, list(read_classes(url)))
     import yaml
 
+    text = read_text(url, MAX_CLASSES_BYTES)
     try:
-        names = yaml.load(read_text(url), yaml.BaseLoader)["names"]  # which makes nothing but text, lists and tables
-        found = names if isinstance(names, list) else [names[str(number)] for number in range(len(names))]
-        return [name.strip() for name in found]
+        table = yaml.load(text, yaml.BaseLoader)  # which makes nothing but text, lists and tables
+        names = table["names"]
+        listed = names if isinstance(names, list) else [names[str(number)] for number in range(len(names))]
+        classes = [name.strip() for name in listed]
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
-        raise LabelError(
-            f"{url}: it needs `names`: a list of the classes, or a table of them numbered from 0."
-        ) from None
+        raise LabelError(f"{url}: it needs `names`: a list of the classes, or a table of them from 0.") from None
+    keys = ((usual_split(key), value) for key, value in table.items())
+    splits = {split: _as_places(value) for split, value in keys if split in (TRAIN, *HELD_OUT)}
+    described = {str(split): places for split, places in splits.items() if places}
+    return _Description(url, classes, described, "kpt_shape" in table, MODEL_LABELLED in text)
 
 
-def _read_objects(url: str, names: list[str] | None) -> list[Shaped]:
+def _as_places(value: Any) -> list[str]:
+    return [place for place in (value if isinstance(value, list) else [value]) if isinstance(place, str) and place]
+
+
+def _read_objects(url: str, description: _Description) -> list[Shaped]:
     objects = []
+    names = description.names
     for number, line in enumerate(read_text(url, _MAX_BYTES).replace("\x1a", "").splitlines(), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
@@ -98,12 +228,25 @@ def _read_objects(url: str, names: list[str] | None) -> list[Shaped]:
             raise LabelError(
                 f"{url}: line {number} is not numbers, with a point for decimals and spaces between."
             ) from None
-        if not (label.is_integer() and 0 <= label < (len(names) if names else 2**16)):
+        if not (label.is_integer() and 0 <= label < (len(names) or MAX_CLASSES)):
             raise LabelError(f"{url}: line {number}: the class {label:g} is not in the list of classes.")
+        if description.has_keypoints or _has_keypoints(values):
+            values = values[:4]
         if len(values) < 4 or max(map(abs, values)) > 2:
             raise LabelError(f"{url}: line {number} needs a class, then four or more coordinates from 0 to 1.")
-        name, (x, y, width, height) = names[int(label)] if names else str(int(label)), values[:4]
-        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        # An odd value at the end is a detector's score.
-        objects.append(Shaped(name, box) if len(values) < 6 else Shaped(name, None, [values[: len(values) // 2 * 2]]))
+        one = Shaped(names[int(label)] if names else str(int(label)))
+        if len(values) % 2:
+            one.score = values.pop()
+        if len(values) == 4:
+            x, y, width, height = values
+            one.box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        else:
+            one.polygons = [values]
+        objects.append(one)
     return objects
+
+
+def _has_keypoints(values: list[float]) -> bool:
+    """After its box, a pose has an x, a y and a flag of 0, 1 or 2 for each keypoint. No coordinate is 2."""
+    flags = values[6::3]
+    return len(values) % 3 == 1 and 2 in flags and set(flags) <= {0, 1, 2}

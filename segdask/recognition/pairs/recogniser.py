@@ -1,5 +1,6 @@
 """A finder for each class of object, as one recogniser."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from segdask.core.pixels import Shape
 from segdask.core.resampling import stretch
 from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
-from segdask.core.types import Bytes
+from segdask.core.types import Mask, mask_type
 from segdask.recognition.pairs.dictionary import Dictionary, Words
 from segdask.recognition.pairs.finder import Finder, Found, Search, Weights
 from segdask.recognition.pairs.learning import Outlined, learn_finder
@@ -47,7 +48,12 @@ class PairRecogniser(Recogniser):
 
     @classmethod
     def fit(cls, settings: "Learning", training: TrainingSet) -> Arrays:
-        has, classes, background = training.presence, training.classes, find_background(training.classes)
+        has = training.presence
+        classes = training.classes
+        background = find_background(classes)
+        if background is None:
+            background = int(training.areas.sum(0).argmax())
+            logging.getLogger("segdask").info(f"No class is named background, so the largest is: {classes[background]}.")
         labels = [label for label in np.flatnonzero(has.any(0)).tolist() if label != background]
         learn = partial(learn_finder, training.examples)
         finders = training.run(partial(learn, has[:, i], i, classes[i], settings.pairs, settings.seed) for i in labels)
@@ -62,7 +68,7 @@ class PairRecogniser(Recogniser):
         return self._assemble(parts, shape, sorted(found, key=lambda pair: -pair[1].score))
 
     def _assemble(self, parts: Parts, shape: Shape, found: Sequence[tuple[int, Found]]) -> Prediction:
-        labels, instances = np.full(parts.cells.n_regions, self.background, np.uint8), []
+        labels, instances = np.full(parts.cells.n_regions, self.background, mask_type(len(self.classes))), []
         scores = np.zeros((len(labels), len(self.classes)), np.float32)
         for label, one in found:
             if (cells := one.cells & (labels == self.background)).sum() > one.cells.sum() / 2:
@@ -93,7 +99,7 @@ class PairRecogniser(Recogniser):
         return cls(settings, classes, tuple(arrays["frame"].tolist()), [], background, {i: finder(i) for i in labels})
 
 
-def _describe(settings: "Learning", picture: Picture, shape: Shape, mask: Bytes | None = None) -> Outlined:
+def _describe(settings: "Learning", picture: Picture, shape: Shape, mask: Mask | None = None) -> Outlined:
     parts = find_parts(picture, settings.pairs.levels, settings.description.backbone)
     grey = np.rint(picture.lab()[0] * np.float32(2.55)).clip(0, 255).astype(np.uint8)
     return Outlined(parts, grey, grey[:0] if mask is None else stretch(mask, picture.shape))

@@ -1,0 +1,128 @@
+"""Which layout a folder has: ours, another tool's, or several datasets side by side."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.core.names import starts_with, unite_names
+from segdask.formats import files
+from segdask.formats.dataset import Dataset, Entry, Reader, Record
+from segdask.formats.folder import layout, list_folder, list_images
+from segdask.formats.legend import Legend, plain_legend, read_mask
+from segdask.formats.masks import declares_void
+from segdask.formats.side_tables import with_side_tables
+from segdask.formats.splits import split_name, usual_split
+from segdask.formats.text import read_classes
+from segdask.formats.tools import READ
+from segdask.formats.tools.yolo import with_described_splits
+from segdask.formats.top import Top
+from segdask.formats.walking import RECORD, result_folders, why_passed_over
+
+_MOST_DEPTH = 3  # as in downloads/VOCdevkit/VOC2012
+_MOST_TRIED = 12  # subfolders of one folder, besides those of splits, before it is taken to hold no dataset
+
+
+def list_dataset(url: str, annotated: bool, labelled: bool, depth: int = 0) -> Dataset | None:
+    """List a folder, unless it holds only images without labels.
+
+    Our own tags and boxes are read only if `annotated`, and another tool's labels only if `labelled`.
+    """
+    top = Top.of(url)
+    dataset = None if _is_ours(top) else _list_foreign(top, labelled)
+    if dataset is None and len(layout(url)) > 1:
+        dataset = list_folder(url, annotated)
+    if dataset is None and depth < _MOST_DEPTH:
+        dataset = _list_side_by_side(top, annotated, labelled, depth)
+    return with_side_tables(dataset, top, annotated) if dataset is not None and labelled else dataset
+
+
+def _is_ours(top: Top) -> bool:
+    """Our own layout comes first, so a folder that has several kinds of label is read by ours."""
+    has_masks = "masks" in top.folders and not files.exists(f"{top.url}/{RECORD}")
+    return "images" in top.folders and bool(has_masks or top.find("tags.csv", "boxes.csv"))
+
+
+def _list_foreign(top: Top, labelled: bool) -> Dataset | None:
+    return next((dataset for kind in READ if (dataset := kind.read(top, labelled)) is not None), None)
+
+
+def _list_side_by_side(top: Top, annotated: bool, labelled: bool, depth: int) -> Dataset | None:
+    """List a folder some of whose subfolders are datasets. The others, and its own images, come along."""
+    results = {f"{top.url}/{name}" for name in result_folders(top.url)}
+    folders = [url for url in sorted(top.folders.values()) if url not in results]
+    next_depth = depth + 1 if len(folders) <= 2 else _MOST_DEPTH  # only a narrow path is followed down
+    found: dict[str, Dataset | None] = {}
+
+    def listed(url: str) -> Dataset | None:
+        if url not in found:
+            found[url] = None if why_passed_over(url) else list_dataset(url, annotated, labelled, next_depth)
+        return found[url]
+
+    tried = [url for url in folders if usual_split(posixpath.basename(url))] + folders[:_MOST_TRIED]
+    if all(listed(url) is None for url in tried):
+        return None
+    parts = {}
+    for url in top.all_folders():
+        if url not in results and not why_passed_over(url):
+            dataset = listed(url)
+            parts[posixpath.basename(url)] = list_folder(url) if dataset is None else dataset
+    parts[""] = list_images(top.url, top.url, skip=list(parts))
+    parts = {name: dataset for name, dataset in parts.items() if len(dataset)}
+    if len(parts) == 1 and not usual_split(name := next(iter(parts))):  # a mere wrapper, such as VOCdevkit
+        return parts[name]
+    listed_classes = read_classes(url) if labelled and (url := top.find("classes.txt") or "") else ()
+    combined = _combine(top.url, parts, listed_classes)
+    return with_described_splits(combined, top) if labelled else combined
+
+
+class _Part(NamedTuple):
+    reader: Reader
+    legend: Legend | None  # if its masks number their classes otherwise than the whole does
+
+
+def _combine(url: str, parts: dict[str, Dataset], listed: tuple[str, ...]) -> Dataset:
+    """Return one listing of the datasets in some subfolders, with each image named by its subfolder."""
+    in_order = sorted(parts, key=lambda name: usual_split(name) != "train")
+    lists = [parts[name].classes or (listed if len(parts[name].with_masks()) else ()) for name in in_order]
+    classes = unite_names(*lists) or listed
+    has_splits = any(map(usual_split, parts))
+    readers = {}
+    category_ids: dict[str, int] = {}
+    for name, own in zip(in_order, lists, strict=True):
+        if not own and len(parts[name].with_masks()) and not all(starts_with(classes, other) for other in lists):
+            raise SegdaskError(f"{url}/{name} has no classes.txt, and the datasets beside it number theirs differently.")
+        is_numbered_alike = starts_with(classes, own) and not len(own) == 2 < len(classes)
+        readers[name] = _Part(parts[name].reader, None if is_numbered_alike else plain_legend(own).within(classes))
+        category_ids = parts[name].category_ids | category_ids
+
+    def entries() -> Iterator[Entry]:
+        for name, dataset in parts.items():
+            for entry in dataset:
+                by_folder = split_name(name) if has_splits and (usual_split(name) or not entry.split) else None
+                yield entry._replace(name=posixpath.join(name, entry.name), split=by_folder or entry.split)
+
+    return Dataset(url, partial(_read_parts, readers), classes or None, category_ids=category_ids).add(entries())
+
+
+def _read_parts(parts: dict[str, _Part], entries: Sequence[Entry], wanted: Sequence[str]) -> Iterator[Record]:
+    for folder, run in groupby(entries, lambda entry: entry.name.partition("/")[0] if "/" in entry.name else ""):
+        reader, legend = parts[folder]
+        inner = [entry._replace(name=entry.name.removeprefix(f"{folder}/")) for entry in run]
+        for record in reader(inner, wanted):
+            renamed = record._replace(name=posixpath.join(folder, record.name))
+            yield _renumbered(renamed, legend) if legend and "mask" in record.parts else renamed
+
+
+def _renumbered(record: Record, legend: Legend) -> Record:
+    try:
+        if len(legend.meanings) == 2 and not declares_void(record.parts["mask"]) and read_mask(record).max() > 1:
+            raise LabelError(
+                f"{record.origins['mask']}: white may be its second class or void, and the datasets beside it have "
+                "other classes. Give each of them by itself."
+            )
+        return record._replace(parts=record.parts | {"mask": legend.rewrite(record)})
+    except ImageError as error:
+        return record._replace(parts={}, error=str(error))
