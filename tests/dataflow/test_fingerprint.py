@@ -1,0 +1,249 @@
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import segdask
+from segdask.core import plugins
+from segdask.dataflow.fingerprint import fingerprint
+from segdask.pipelines.config import make_config
+from segdask.pipelines.plugins import register, register_for, with_versions_of
+from tests.shared import ROOT
+from tests.tools import write_swatches
+
+HELPER = "def helper(x): return x + {}\n"
+PRELUDE = """
+import collections, dataclasses, enum, functools, operator, types
+import numpy as np
+import kit.sub
+from kit import sub
+from kit.sub import helper
+"""
+SKLEARN = "from sklearn.preprocessing import FunctionTransformer as F\nfrom sklearn.pipeline import make_pipeline\n"
+# Each defines a function f that reaches kit.sub.helper.
+ROUTES = {
+    "global": "f = lambda x: helper(x)",
+    "namespace": "n = types.SimpleNamespace(h=helper)\nf = lambda x: n.h(x)",
+    "class": "class N:\n h = staticmethod(helper)\nf = lambda x: N.h(x)",
+    "submodule": "f = lambda x: kit.sub.helper(x)",
+    "vectorize": "f = np.vectorize(helper)",
+    "frompyfunc": "f = np.frompyfunc(helper, 1, 1)",
+    "transformer": SKLEARN + "f = F(helper).transform",
+    "pipeline": SKLEARN + "p = make_pipeline(F(helper)).fit([[1]])\nf = lambda x: p.transform(x)",
+    "default": "f = lambda x, m=sub: m.helper(x)",
+    "attribute": "class A:\n def __call__(s, x): return s.m.helper(x)\nf = A()\nf.m = sub",
+    "closure": "f = (lambda m: lambda x: m.sub.helper(x))(kit)",
+    "dict": "d = {'m': sub}\nf = lambda x: d['m'].helper(x)",
+    "set": "s = {helper, abs, 'a', 'b', 'c'}\nf = lambda x: sum(h(x) for h in s if callable(h))",
+    "patched_library": "import colorsys\ncolorsys._v = helper\nf = colorsys.hls_to_rgb",
+    "getattr": "f = lambda x: getattr(sub, 'hel' + 'per')(x)",
+    "import": "def f(x):\n import kit.late\n return kit.late.helper(x)",
+    "from_import": "def f(x):\n from kit.late import helper\n return helper(x)",
+    "relative_import": "from kit.lazy import f",
+    "slots": "class S:\n __slots__ = ('h',)\ns = S()\ns.h = helper\nf = lambda x: s.h(x)",
+    "getstate": "class S:\n def __getstate__(s): return {}\ns = S()\ns.h = helper\nf = lambda x: s.h(x)",
+    "lru_cache": "f = functools.lru_cache(helper)",
+    "wraps": "f = functools.wraps(np.mean)(lambda x: helper(x))",
+    "partial": "f = functools.partial(helper)",
+    "singledispatch": "f = functools.singledispatch(lambda x: x)\nf.register(np.ndarray, helper)",
+    "numba": "import numba\nf = numba.njit(helper)",
+    "methodcaller": "c = operator.methodcaller('__call__', helper)\nf = lambda x: c(lambda h: h(x))",
+    "object_array": "a = np.array([helper])\nf = lambda x: a[0](x)",
+    "dataclass": "@dataclasses.dataclass\nclass D:\n h: object = helper\nf = lambda x: D().h(x)",
+    "namedtuple": "t = collections.namedtuple('T', 'h')(helper)\nf = lambda x: t.h(x)",
+    "enum": "class E(enum.Enum):\n A = (helper,)\nf = lambda x: E.A.value[0](x)",
+    "dict_subclass": "class D(dict):\n def __missing__(s, k): return helper\nd = D()\nf = lambda x: d[0](x)",
+    "list_subclass": "class L(list):\n def go(s, x): return helper(x)\nf = L().go",
+    "setter": "class P:\n v = property(None, lambda s, x: helper(x))\ndef f(x): P().v = x",
+    "installed": "import bare\nf = lambda x: bare.helper(x)",
+    "released": "import released\nf = lambda x: released.helper(x)",
+    "requirement": "from dependent import f",
+    "file": "f = lambda x: x + int(open('gain.txt').read())",
+    "path": "import pathlib\np = pathlib.Path('gain.txt')\nf = lambda x: x + int(p.read_text())",
+    "compiled": "import native\nf = lambda x: native.helper(x)",
+}
+ORDINARY = {
+    "mean": "f = np.mean",
+    "numpy": "w = np.arange(3.0)\nf = lambda x: np.add(x, w).astype(np.float32) + np.random.rand()",
+    "scipy": "from scipy import ndimage, special\ng = special.expit\nf = lambda x: g(ndimage.gaussian_filter(x, 1))",
+    "skimage": "import skimage\nfrom skimage.filters import sobel\nf = lambda x: sobel(skimage.color.rgb2gray(x))",
+    "sklearn": "from sklearn.tree import ExtraTreeRegressor as T\nf = T(random_state=0).fit([[0]], [1]).predict",
+    "logging": "import logging, re, sys\nh = logging.getLogger('a'), re.compile('a')\nf = lambda x: (h, sys.stderr)",
+    "model": "import segdask\nf = segdask.load('m.model').regions",
+    "model_closure": "import segdask\nf = (lambda m: lambda x: m.predict(x))(segdask.load('m.model'))",
+}
+NATIVE = """
+#include <Python.h>
+static PyObject *helper(PyObject *self, PyObject *x) { return PyLong_FromLong(%d); }
+static PyMethodDef methods[] = {{"helper", helper, METH_O}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", 0, -1, methods};
+PyMODINIT_FUNC PyInit_native(void) { return PyModule_Create(&module); }
+"""
+PROBE = """
+import importlib, json, sys
+import numpy as np
+from segdask.dataflow.fingerprint import fingerprint
+sys.path.append("site-packages")
+functions = {name: importlib.import_module(f"by_{name}").f for name in sys.argv[2:]}
+if sys.argv[1] == "used":
+    for name in ("vectorize", "singledispatch", "model", "model_closure"):
+        functions[name](np.zeros((32, 32, 3), np.uint8))
+    functions["numba"](1)
+print(json.dumps({name: fingerprint(function) for name, function in functions.items()}))
+"""
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def write_helpers(project, gain):
+    names = ["kit/sub.py", "kit/late.py", "site-packages/bare.py", "site-packages/released/__init__.py"]
+    write(project, dict.fromkeys(names, HELPER.format(gain)) | {"gain.txt": str(gain), "native.c": NATIVE % gain})
+    command = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "native.c", "-o", "native.so"]
+    return bool(shutil.which("cc")) and subprocess.run(command, cwd=project).returncode == 0
+
+
+def probe(project, state, seed, names):
+    environment = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(ROOT)}
+    return json.loads(
+        subprocess.check_output([sys.executable, "-Bc", PROBE, state, *names], cwd=project, env=environment)
+    )
+
+
+@pytest.fixture(scope="module")
+def marks(tmp_path_factory, model_path):
+    """Fingerprints from three processes: the first, one after a move and some calls, and one after an edit."""
+    project = tmp_path_factory.mktemp("fingerprints") / "project"
+    write(project, {f"by_{name}.py": PRELUDE + text for name, text in (ROUTES | ORDINARY).items()})
+    write(project / "kit", {"__init__.py": "", "lazy.py": "def f(x):\n from . import late\n return late.helper(x)"})
+    installed = {
+        "released-1.dist-info/RECORD": "released/__init__.py,,",
+        "dependent-1.dist-info/RECORD": "dependent.py,,",
+        "dependent-1.dist-info/METADATA": "Name: dependent\nRequires-Dist: released>=1\n",
+        "dependent.py": "import released\ndef f(x): return released.helper(x)",
+    }
+    write(project / "site-packages", installed)
+    shutil.copy(model_path, project / "m.model")
+    compiled = write_helpers(project, 1)
+    names = [name for name in ROUTES | ORDINARY if compiled or name != "compiled"]
+    first = probe(project, "fresh", 1, names)
+    project = project.rename(project.with_name("moved"))
+    again = probe(project, "used", 2, names)
+    write_helpers(project, 2)
+    return first, again, probe(project, "fresh", 1, names)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_fingerprint_changes_with_a_helper_and_only_then(marks, route):
+    first, again, edited = marks
+    if route not in first:
+        pytest.skip("needs a C compiler")
+    assert first[route] == again[route] != edited[route]
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_function_keeps_its_fingerprint(marks, name):
+    first, again, edited = marks
+    assert first[name] == again[name] == edited[name]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = lambda x: eval('x')",
+        "import importlib\nf = lambda x: importlib.import_module('json')",
+        "import sys\nf = lambda x: sys.modules['json']",
+        "def f(x): import only_on_the_workers",
+        "g = (i for i in range(3))\nf = lambda x: next(g)",
+    ],
+)
+def test_what_cannot_be_read_is_never_reused(source):
+    exec(source, scope := {})
+    assert fingerprint(scope["f"]) != fingerprint(scope["f"])
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """A module of the user's, imported."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    write(".", {"own.py": HELPER.format(1)})
+    yield importlib.import_module("own")
+    del sys.modules["own"]
+
+
+def test_an_edit_a_reload_and_a_patch_each_change_the_fingerprint(own):
+    def f(x):
+        return own.helper(x)
+
+    marks = [fingerprint(f)]
+    write(".", {"own.py": HELPER.format(2)})
+    marks.append(fingerprint(f))
+    importlib.reload(own)
+    marks.append(fingerprint(f))
+    own.helper = abs
+    marks.append(fingerprint(f))
+    assert len(set(marks)) == 4
+    assert fingerprint(f) == marks[-1]
+
+
+def test_map_computes_again_after_a_reload_though_its_workers_had_the_old_code(own):
+    levels = segdask.open(write_swatches("images", [5])).map(lambda image: own.helper(int(image[0, 0, 0])))
+    with segdask.Session(workers=1):
+        assert levels.compute() == levels.compute() == {"0005": 6}
+        assert levels.summary.n_reused == 1
+        write(".", {"own.py": HELPER.format(2)})
+        importlib.reload(own)
+        assert levels.compute() == {"0005": 7}
+
+
+@pytest.fixture
+def no_plugins(monkeypatch):
+    monkeypatch.setattr(plugins, "given", {})
+
+
+def segmenting(*segmenters):
+    return make_config(None, {"description.segmenters": list(segmenters)})
+
+
+def test_settings_stand_for_the_code_of_their_plugins(no_plugins):
+    settings = segmenting(abs)
+    before = fingerprint(settings)
+    plugins.given["abs"] = round
+    assert fingerprint(settings) != before
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="bytecode differs between versions of Python")
+def test_a_lambda_keeps_the_name_that_released_models_have(no_plugins):
+    assert register(lambda image: image[..., 0] // 64) == "lambda-254b01ae"
+
+
+def test_a_plugin_whose_name_has_changed_is_matched_unless_there_is_a_choice(no_plugins):
+    trained = segmenting(partial(pow, 2))
+    name = trained.description.segmenters[0].use
+    plugins.given.clear()
+    register_for(trained, [partial(pow, 3), partial(pow, 4)])
+    assert name not in plugins.given
+    register_for(trained, [given := partial(pow, 3)])
+    assert plugins.find(name) is given
+    assert with_versions_of(trained, segmenting(given)) == trained
+
+
+def test_a_random_fingerprint_does_not_make_a_models_settings_differ(no_plugins):
+    def unreadable(image):
+        return eval("image")
+
+    trained = segmenting(unreadable)
+    assert segmenting(unreadable) != trained
+    assert with_versions_of(trained, segmenting(unreadable)) == trained
+    assert with_versions_of(trained, segmenting(abs)) != trained
