@@ -3,10 +3,15 @@
 import io
 import sys
 
-from segdask.core.startup import start_quickly
+from segdask.core.startup import start_quickly, stopping_at_ctrl_c
 
 
 def main() -> None:
+    with stopping_at_ctrl_c():
+        _run()
+
+
+def _run() -> None:
     start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
         sys.stdout.reconfigure(errors="backslashreplace")

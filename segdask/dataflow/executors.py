@@ -18,6 +18,7 @@ import cloudpickle
 from segdask.core import plugins
 from segdask.core.errors import SegdaskError
 from segdask.core.runtime import computing
+from segdask.dataflow.forking import sigint_blocked
 from segdask.dataflow.gpus import local_gpus
 from segdask.formats import files
 
@@ -94,7 +95,8 @@ class Processes(Threads):
         others = multiprocessing.active_children()
         method = "spawn" if files.has_connections() else "fork"  # a child must not share our sockets
         pool = ProcessPoolExecutor(self.n_workers, multiprocessing.get_context(method), _follow_parent)
-        with warnings.catch_warnings(action="ignore"):  # of forking beside Zarr's idle thread, which it restarts
+        # The warning is of forking beside Zarr's idle thread, which it restarts.
+        with sigint_blocked(), warnings.catch_warnings(action="ignore"):
             for _ in range(self.n_workers):
                 pool.submit(time.sleep, 0.001)
         self.children = [child for child in multiprocessing.active_children() if child not in others]

@@ -106,7 +106,7 @@ class IsolatedGuard(Guard):
 def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a function prints must not mix with the answers
-    with suppress(EOFError), computing():
+    with suppress(EOFError, BrokenPipeError), computing():
         while True:
             function, record, timeout = pickle.load(sys.stdin.buffer)
             try:

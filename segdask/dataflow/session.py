@@ -7,10 +7,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
+from types import ModuleType
 from typing import Any, Self
 
 from segdask.core.errors import SegdaskError, UsageError
 from segdask.core.runtime import computing
+from segdask.core.startup import allow_time_to_stop
 from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
 from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
 from segdask.dataflow.forecast import Forecast
@@ -27,6 +29,7 @@ Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], No
 
 _TASKS_PER_SLOT = 4
 _ATTEMPTS = 5
+_SECONDS_TO_STOP = 60  # after Ctrl-C, to cancel jobs and pods, which do not end with this process
 _LARGE = 1000  # images; for fewer, a cluster would not earn the time that it takes to start
 
 _current: ContextVar["Session | None"] = ContextVar("session", default=None)
@@ -54,6 +57,7 @@ class Session:
         self.workers, self.scheduler, self.cluster = workers, scheduler, cluster or Local()
         self.work, self.timeout, self.progress = WorkStore(files.absolute(work)), timeout, progress
         self._executor: Executor | None = None
+        self._specs: dict[str, object] = {}  # of the modules that workers may have loaded
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -70,6 +74,11 @@ class Session:
 
     def prepare(self, n_images: int, read: Iterable[str] = (), written: Iterable[str] = ()) -> None:
         """Start workers for about as much work as labelling `n_images`, and make sure that they see these files."""
+        specs = _module_specs()
+        reloaded = any(specs.get(name, spec) is not spec for name, spec in self._specs.items() if spec)
+        self._specs |= specs
+        if reloaded and isinstance(self.cluster, Local):  # our workers still hold the old code
+            self.close()
         self._executor = self._executor or self._start(n_images)
         self._executor.check(list(read), list(written))
 
@@ -93,6 +102,7 @@ class Session:
 
         A call is told whether a worker has died under it before.
         """
+        self._specs = _module_specs() | self._specs  # making a stage may have imported more
         window: deque[tuple[Callable[[bool], Any], Callable[[], Any]]] = deque()
         waiting, submit = iter(calls), self.executor.submit
         while True:
@@ -122,6 +132,7 @@ class Session:
                 lambda owned: Started(address, 1, 1), config, f"No scheduler answers at {address}", cluster.wait
             )
         if not isinstance(cluster, Local):
+            allow_time_to_stop(_SECONDS_TO_STOP)
             return _cluster(cluster.start, tls_config(cluster.certificates), "The cluster did not start", cluster.wait)
         if self.workers is None:
             forks = large and Processes.available and not files.has_connections()  # spawning needs a __main__ guard
@@ -137,6 +148,12 @@ class Session:
         return _cluster(
             partial(start_local, n_workers, local_gpus()), config, "The workers did not start", cluster.wait
         )
+
+
+def _module_specs() -> dict[str, object]:
+    """A module gets a new spec whenever it is loaded again."""
+    modules = sys.modules.copy().items()
+    return {name: vars(module).get("__spec__") for name, module in modules if type(module) is ModuleType}
 
 
 def _call(call: Callable[[], Any], again: bool) -> Any:
