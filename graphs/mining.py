@@ -47,7 +47,9 @@ def main(data, config=None):
     with tempfile.TemporaryDirectory() as scratch, segdask.Session() as session:
         queries = list_source(write(f"{scratch}/queries", data, held_out))
         for size in (len(rest) // 16, len(rest) // 4, len(rest)):
-            catalogue = open_catalogue(session, write(f"{scratch}/{size}", data, rest[:size]), make_config(config))
+            catalogue = open_catalogue(
+                session, segdask.open(write(f"{scratch}/{size}", data, rest[:size])), make_config(config)
+            )
             miner, hits, found, true = Miner(catalogue), [], [], []
             for entry, vector in catalogue.vectors(session, queries, Summary()):
                 tagged, right = miner.tag(vector), truth[entry.name]

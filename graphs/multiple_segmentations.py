@@ -33,7 +33,7 @@ def compare(model, path):
     maps += [
         model.adjusted(model.config(way)).recogniser.label(described, picture.shape).labels for way in WAYS.values()
     ]
-    return np.array([confusion(truth, labels)[: len(model.classes), : len(model.classes) + 1] for labels in maps])
+    return np.array([confusion(truth, labels) for labels in maps])  # of counters, which add up one by one
 
 
 def main(data, n_workers=None):
@@ -45,13 +45,13 @@ def main(data, n_workers=None):
         )
         shared = client.scatter(model, broadcast=True)
         paths = sorted(Path(data).resolve().glob("test/images/*"))
-        matrices = dask.delayed(sum)([dask.delayed(compare)(shared, path) for path in paths]).compute()
+        totals = dask.delayed(np.sum)([dask.delayed(compare)(shared, path) for path in paths], 0).compute()
     names = [
         f"`{s.__struct_config__.tag}` {i + 1}, at scale {s.image_scale}"
         for i, s in enumerate(model.settings.description.segmenters)
     ]
-    for name, matrix in zip([*names, *WAYS], matrices, strict=True):
-        scores = Scores(model.classes, matrix)
+    for name, counts in zip([*names, *WAYS], totals, strict=True):
+        scores = Scores(model.classes, counts)
         print(f"| {name} | {scores.global_accuracy:.1f} / {scores.class_accuracy:.1f} |")
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from dataclasses import replace
+from typing import Any
 
 import click
 
@@ -11,7 +12,7 @@ import segdask as api
 from segdask.cli import steps
 from segdask.cli.members import certificates, scheduler, worker
 from segdask.cli.mining import collect, mine, search
-from segdask.cli.options import Options, computes, work_option
+from segdask.cli.options import Options, classes_option, computes, overwrite_option, split_option, work_option
 from segdask.cli.progress import show_messages
 
 
@@ -37,8 +38,9 @@ def _exit(n_failed: int | None) -> None:
 
 @segdask.command()
 @click.option("-o", "--output", "out", metavar="OUT", default="segdask-demo", show_default=True)
+@overwrite_option
 @computes
-def demo(options: Options, out: str) -> int:
+def demo(options: Options, out: str, overwrite: bool) -> int:
     """Draw some scenes, learn from them, label others, and report."""
     from segdask.formats import files
     from segdask.pipelines.config import Plan
@@ -49,19 +51,25 @@ def demo(options: Options, out: str) -> int:
         write_scenes(files.absolute(train), range(40))
         write_scenes(files.absolute(test), range(100, 112))
         return steps.follow(
-            Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out), options.config(), ()
+            Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out), options.config(), (), overwrite
         )
 
 
 @segdask.command()
 @click.argument("source")
 @click.option("-o", "--output", "store", metavar="STORE", required=True)
+@split_option("all")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the images and labels that the store has under the same names."
+)
 @computes
-def ingest(options: Options, source: str, store: str) -> int:
+def ingest(options: Options, source: str, store: str, split: str | None, overwrite: bool) -> int:
     """Copy images and their labels into a Zarr store, or add them to one."""
     with options.session():
         return steps.announce(
-            api.ingest(source, store, options.config()), f"The store is {store}.", os.path.join(store, "failed.csv")
+            api.ingest(source, store, options.config(), split, overwrite),
+            f"The store is {store}.",
+            os.path.join(store, "failed.csv"),
         )
 
 
@@ -69,8 +77,10 @@ def ingest(options: Options, source: str, store: str) -> int:
 @click.argument("images")
 @click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
 @click.option("--segmenter", metavar="NAME", help="Such as felzenszwalb; --set scale=300 then adjusts it.")
+@split_option("all")
+@overwrite_option
 @computes
-def segment(options: Options, images: str, out: str, segmenter: str | None) -> int:
+def segment(options: Options, images: str, out: str, segmenter: str | None, split: str | None, overwrite: bool) -> int:
     """Cut images into regions: OUT/regions/<name>.png."""
     from segdask.pipelines.config import Config
 
@@ -81,7 +91,7 @@ def segment(options: Options, images: str, out: str, segmenter: str | None) -> i
         ] = value
     options = replace(options, assignments=assignments)
     with options.session():
-        summary = api.open(images).segment(options.config().segmenter).write(out)
+        summary = api.open(images, split).segment(options.config().segmenter).write(out, overwrite)
     return steps.announce(summary, f"The regions are in {out}.", os.path.join(out, "failed.csv"))
 
 
@@ -95,18 +105,30 @@ def segment(options: Options, images: str, out: str, segmenter: str | None) -> i
 )
 @click.option("--labels", "labels_out", metavar="OUT", help="Also write the masks inferred from tags and boxes.")
 @click.option("--validate", is_flag=True, help="First print cross-validated scores, split by image.")
+@split_option("train")
+@classes_option
+@overwrite_option
 @computes
 def train(
-    options: Options, data: tuple[str, ...], model: str, method: str | None, labels_out: str | None, validate: bool
+    options: Options,
+    data: tuple[str, ...],
+    model: str,
+    method: str | None,
+    labels_out: str | None,
+    validate: bool,
+    split: str | None,
+    classes: tuple[str, ...],
+    overwrite: bool,
 ) -> int:
     """Learn from datasets with masks, boxes or tags, and write one model file."""
+    choices: dict[str, Any] = {"split": split, "classes": classes or None}
     with options.session():
         if validate:
-            click.echo(f"Cross-validated:\n{api.validate(data, method, options.config())}\n")
-        n_failed = steps.train(data, model, method, options.config())
+            click.echo(f"Cross-validated:\n{api.validate(data, method, options.config(), **choices)}\n")
+        n_failed = steps.train(data, model, method, options.config(), **choices)
         for i, source in enumerate(data if labels_out else ()):
             out = os.path.join(str(labels_out), str(i + 1)) if len(data) > 1 else str(labels_out)
-            n_failed += steps.predict(model, source, out, own_labels=True)
+            n_failed += steps.predict(model, source, out, (), overwrite, own_labels=True)
         return n_failed
 
 
@@ -116,11 +138,13 @@ def train(
 @click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
 @click.option("--detections", metavar="CSV", help="A detector's boxes, as priors: image,label,x0,y0,x1,y1,score.")
 @click.option("--confidence", is_flag=True, help="Also write OUT/confidence/, and confidence.csv, least sure first.")
+@split_option("all")
+@overwrite_option
 @computes
-def predict(options: Options, model: str, images: str, out: str, detections: str | None, confidence: bool) -> int:
+def predict(options: Options, model: str, images: str, out: str, **own: Any) -> int:
     """Label images: OUT/masks/<name>.png and OUT/classes.txt."""
     with options.session():
-        return steps.predict(model, images, out, options.changes(), detections=detections, confidence=confidence)
+        return steps.predict(model, images, out, options.changes(), **own)
 
 
 @segdask.command()
@@ -134,22 +158,27 @@ def predict(options: Options, model: str, images: str, out: str, detections: str
     default="folder",
     help="folder (the default), coco, voc, cvat, yolo, yolo-boxes, labelme, webdataset, parquet or geojson.",
 )
+@split_option("all, kept apart")
+@classes_option
 @computes
-def export(options: Options, source: str, out: str, name: str) -> int:
+def export(options: Options, source: str, out: str, name: str, split: str | None, classes: tuple[str, ...]) -> int:
     """Write a dataset, a store or a run's results, with their images, in another tool's format."""
     with options.session():
-        return steps.announce(api.export(source, out, name), f"The export is {out}.", os.path.join(out, "failed.csv"))
+        summary = api.export(source, out, name, split, classes or None)
+    return steps.announce(summary, f"The export is {out}.", os.path.join(out, "failed.csv"))
 
 
 @segdask.command()
 @click.argument("out")
 @click.argument("data")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@split_option("val, or else test")
+@classes_option
 @computes
-def evaluate(options: Options, out: str, data: str, as_json: bool) -> int:
+def evaluate(options: Options, out: str, data: str, as_json: bool, split: str | None, classes: tuple[str, ...]) -> int:
     """Score the results in OUT against the truth in DATA."""
     with options.session():
-        return steps.evaluate(out, data, as_json)
+        return steps.evaluate(out, data, as_json, split=split, classes=classes or None)
 
 
 @segdask.command()
@@ -162,24 +191,27 @@ def report(out: str, compare: str | None) -> int:
 
 @segdask.command()
 @click.argument("config")
+@split_option("each step's own")
+@overwrite_option
 @computes
-def run(options: Options, config: str) -> int:
+def run(options: Options, config: str, split: str | None, overwrite: bool) -> int:
     """Train, predict, evaluate and report as the [run] table of a TOML file says."""
     options = replace(options, configs=(*options.configs, config))
     settings = options.config()
     plan = settings.run.resolved(config)
     with options.session():
-        return steps.follow(plan, settings, options.changes())
+        return steps.follow(plan, settings, options.changes(), overwrite, split)
 
 
 @segdask.command()
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
-def info(path: str, as_json: bool) -> None:
+@split_option("all")
+def info(path: str, as_json: bool, split: str | None) -> None:
     """Say what a model, a store or a folder holds."""
     from segdask.pipelines.info import info
 
-    facts = info(path)
+    facts = info(path, split)
     if as_json:
         click.echo(json.dumps(facts, indent=2))
         return

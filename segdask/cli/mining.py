@@ -8,7 +8,7 @@ import click
 
 import segdask as api
 from segdask.cli import steps
-from segdask.cli.options import Options, computes
+from segdask.cli.options import Options, computes, overwrite_option, split_option
 
 synonyms_option = click.option(
     "--synonyms", metavar="CSV", help="A table tag,label[,relation] of synonyms, kinds and parts."
@@ -20,11 +20,15 @@ synonyms_option = click.option(
 @click.argument("images")
 @click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
 @synonyms_option
+@split_option("all of the images, and train of the collection")
+@overwrite_option
 @computes
-def mine(options: Options, collection: str, images: str, out: str, synonyms: str | None) -> int:
+def mine(
+    options: Options, collection: str, images: str, out: str, synonyms: str | None, split: str | None, overwrite: bool
+) -> int:
     """Tag and label images from those like them in a tagged collection: OUT/tags.csv and OUT/masks/."""
     with options.session():
-        summary = api.mine(collection, images, options.config(), **_table(synonyms)).write(out)
+        summary = api.mine(collection, images, options.config(), split, **_table(synonyms)).write(out, overwrite)
     return steps.announce(summary, f"The tags and masks are in {out}.", os.path.join(out, "failed.csv"))
 
 
@@ -34,11 +38,14 @@ def mine(options: Options, collection: str, images: str, out: str, synonyms: str
 @click.option("-n", "--count", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the neighbours as JSON.")
 @synonyms_option
+@split_option("all")
 @computes
-def search(options: Options, collection: str, image: str, count: int, as_json: bool, synonyms: str | None) -> None:
+def search(
+    options: Options, collection: str, image: str, count: int, as_json: bool, synonyms: str | None, split: str | None
+) -> None:
     """List the images of a collection that are most like IMAGE, with their likeness and tags."""
     with options.session():
-        found = api.search(collection, image, count, options.config(), **_table(synonyms))
+        found = api.search(collection, image, count, options.config(), split, **_table(synonyms))
     lines = (
         f"{one.name}\t{one.likeness:.3f}\t{'|'.join(one.tags)}" + "\tnear-duplicate" * one.duplicate for one in found
     )
@@ -54,6 +61,7 @@ def search(options: Options, collection: str, image: str, count: int, as_json: b
 @click.option("--exclude", metavar="IMAGES", help="A test set, whose near-duplicates are kept out.")
 @click.option("--masks", is_flag=True, help="Also write model-labelled masks.")
 @synonyms_option
+@split_option("train")
 @computes
 def collect(
     options: Options, collection: str, out: str, tags: tuple[str, ...], synonyms: str | None, **own: Any

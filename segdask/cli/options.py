@@ -17,6 +17,18 @@ if TYPE_CHECKING:
 work_option = click.option(
     "--work", metavar="PATH|URL", default="segdask-work", show_default=True, help="Where results are kept for reuse."
 )
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace the results of another model, or of other images of the same names."
+)
+classes_option = click.option(
+    "--classes", metavar="A,B", multiple=True, help="Keep only these classes; the others become background."
+)
+
+
+def split_option(default: str) -> Callable[..., Any]:
+    return click.option(
+        "--split", metavar="NAME", help=f"The dataset's split, several as A,B, or all.  [default: {default}]"
+    )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,15 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class _CurrentStderr(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: set[str] = set()  # a dataset may be listed twice, and its faults are told once
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            if record.getMessage() in self.warnings:
+                return
+            self.warnings.add(record.getMessage())
         print(record.getMessage(), file=sys.stderr, flush=True)  # looked up now: a live bar redirects it
 
 

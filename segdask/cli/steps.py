@@ -21,7 +21,7 @@ def announce(summary: "Summary", result: str, failures: str) -> int:
     return summary.n_failed
 
 
-def train(data: Sequence[str], model_path: str, method: str | None, config: "Config") -> int:
+def train(data: Sequence[str], model_path: str, method: str | None, config: "Config", **choices: Any) -> int:
     from segdask.core.extras import is_installed
     from segdask.features.checkpoint import RUNTIME
     from segdask.formats import files
@@ -29,7 +29,7 @@ def train(data: Sequence[str], model_path: str, method: str | None, config: "Con
     from segdask.store.models import require_replaceable
 
     require_replaceable(url := files.absolute(model_path))  # now, not after an hour's work
-    model = segdask.train(data, method, config)
+    model = segdask.train(data, method, config, **choices)
     model.save(url)
     if model.settings.method != "orientogram" and not config.description.backbone and all(map(is_installed, RUNTIME)):
         click.echo("The extra `deep` is installed: --config deep is slower, and usually far more accurate.", err=True)
@@ -43,14 +43,21 @@ def train(data: Sequence[str], model_path: str, method: str | None, config: "Con
     )
 
 
-def predict(model_path: str, images: str, out: str, changes: Sequence[dict[str, Any]] = (), **options: Any) -> int:
+def predict(
+    model_path: str,
+    images: str,
+    out: str,
+    changes: Sequence[dict[str, Any]] = (),
+    overwrite: bool = False,
+    **options: Any,
+) -> int:
     model = segdask.load(model_path)
-    summary = segdask.predict(model, images, model.config(*changes), **options).write(out)
+    summary = segdask.predict(model, images, model.config(*changes), **options).write(out, overwrite)
     return announce(summary, f"The masks are in {out}.", os.path.join(out, "failed.csv"))
 
 
-def evaluate(out: str, data: str, as_json: bool = False) -> int:
-    result = segdask.evaluate(out, data)
+def evaluate(out: str, data: str, as_json: bool = False, **choices: Any) -> int:
+    result = segdask.evaluate(out, data, **choices)
     table = result.as_dict()
     click.echo(json.dumps(table, indent=2) if as_json else result)
     return table["failed"] + table.get("missing", 0)
@@ -61,11 +68,13 @@ def report(out: str, compare: str | None = None) -> int:
     return 0
 
 
-def follow(plan: "Plan", config: "Config", changes: Sequence[dict[str, Any]]) -> int:
-    """Take each step that the plan has paths for."""
-    n_failed = train(plan.train, plan.model, None, config) if plan.train else 0
+def follow(
+    plan: "Plan", config: "Config", changes: Sequence[dict[str, Any]], overwrite: bool, split: str | None = None
+) -> int:
+    """Take each step that the plan has paths for. `split` is of the images to label, or else of those to learn from."""
+    n_failed = train(plan.train, plan.model, None, config, split=None if plan.output else split) if plan.train else 0
     if plan.output:
-        n_failed += predict(plan.model, plan.images or plan.truth, plan.output, changes)
-        n_failed += evaluate(plan.output, plan.truth) if plan.truth else 0
+        n_failed += predict(plan.model, plan.images or plan.truth, plan.output, changes, overwrite, split=split)
+        n_failed += evaluate(plan.output, plan.truth, split=split) if plan.truth else 0
         n_failed += report(plan.output) if plan.report else 0
     return n_failed

@@ -2,13 +2,24 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+_DIGITS = 24
+
 
 def digest(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
+    return hashlib.sha256(data).hexdigest()[:_DIGITS]
+
+
+def digest_of_pieces(pieces: Iterable[bytes]) -> str:
+    """Return the digest that the pieces would have if they were joined."""
+    hasher = hashlib.sha256()
+    for piece in pieces:
+        hasher.update(piece)
+    return hasher.hexdigest()[:_DIGITS]
 
 
 def digest_of(*values: Any) -> str:

@@ -18,6 +18,8 @@ Weight = Annotated[float, Meta(ge=0, le=10**6)]
 Positive = Annotated[float, Meta(gt=0, le=10**6)]
 Deviation = Annotated[float, Meta(ge=0, le=100)]  # of a Gaussian, in pixels
 
+_MOST_OFFERED = 40  # words, in a message
+
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Base of all settings. Alternatives to each other are told apart by a tag in the field `name`."""
@@ -51,7 +53,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """Return the nearest right word as a question, or else all of them."""
     known = list(known)
     nearest = difflib.get_close_matches(word.lower(), known, 1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+    more = f" and {len(known) - _MOST_OFFERED:,} more" if len(known) > _MOST_OFFERED else ""
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known[:_MOST_OFFERED])}{more}."
 
 
 def _assign(table: Any, key: str, value: Any) -> None:

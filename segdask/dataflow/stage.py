@@ -40,6 +40,7 @@ class Stage:
     function: Function
     wanted: tuple[str, ...] | None = None  # the parts that the task itself needs, if not all
     batched: Batched | None = None  # its last bits differ from the function's own, so it is part of the key
+    recipe: str = ""  # a digest of the model or function that the user chose, which outlasts an upgrade of our code
 
     def run(
         self,
@@ -85,11 +86,7 @@ class Stage:
 
 def mark_of(record: Record) -> str:
     """Return what tells whether any of a record's parts has changed."""
-    return join_marks({part: digest(data) for part, data in record.parts.items()})
-
-
-def join_marks(digests: dict[str, str | None]) -> str:
-    return "".join([part[0] + mark for part, mark in sorted(digests.items()) if mark])
+    return "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
 
 
 class _Earlier:

@@ -14,6 +14,7 @@ from segdask.dataflow.task import Failure, Outcome
 class Summary:
     def __init__(self) -> None:
         self.n_done = self.n_reused = self.n_failed = 0
+        self.n_kept = 0  # of those done, results that someone has corrected, and that stay as they are
         self.seconds: Counter[str] = Counter()  # in each step, summed over the workers
         self._failures = tempfile.SpooledTemporaryFile(2**20)  # noqa: SIM115  (millions may fail)
 
@@ -44,4 +45,5 @@ class Summary:
 
     def __repr__(self) -> str:
         reused = f" ({self.n_reused:,} from earlier runs)" if self.n_reused else ""
-        return f"{self.n_done:,} image{'s' * (self.n_done != 1)} done{reused}, {self.n_failed:,} failed"
+        kept = f", {self.n_kept:,} corrected mask{'s' * (self.n_kept != 1)} kept" if self.n_kept else ""
+        return f"{self.n_done:,} image{'s' * (self.n_done != 1)} done{reused}, {self.n_failed:,} failed{kept}"

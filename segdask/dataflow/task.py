@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from segdask.core import stopwatch
+from segdask.core.digests import digest
 from segdask.core.runtime import computing
 from segdask.dataflow.guard import Function, Guard, IsolatedGuard
 from segdask.dataflow.stage import Stage
@@ -12,6 +13,8 @@ from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, Shard
 from segdask.store.values import unpack
 from segdask.store.work import WorkStore
+
+TRACE = "image_digest"
 
 
 class Failure(NamedTuple):
@@ -43,6 +46,7 @@ class Job:
     stages: tuple[Stage, ...] = ()
     then: Function | None = None  # follows the stages; its results are not worth keeping
     finish: Callable[[list[Record]], Any] = len  # is given failed records too
+    traced: bool = False  # each record that `finish` is given has the digest of its image, as the part `TRACE`
 
     def over(self, dataset: Dataset, size: int | None = None) -> Iterator["Task"]:
         before: tuple[int, ...] = ()
@@ -71,10 +75,15 @@ class Task:
         with stopwatch.recording() as seconds, computing():
             records: Iterable[Record] = self.shard.read(*self.job.parts)
             n_reused = 0
+            if self.job.traced:
+                records = list(records)
+                traces = [digest(record.parts.get("image", b"")).encode() for record in records]
             with guard(timeout) as call:
                 for stage in self.job.stages:
                     records, n_reused = stage.run(records, work, self.landmarks, call)
                 done = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
+            if self.job.traced:
+                done = [r._replace(parts=r.parts | {TRACE: trace}) for r, trace in zip(done, traces, strict=True)]
             value = self.job.finish(done)
         failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in done if r.error]
         return Outcome(value, len(done) - len(failures), n_reused, failures, seconds, files.bytes_written() - written)

@@ -1,6 +1,7 @@
 """A folder for each class: the name of an image's top folder is its tag, where nothing suggests other labels."""
 
 import json
+import logging
 import posixpath
 import re
 from collections.abc import Iterator
@@ -19,13 +20,18 @@ _OF_LABELS = re.compile(
     r"(.* )?(labels?|annotations?|anno?s?|ann dir|gts?|ground ?truths?|gtfine|gtcoarse|trimaps|segmentations?\w*|masks)"
 )
 _MASK_ENDING = re.compile(r"[-_.](mask|seg|segmentation|label|labelids|gt)$", re.IGNORECASE)
-_TABLE_OF_LABELS = re.compile(r".*(label|annot|metadata|train|val|test|bbox|boxes|tags).*\.(csv|tsv|jsonl?|xml|ya?ml|mat)")
+_TABLE_OF_LABELS = re.compile(
+    r".*(label|annot|metadata|train|val|test|bbox|boxes|tags).*\.(csv|tsv|jsonl?|xml|ya?ml|mat)"
+)
 _N_SAMPLED = 20  # images that are looked at closely, in each of the first folders
 _N_FOLDERS = 8
 
 
-def tagged_by_folder(dataset: Dataset) -> Dataset:
-    """Where nothing has a label, the name of an image's top folder, within its split's, is its tag."""
+def tagged_by_folder(dataset: Dataset, strict: bool = True) -> Dataset:
+    """Where nothing has a label, the name of an image's top folder, within its split's, is its tag.
+
+    Where there seem to be labels that cannot be read, that is an error; or if not `strict`, no image gets a tag.
+    """
     if len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL")):
         return dataset
 
@@ -35,10 +41,14 @@ def tagged_by_folder(dataset: Dataset) -> Dataset:
 
     result = dataset.carrying("labels", map(tagged, dataset))
     if len(result.where("labels IS NOT NULL")) and (sign := next(_signs_of_labels(dataset), None)):
-        raise SegdaskError(
+        message = (
             f"{dataset.url}: {sign}, in a layout that segdask does not know, so its folders are not taken for "
             "classes. Lay it out as images/ beside masks/, tags.csv or boxes.csv."
         )
+        if strict:
+            raise SegdaskError(message)
+        logging.getLogger("segdask").warning(message)
+        return dataset
     return result
 
 

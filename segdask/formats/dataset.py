@@ -99,6 +99,9 @@ class Dataset:
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entry, _ in self._select("1 ORDER BY rowid"))
 
+    def by_name(self) -> Iterator[Entry]:
+        return (entry for entry, _ in self._select("1 ORDER BY name"))
+
     def find(self, name: str) -> Entry | None:
         self.index.execute("CREATE INDEX IF NOT EXISTS by_name ON entries (name)")
         return next((entry for entry, _ in self._select("name = ?", to_bytes(name))), None)

@@ -77,5 +77,6 @@ class _Boxes:
         # An image that shares its stem with another has kept its suffix, and is matched by that.
         query = "UPDATE boxes SET used = 1 WHERE stem = ?1 OR stem = ?2 AND path = ?1 RETURNING line, box"
         return [
-            json.loads(box) for _, box in sorted(self.index.execute(query, (spelling(name), spelling(without_suffix(name)))))
+            json.loads(box)
+            for _, box in sorted(self.index.execute(query, (spelling(name), spelling(without_suffix(name)))))
         ]

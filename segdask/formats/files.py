@@ -8,8 +8,10 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
+from segdask.core.digests import digest_of_pieces
 from segdask.core.errors import SegdaskError, UsageError
 
 PATIENCE_SECONDS = 180
@@ -181,19 +183,19 @@ def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
         _remote(url, "pipe_file", bytes(data))
         return
     folder = os.path.dirname(url)
-    partial = f"{folder}/.{uuid.uuid4().hex}{PARTIAL}"
+    temporary = f"{folder}/.{uuid.uuid4().hex}{PARTIAL}"
     try:
         if not os.path.isdir(folder):
             os.makedirs(folder, exist_ok=True)
-        with open(partial, "wb") as file:
+        with open(temporary, "wb") as file:
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(partial, url)
+        os.replace(temporary, url)
     except OSError as error:
         with suppress(OSError):
-            os.unlink(partial)
+            os.unlink(temporary)
         raise SegdaskError(f"{url}: cannot be written: {error.strerror}.") from error
 
 
@@ -214,6 +216,18 @@ def every_file(url: str, prefix: str = "") -> Iterator[str]:
             yield from every_file(url, f"{prefix}{item.name}/")
         else:
             yield prefix + item.name
+
+
+def digest_of_contents(url: str) -> str:
+    """Return the digest of a file, or of all the files in a folder, however large."""
+    urls = [f"{url}/{path}" for path in sorted(every_file(url))] if is_folder(url) else [url]
+
+    def pieces() -> Iterator[bytes]:
+        for one in urls:
+            with open_binary(one) as file:
+                yield from iter(partial(file.read, 2**22), b"")
+
+    return digest_of_pieces(pieces())
 
 
 def tree_size(url: str) -> int:

@@ -104,6 +104,12 @@ def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
         raise ImageError(f"{image}: {error}") from None
 
 
+def encode_png(pixels: Bytes) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
 def read_shape(data: bytes) -> Shape:
     """Return an image's size as a viewer shows it, from its header."""
     with opened(data) as image:

@@ -93,7 +93,9 @@ def _combine(url: str, parts: dict[str, Dataset], listed: tuple[str, ...]) -> Da
     category_ids: dict[str, int] = {}
     for name, own in zip(in_order, lists, strict=True):
         if not own and len(parts[name].with_masks()) and not all(starts_with(classes, other) for other in lists):
-            raise SegdaskError(f"{url}/{name} has no classes.txt, and the datasets beside it number theirs differently.")
+            raise SegdaskError(
+                f"{url}/{name} has no classes.txt, and the datasets beside it number theirs differently."
+            )
         is_numbered_alike = starts_with(classes, own) and not len(own) == 2 < len(classes)
         readers[name] = _Part(parts[name].reader, None if is_numbered_alike else plain_legend(own).within(classes))
         category_ids = parts[name].category_ids | category_ids

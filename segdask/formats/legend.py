@@ -1,13 +1,14 @@
 """What the values in a dataset's masks mean."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.errors import LabelError
+from segdask.core.errors import LabelError, UsageError
 from segdask.core.limits import MAX_CLASSES
-from segdask.core.names import number_names, plain_name, unite_names
+from segdask.core.names import BACKGROUND, find_background, number_names, plain_name, unite_names
+from segdask.core.settings import suggest
 from segdask.core.types import VOID, Mask, mask_type, void_of
 from segdask.formats.dataset import Record
 from segdask.formats.masks import count_values, declares_void, decode_mask, encode_mask, is_ours
@@ -57,6 +58,30 @@ class Legend(NamedTuple):
         """Return the legend without the classes that none of these values means."""
         present = sorted({self.meanings[value] for value in values if value in self.meanings})
         return self.within([self.classes[label] for label in present])
+
+
+Wanted = str | Iterable[str] | None
+"""Some classes that a user names: in a list, or joined by commas."""
+
+
+def choose_classes(known: Sequence[str], wanted: Wanted) -> tuple[str, ...]:
+    """Return the classes that are wanted. Unless that is all of them, a background for the rest comes first."""
+    texts = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"Classes are given by their names, and not as {wanted!r}.")
+    numbers = number_names(known)
+    chosen = []
+    for text in map(str, texts):
+        for name in [text] if plain_name(text) in numbers else filter(str.strip, text.split(",")):
+            if plain_name(name) not in numbers:
+                raise UsageError(f"There is no class {name.strip()!r}. {suggest(name, known)}")
+            chosen.append(known[numbers[plain_name(name)]])
+    if not chosen:
+        raise UsageError("The list of classes to keep is empty.")
+    background = find_background(known)
+    if background is None and len(unite_names(chosen)) == len(known):
+        return unite_names(chosen)
+    return unite_names([BACKGROUND if background is None else known[background]], chosen)
 
 
 def plain_legend(classes: Sequence[str]) -> Legend:

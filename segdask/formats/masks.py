@@ -15,7 +15,6 @@ from segdask.core.types import VOID, Bytes, Mask, Partition, void_of
 from segdask.formats.bsds import is_bsds
 from segdask.formats.images import opened, turn_upright
 
-
 # In a dataset of two classes, white may be the object. A mask that we write with void in it says that it is not.
 _VOID_NOTE = b"Comment\0segdask: the highest value is void"
 

@@ -16,7 +16,7 @@ from segdask.formats.dataset import Entry, Reader, Record
 
 PARTS = ("scan", "calibration")
 _SUFFIXES = ("bin", "ply", "las", "laz", "BIN", "PLY", "LAS", "LAZ")
-_TYPES = {"float64": "double", "uint8": "uchar"}
+_TYPES = {"float64": "double", "uint8": "uchar", "uint16": "ushort"}
 _STAMP = b"ply\nformat binary_little_endian 1.0\ncomment segdask, model-labelled "
 
 log = logging.getLogger("segdask")

@@ -83,7 +83,7 @@ def read_split_list(url: str) -> Iterator[str]:
         for line in file:
             if "\0" in line:
                 raise LabelError(f"{url}: this is not UTF-8 text. Save it again with the encoding UTF-8.")
-            name = line.strip(" \t\n\x1a\xa0\"")
+            name = line.strip(' \t\n\x1a\xa0"')
             if name and not name.startswith("#"):
                 yield name
 
@@ -161,15 +161,17 @@ def training_split(dataset: Dataset) -> str | None:
     if len(sizes) < 2:
         return None
     labelled = list(dataset.where("mask IS NOT NULL OR labels IS NOT NULL").splits())
-    fitting = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes] or labelled
-    if len(fitting) != 1 and TRAIN not in fitting:
+    fitting = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes][:1] or labelled
+    if len(fitting) != 1:
         raise UsageError(f"{dataset.url} has no train split, but {describe(sizes)}. Choose with --split.")
-    log.info(f"{dataset.url}: learning from the split {fitting[0]}, of {describe(sizes)}. --split chooses another.")
-    return fitting[0]
+    split = fitting[0]
+    others = describe({name: size for name, size in sizes.items() if name != split})
+    log.info(f"{dataset.url}: taking the {sizes[split]:,} images of the split {split}, and not {others}; see --split.")
+    return split
 
 
 def describe(sizes: dict[str, int]) -> str:
-    """Return the splits and their sizes, as in `train (6 images), val (3)`."""
+    """Return the splits and their sizes, as in `train (6), val (3)`."""
     usual = (TRAIN, *HELD_OUT)
     ordered = sorted(sizes, key=lambda name: (usual.index(name) if name in usual else len(usual), name))
-    return ", ".join(f"{name} ({sizes[name]:,}{' images' if i == 0 else ''})" for i, name in enumerate(ordered))
+    return ", ".join(f"{name} ({sizes[name]:,})" for name in ordered)

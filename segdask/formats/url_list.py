@@ -25,7 +25,9 @@ def list_urls(url: str, reader: Reader) -> Dataset:
     dataset.index.executemany("INSERT INTO listed VALUES (?, ?, ?, ?)", _rows(url))
     distinct = "SELECT min(row), address, group_concat(tags, '|'), caption FROM listed GROUP BY address ORDER BY 1"
     return dataset.add(
-        Entry(name_of(address), 0, address, None, row, encode_labels({"tags": tags, "caption": caption, "url": address}))
+        Entry(
+            name_of(address), 0, address, None, row, encode_labels({"tags": tags, "caption": caption, "url": address})
+        )
         for row, address, tags, caption in dataset.index.execute(distinct)
     )
 

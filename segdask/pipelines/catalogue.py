@@ -1,6 +1,5 @@
 """An indexed collection: its points, its tags, and where its images are."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,6 +24,18 @@ from segdask.pipelines.image_vectors import vector_stage, vectors_of
 from segdask.store.values import pack, unpack
 
 
+class Indexed(NamedTuple):
+    entry: Entry
+    point: Floats
+    digest: str
+    tags: list[str]
+
+
+def _for_reading(entry: Entry) -> Entry:
+    """Return an entry without what a reader of its image and its caption does not need."""
+    return entry._replace(mask=None, labels=None if entry.labels == entry.image else entry.labels)
+
+
 class Volume(NamedTuple):
     """All that is kept of the images in one segment of the index."""
 
@@ -37,14 +48,13 @@ class Volume(NamedTuple):
     failures: list[list[bytes]]
 
     @classmethod
-    def of(cls, images: list[tuple[Entry, Floats, str]], failures: Iterable[Failure]) -> "Volume":
-        """Each image is an entry whose labels are its tags as JSON, a point, and a digest."""
-        lists: list[list[str]] = [json.loads(str(entry.labels)) for entry, _, _ in images]
+    def of(cls, images: list[Indexed], failures: Iterable[Failure]) -> "Volume":
+        lists = [image.tags for image in images]
         numbers = {name: i for i, name in enumerate(sorted(set(chain.from_iterable(lists))))}
-        cells = ([*entry._replace(mask=None, labels=None), mark] for entry, _, mark in images)
+        cells = ([*_for_reading(image.entry), image.digest] for image in images)
         entries = [pack([to_bytes(cell) if isinstance(cell, str) else cell for cell in own]) for own in cells]
         return cls(
-            build_segment(np.array([point for _, point, _ in images])),
+            build_segment(np.array([image.point for image in images])),
             np.frombuffer(b"".join(entries), np.uint8),
             np.cumsum([0, *map(len, entries)]),
             list(numbers),
@@ -68,6 +78,8 @@ class Catalogue:
     listed_classes: tuple[str, ...] | None
     config: Config
     key: str  # of all that a vector depends on
+    contents: str  # a digest of its images and their labels, wherever they lie
+    n_founders: int  # the first images, which the space was learned from
     vocabularies: list[Vocabulary]
     space: Space
     volumes: list[Volume]

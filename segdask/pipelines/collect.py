@@ -3,30 +3,35 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, zip_longest
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from segdask.core.errors import LabelError, UsageError
-from segdask.core.names import plain_name
+from segdask.core.names import BACKGROUND, plain_name, unite_names
 from segdask.core.runtime import computing
 from segdask.core.settings import suggest
 from segdask.core.types import Floats
 from segdask.dataflow.session import Session, current_session
-from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
+from segdask.formats.dataset import Dataset, Entry, Reader, Record
+from segdask.formats.tools.native import Folder
 from segdask.pipelines import collection as collections
 from segdask.pipelines.catalogue import Catalogue
 from segdask.pipelines.config import Config, make_config
-from segdask.pipelines.export import require_empty, write_dataset
+from segdask.pipelines.export import write_dataset
 from segdask.pipelines.indexing import open_catalogue
+from segdask.pipelines.labelled import about_the_image
 from segdask.pipelines.miner import UNLIKE, Miner
+from segdask.pipelines.new_folder import NewFolder
 from segdask.pipelines.predict import predict
 from segdask.pipelines.search import duplicates_of, read_thumbnail
 from segdask.pipelines.train import train
+from segdask.pipelines.writing import replace_if_ours
 
 log = logging.getLogger("segdask")
 
@@ -40,46 +45,75 @@ def collect(
     exclude: collections.Data | None = None,
     masks: bool = False,
     config: Config | files.Where | None = None,
+    split: str | None = None,
     **changes: Any,
 ) -> Summary:
     """Write a dataset folder with up to `count` images of each tag, as many of each, and as many hard negatives.
 
     Images `like` some examples come first, and without `tags` the examples tell those. No two are near-duplicates,
-    and none is one of an image in `exclude`. With `masks`, model-labelled masks are written too.
+    and none is one of an image in `exclude`. With `masks`, model-labelled masks are written too. Of a collection
+    with splits, `train` is taken unless `split` names others.
     """
-    if not (tags or like) or count < 1:
+    names = [tags] if isinstance(tags, str) or not isinstance(tags, Iterable) else list(tags)
+    if not (names or like is not None) or not (isinstance(count, Integral) and count >= 1):
         raise UsageError("A training set needs tags, or images that it should be like, and a count from 1.")
-    settings, url = make_config(config, changes), files.absolute(out)
-    require_empty(url)
+    settings = make_config(config, changes)
+    source = collections.dataset_of(collection, split)
+    folder = NewFolder(files.absolute(out), source.url, "collect")
     with current_session() as session:
-        miner = Miner(catalogue := open_catalogue(session, collections.open(collection).url, settings))
+        catalogue = open_catalogue(session, source, settings)
+        miner = Miner(catalogue)
         examples = np.array([vector for _, vector in _described(session, catalogue, like)])
         with computing():
-            wanted = _wanted(miner, [tags] if isinstance(tags, str) else tags, examples)
+            wanted = _wanted(miner, map(str, names), examples)
             banned = {
                 i
                 for one, vector in _described(session, catalogue, exclude)
                 for i in duplicates_of(catalogue, catalogue.space.embed(vector), one)
             }
-            chosen = _choose(catalogue, wanted, catalogue.space.embed(examples) if like else None, count, banned)
-        own = ([catalogue.names[tag] for tag in wanted if tag in catalogue.lists.of(i)] for i in chosen)
-        entries = (
-            catalogue.image(i)[0]._replace(labels=json.dumps({"tags": names}))
-            for i, names in zip(chosen, own, strict=True)
-        )
-        classes = ("background", *(catalogue.names[tag] for tag in wanted))
-        summary = write_dataset(
-            session, replace(catalogue.dataset(()).carrying("labels", entries), classes=classes), url, "folder"
-        )
-        if masks:
-            predict(train(url, "weak", settings), url, own_labels=True).write(url)
+            points = None if like is None else catalogue.space.embed(examples)
+            chosen = _choose(catalogue, wanted, points, count, banned)
+        with folder.writing():
+            summary = write_dataset(session, _listing(catalogue, chosen, wanted), folder, Folder)
+            if masks:
+                written = collections.Collection(folder.url, may_be_unfinished=True)
+                _remove_earlier_masks(folder.url)
+                predict(train(written, "weak", settings), written, own_labels=True).write(folder.url)
     return summary
+
+
+def _remove_earlier_masks(url: str) -> None:
+    """A run that was stopped may have left masks of its own, which the next model must not learn from."""
+    for path in list(files.every_file(f"{url}/masks")):
+        replace_if_ours(f"{url}/masks/{path}", None)
+
+
+def _listing(catalogue: Catalogue, chosen: list[int], tags: list[int]) -> Dataset:
+    """List the chosen images with their captions and URLs, and with only these tags for labels."""
+
+    def entry(number: int) -> Entry:
+        own = catalogue.image(number)[0]
+        names = [catalogue.names[tag] for tag in tags if tag in catalogue.lists.of(number)]
+        return own._replace(split=None, extra=json.dumps([own.extra, names]))
+
+    classes = unite_names([BACKGROUND], (catalogue.names[tag] for tag in tags))
+    return Dataset(catalogue.url, partial(_read_tagged, catalogue.reader), classes).add(map(entry, chosen))
+
+
+def _read_tagged(reader: Reader, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
+    extras = [json.loads(str(entry.extra)) for entry in entries]
+    inner = [entry._replace(extra=own) for entry, (own, _) in zip(entries, extras, strict=True)]
+    for record, (_, tags) in zip(reader(inner, [p for p in parts if p in ("image", "labels")]), extras, strict=True):
+        found = about_the_image(record.parts)
+        labels = json.loads(found.get("labels", b"{}")) | {"tags": tags}
+        yield record._replace(parts=found | {"labels": json.dumps(labels).encode()})
 
 
 def _described(session: Session, catalogue: Catalogue, images: collections.Data | None) -> Iterator[tuple[Any, Floats]]:
     """Yield each image's thumbnail and vector."""
     if images is not None:
-        dataset, summary = list_source(collections.open(images).url), Summary()
+        dataset = collections.images_of(images).listing(labelled=False)
+        summary = Summary()
         for entry, vector in catalogue.vectors(session, dataset, summary):
             yield read_thumbnail.__wrapped__(dataset.reader, entry, ""), vector
         summary.conclude()

@@ -3,28 +3,38 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from segdask.core.digests import digest_of
+from segdask.core.errors import ImageError, LabelError, UsageError
+from segdask.core.pixels import as_rgb
 from segdask.core.stopwatch import timed
 from segdask.dataflow.fingerprint import fingerprint
 from segdask.dataflow.session import Session, current_session
-from segdask.dataflow.sources import list_source, require_source
+from segdask.dataflow.sources import list_source, require_finished, require_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Failure, Job, Outcome
+from segdask.dataflow.task import Failure, Job, Outcome, Task
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Record
-from segdask.formats.images import decode, verify
-from segdask.formats.masks import decode_mask, decode_regions
+from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.formats.images import decode, encode_png, verify
+from segdask.formats.masks import as_values, decode_mask, decode_regions, encode_mask
+from segdask.formats.splits import choose_split
 from segdask.pipelines import frames
-from segdask.pipelines.output import Run, open_output
+from segdask.pipelines.labelled import list_labelled, with_new_images, with_new_masks
+from segdask.pipelines.notes import Run
+from segdask.pipelines.output import open_output
+from segdask.store.collection import read_rows
 from segdask.store.values import pack, unpack
 
 _N_SHOWN = 6
 
 
-def _list_images(url: str) -> Dataset:
-    return list_source(url, labelled=False)
+def _list_images(collection: "Collection") -> Dataset:
+    return collection.listing(labelled=False)
 
 
 @dataclass
@@ -33,41 +43,63 @@ class Collection:
 
     url: str
     kind: str = "images"  # of its values; also "masks", "regions" and "values"
+    split: str | None = None
     steps: tuple[tuple[str, Callable[[Session], Stage]], ...] = field(default=(), repr=False)
+    upstream: "Collection | None" = field(default=None, repr=False)  # whose results are this one's images or masks
+    mapped: str = field(default="images", repr=False)  # the kind that `map` was applied to
     classes_out: tuple[str, ...] | None = field(default=None, repr=False)
+    background: str | None = field(default=None, repr=False)  # the class that is no object, if it has another name
     tables: tuple[str, ...] = field(default=(), repr=False)  # that are written beside its results
     details: dict[str, Any] = field(default_factory=dict, repr=False)  # for the report
     more_failures: list[Failure] = field(default_factory=list, repr=False)  # of other images that it draws on
-    lister: Callable[[str], Dataset] = field(default=_list_images, repr=False)
+    lister: Callable[["Collection"], Dataset] = field(default=_list_images, repr=False)  # of its first stage's input
     parts: tuple[str, ...] = field(default=("image",), repr=False)  # that the first stage reads
+    may_be_unfinished: bool = field(default=False, repr=False)  # it is an export that this very run is writing
     summary: Summary | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
-        return len(_list_images(self.url))
+        return len(self.upstream) if self.upstream is not None else len(_list_images(self))
 
     @property
     def classes(self) -> tuple[str, ...] | None:
-        return self.classes_out if self.steps else list_source(self.url).classes
+        if not self.steps:
+            return self.listing().classes
+        return self.classes_out if self.kind == "masks" else None
+
+    def listing(self, annotated: bool = False, labelled: bool = True) -> Dataset:
+        """List the images as they are before its own stages. `list_source` tells what the options mean."""
+        if self.upstream is not None:
+            dataset = self.upstream.with_results(annotated, labelled or self.split is not None)
+        else:
+            if not self.may_be_unfinished:
+                require_finished(self.url)
+            wants_labels = labelled or self.split is not None
+            dataset = list_labelled(self.url, annotated) if wants_labels else list_source(self.url, labelled=False)
+        return dataset if self.split is None else choose_split(dataset, self.split)
 
     def map(self, function: Callable[[Any], Any], version: object = None) -> "Collection":
         """Apply a function to each value: to each image as an RGB array, or to each earlier result.
 
         It may return numbers, text, arrays, and lists and dicts of them. Results are kept until the image,
         the function or anything that it refers to changes. Change `version` when something that cannot be
-        seen from here does, such as a file that it reads.
+        seen from here does, such as an environment variable.
         """
+        if not callable(function):
+            raise UsageError(f"`map` takes a function, not {type(function).__name__}.")
         name = getattr(function, "__name__", "map").strip("<>").replace("lambda", "map")
-        apply = partial(_apply, function)
-        return self.then(
-            "values", name, lambda session: Stage(make_key("map", fingerprint([function, version])), apply)
-        )
+
+        def stage(session: Session) -> Stage:
+            recipe = fingerprint([function, version])
+            return Stage(make_key("map", recipe), partial(_apply, function), recipe=recipe)
+
+        return self.then("values", name, stage)
 
     def segment(self, segmenter: Any = None, **settings: Any) -> "Collection":
         """Cut each image into regions, as `segdask.segment` does."""
         from segdask.pipelines.segment import segmenting  # here, so that `map` does not wait for Numba to load
 
         stage = segmenting(segmenter, **settings)
-        return self.then("regions", "segment", lambda session: stage)
+        return images_of(self).then("regions", "segment", lambda session: stage)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         with current_session() as session:
@@ -93,32 +125,80 @@ class Collection:
 
     def _repr_html_(self) -> str:
         """Show the first few images, and their results."""
-        dataset, first = _list_images(self.url), f"rowid <= {_N_SHOWN}"
+        dataset, first = _list_images(self), f"rowid <= {_N_SHOWN}"
         records = (record for shard in dataset.where(first).shards(_N_SHOWN) for record in shard.read("image"))
         images = {record.name: record.parts.get("image", b"") for record in records}
-        results = replace(self, lister=lambda url: self.lister(url).where(first)).compute() if self.steps else {}
+        results = replace(self, lister=lambda own: self.lister(own).where(first)).compute() if self.steps else {}
         return frames.gallery(
-            f"{len(dataset):,} {self.kind} of {self.url}", self.kind, images, results, self.classes_out
+            f"{len(dataset):,} {self.kind} of {self.url}",
+            self.kind,
+            images,
+            results,
+            self.classes if self.steps else None,
         )
 
-    def write(self, out: files.Where) -> Summary:
-        """Write the results to a folder, or to a store if `out` ends in .zarr."""
-        output = open_output(files.absolute(out), self.kind)
-        with current_session() as session:
-            dataset, job = self._plan(session, output.writer())
-            run = Run(
-                self.kind, self.url, [stage.key for stage in job.stages], self.classes_out, self.tables, self.details
+    def write(self, out: files.Where, overwrite: bool = False) -> Summary:
+        """Add the results to a folder, or to a store if `out` ends in .zarr.
+
+        The results of another model, or of another image of the same name, are replaced only with `overwrite`.
+        """
+        with open_output(files.absolute(out), self.kind, overwrite) as output, current_session() as session:
+            dataset, job = self._plan(session, len)
+            model = digest_of([stage.recipe or stage.key for stage in job.stages])
+            output.check(
+                Run(self.kind, self.url, model, self.classes, self.tables, self.details, self.background), dataset
             )
-            output.begin(run, dataset)
             session.prepare(len(dataset), written=[output.url])
+            output.check_images(output.changed_images(session))
+            rehearsal = Summary()
+            if output.replacing:  # old results go only once the new ones exist, in the work store
+                for _ in session.run(job.over(dataset), job.name, len(dataset), rehearsal):
+                    continue
+                if not rehearsal.n_done:
+                    rehearsal.conclude()
+            output.begin(failure.image for failure in rehearsal.failures())
+
+            def writing(task: Task) -> Task:
+                writer = output.writer([entry.name for entry in task.shard.entries])
+                return replace(task, job=replace(job, finish=writer, traced=True))
+
             self.summary = self._new_summary()
-            output.finish(session.run(job.over(dataset), job.name, len(dataset), self.summary), run, self.summary)
+            name = "write" if output.replacing else job.name
+            output.finish(session.run(map(writing, job.over(dataset)), name, len(dataset), self.summary), self.summary)
+        if output.replacing:
+            self.summary.n_reused = rehearsal.n_reused
         self.summary.conclude()
         return self.summary
 
     def then(self, kind: str, name: str, make: Callable[[Session], Stage]) -> "Collection":
         """Return the collection after one more stage, which is made when a job starts."""
-        return Collection(self.url, kind, (*self.steps, (name, make)), lister=self.lister, parts=self.parts)
+        mapped = self.mapped if self.kind == "values" else self.kind
+        return replace(self, kind=kind, steps=(*self.steps, (name, make)), mapped=mapped, tables=(), summary=None)
+
+    def results(self) -> Dataset:
+        """Run the stages, and list their results where they lie in the work store. Values become what was mapped."""
+        final = self
+        if self.kind == "values":
+            stage = Stage(make_key("encode", self.mapped), _as_image if self.mapped == "images" else _as_mask)
+            final = self.then(self.mapped, "encode", lambda session: stage)
+        with current_session() as session:
+            dataset, job = final._plan(session, _places)
+            self.summary = self._new_summary()
+            places = chain.from_iterable(session.run(job.over(dataset), job.name, len(dataset), self.summary))
+            results = Dataset(self.url, read_rows, final.classes_out, background=final.background).add(places)
+        if not self.summary.n_done:
+            self.summary.conclude()
+        return results
+
+    def with_results(self, annotated: bool, labelled: bool) -> Dataset:
+        """Run the stages, and list the images with the results in the place of their pixels or of their labels."""
+        join = with_new_masks if self.holds == "masks" else with_new_images
+        return join(self.listing(annotated, labelled), self.results())
+
+    @property
+    def holds(self) -> str:
+        """What its values are taken for by a job that is given it: images, masks or regions."""
+        return self.mapped if self.kind == "values" else self.kind
 
     def _new_summary(self) -> Summary:
         summary = Summary()
@@ -126,7 +206,7 @@ class Collection:
         return summary
 
     def _plan(self, session: Session, finish: Callable[[list[Record]], Any]) -> tuple[Dataset, Job]:
-        dataset = self.lister(self.url)
+        dataset = self.lister(self)
         if not self.steps:
             session.prepare(len(dataset), [self.url])
             return dataset, Job("read", ("image",), then=_checked, finish=finish)
@@ -139,12 +219,58 @@ class Collection:
 Data = Collection | files.Where
 
 
-def open(source: Data) -> Collection:
-    """Return the lazy collection of the images in a folder, a store or a file, given by path or URL."""
+def open(source: Data, split: str | None = None) -> Collection:
+    """Return the lazy collection of the images in a folder, a store or a file, given by path or URL.
+
+    `split` picks one of a dataset's splits, or several joined by commas.
+    """
     if isinstance(source, Collection):
-        return source
+        return source if split is None else replace(source, split=split)
     require_source(url := files.absolute(source))
-    return Collection(url)
+    return Collection(url, split=split)
+
+
+def dataset_of(source: Data, split: str | None = None) -> Collection:
+    """Return a collection with no stages of its own, whose images and masks are what the source's stages give."""
+    collection = open(source, split)
+    if collection.holds == "regions":
+        raise UsageError("This takes images or masks, and was given a collection of regions.")
+    return Collection(collection.url, upstream=collection) if collection.steps else collection
+
+
+def images_of(source: Data, split: str | None = None) -> Collection:
+    """The same, for a job that takes only images."""
+    if (holds := open(source).holds) != "images":
+        raise UsageError(f"This takes images, and was given a collection of {holds}.")
+    return dataset_of(source, split)
+
+
+def _places(records: list[Record]) -> list[Entry]:
+    entries = []
+    for record in records:
+        shard, row = record.place if record.place and not record.error else (None, None)
+        size = sum(map(len, record.parts.values()))
+        entries.append(
+            Entry(record.name, size, shard, shard if "mask" in record.parts else None, row, None, record.error)
+        )
+    return entries
+
+
+def _as_image(record: Record) -> dict[str, bytes]:
+    try:
+        return {"image": encode_png(as_rgb(_value(record.parts)))}
+    except ImageError as error:
+        raise ImageError(f"`map` gave no image for it. {str(error).rstrip('.')}") from None
+
+
+def _as_mask(record: Record) -> dict[str, bytes]:
+    values = _value(record.parts)
+    if not isinstance(values, np.ndarray) or values.ndim != 2:
+        raise ImageError("`map` gave no mask for it, which is an array of shape (H, W)")
+    try:
+        return {"mask": encode_mask(as_values(values, "what `map` gave"))}
+    except LabelError as error:
+        raise ImageError(str(error).rstrip(".")) from None
 
 
 def _value(parts: dict[str, bytes]) -> Any:

@@ -65,6 +65,8 @@ def read_changes(config: files.Where | None) -> dict[str, Any]:
     """Return the settings in a named config or a TOML file."""
     if config is None:
         return {}
+    if not isinstance(config, str | os.PathLike):
+        raise UsageError(f"A config is a name or a file, not {type(config).__name__}. Give settings as keywords.")
     named = {path.stem: str(path) for path in sorted(_NAMED.glob("*.toml"))}
     url = named.get(os.fspath(config).lower()) or files.absolute(config)
     if not files.exists(url) or files.is_folder(url):

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Sequence, Sized
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError, UsageError
 from segdask.core.limits import MAX_PIXELS
-from segdask.core.types import VOID, Bytes, Floats
-from segdask.evaluation import Scores, confusion
+from segdask.core.types import VOID, Floats, Mask, void_of
+from segdask.dataflow.session import current_session
+from segdask.dataflow.sources import list_source
+from segdask.evaluation.confusion import Confusion, Scores, confusion
 from segdask.formats import files
 from segdask.formats.images import read_image
 from segdask.formats.masks import as_values, decode_mask
-from segdask.formats.tools.format import lines
+from segdask.formats.text import format_lines
+from segdask.pipelines.survey import read_legend
 from segdask.pipelines.train import train
 
 
@@ -40,6 +44,8 @@ class Estimator(BaseEstimator):
         return self
 
     def fit(self, X: Sequence[Any], y: Sequence[Any]) -> Self:
+        if not (isinstance(X, Sized) and isinstance(y, Sized)):
+            raise UsageError("The images and the masks are each given as a list.")
         if len(X) != len(y):
             raise UsageError(f"There are {len(X)} images and {len(y)} masks.")
         with tempfile.TemporaryDirectory() as folder:
@@ -51,18 +57,20 @@ class Estimator(BaseEstimator):
                 Image.fromarray(pixels).save(f"{folder}/images/{name}", compress_level=1)
                 Image.fromarray(_values(mask, i)).save(f"{folder}/masks/{name}", compress_level=1)
             if self.classes is not None:
-                files.write(f"{folder}/classes.txt", lines(self.classes))
+                files.write(f"{folder}/classes.txt", format_lines(self.classes))
             settings = {key.replace("__", "."): value for key, value in self._settings.items()}
             model = train(folder, settings.pop("method", None), self.config, **settings)
+            with current_session() as session:
+                session.prepare(0)
+                legend = read_legend(list_source(folder), session)
         assert model.summary is not None
         for failure in model.summary.failures():
             raise ImageError(f"Image {failure.image.rpartition('-')[2]}: {failure.cause}.")
         self.model_, self.classes_ = model, np.array(model.classes)
-        # Masks of nothing but 0 and 255 are white on black, as in a folder.
-        self._white = len(model.classes) == 2 and all(np.isin(_values(mask, 0), (0, VOID)).all() for mask in y)
+        self._is_white_on_black = legend.white is not None
         return self
 
-    def predict(self, X: Sequence[Any]) -> list[Bytes]:
+    def predict(self, X: Sequence[Any]) -> list[Mask]:
         check_is_fitted(self)
         return [self.model_.predict(image).labels for image in X]
 
@@ -73,12 +81,19 @@ class Estimator(BaseEstimator):
 
     def score(self, X: Sequence[Any], y: Sequence[Any]) -> float:
         """Return the mean intersection over union, from 0 to 1."""
-        truths = (_values(mask, i) // (VOID if self._white else 1) for i, mask in enumerate(y))
-        matrix = np.sum([confusion(truth, labels) for truth, labels in zip(truths, self.predict(X), strict=True)], 0)
-        return Scores(tuple(map(str, range(VOID))), matrix[:VOID]).mean_iou / 100
+        counts: Confusion = Counter()
+        for i, (mask, labels) in enumerate(zip(y, self.predict(X), strict=True)):
+            truth = _values(mask, i)
+            if self._is_white_on_black:
+                truth = (truth > 0).astype(np.uint8)
+            elif len(self.classes_) <= VOID:
+                truth = np.where(truth == VOID, void_of(truth), truth).astype(truth.dtype)
+            counts.update(confusion(truth, labels))
+        n_classes = 1 + max(map(max, counts), default=0)
+        return Scores(tuple(map(str, range(n_classes))), counts).mean_iou / 100
 
 
-def _values(mask: Any, number: int) -> Bytes:
+def _values(mask: Any, number: int) -> Mask:
     if isinstance(mask, str | os.PathLike):
         return decode_mask(files.read(files.absolute(mask)), os.fspath(mask))
     if (values := np.asarray(mask)).ndim != 2:

@@ -15,9 +15,10 @@ from segdask.dataflow.task import Job, Task, results, shard_size
 from segdask.evaluation.instances import Matches, box_fits, join, mask_fits, match, roc_area
 from segdask.formats.annotations import Named
 from segdask.formats.dataset import Dataset, Record
+from segdask.formats.legend import Legend
 from segdask.formats.masks import decode_regions
-from segdask.pipelines.legend import Legend, read_mask
-from segdask.pipelines.output import Counterparts
+from segdask.pipelines.matching import Matching
+from segdask.pipelines.results import Counterparts
 from segdask.store.values import pack
 
 
@@ -29,13 +30,19 @@ class Judged(NamedTuple):
 
 
 def evaluate_instances(
-    session: Session, found: Dataset, true: Dataset, legend: Legend, labels: list[int]
+    session: Session, found: Dataset, matching: Matching, legend: Legend, labels: list[int]
 ) -> dict[str, float | None]:
     """Return means over the classes `labels` that are in the truth. `found` has the parts "found" and "instances"."""
+    true = matching.true
     job = Job("evaluate-detections", ("mask", "labels"), finish=results)
     tasks = (
         Task(
-            replace(job, then=partial(_judge, Counterparts(found, shard, ("found", "instances")), legend, labels)),
+            replace(
+                job,
+                then=partial(
+                    _judge, Counterparts(found, shard, matching.folders, ("found", "instances")), legend, labels
+                ),
+            ),
             shard,
         )
         for shard in true.shards(4 * shard_size(len(true)))
@@ -53,7 +60,7 @@ def evaluate_instances(
 
 
 def _judge(results: Counterparts, legend: Legend, labels: list[int], record: Record) -> dict[str, bytes]:
-    truth, judged = legend.translate(read_mask(record), record.origins["mask"]), []
+    truth, judged = legend.read(record), []
     parts = result.parts if (result := results.get(record.name)) else {}
     rows, listed = json.loads(parts.get("found", b"[]")), Named.of(record).boxes
     numbers = decode_regions(parts["instances"]) if rows else truth

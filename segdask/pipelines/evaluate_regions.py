@@ -15,9 +15,10 @@ from segdask.evaluation.boundaries import boundary_counts, f_measure
 from segdask.evaluation.regions import joined_shares, region_measures
 from segdask.formats.bsds import decode_truths, is_bsds
 from segdask.formats.dataset import Dataset, Record
+from segdask.formats.legend import require_same_size
 from segdask.formats.masks import decode_regions
-from segdask.pipelines.legend import require_same_size
-from segdask.pipelines.output import Counterparts
+from segdask.pipelines.matching import Matching
+from segdask.pipelines.results import Counterparts
 from segdask.store.values import pack
 
 
@@ -34,7 +35,8 @@ class RegionScores:
         return "\n".join([*lines, f"\nOn {self.summary.n_done:,} images."])
 
 
-def evaluate_regions(session: Session, found: Dataset, true: Dataset) -> RegionScores:
+def evaluate_regions(session: Session, found: Dataset, matching: Matching) -> RegionScores:
+    true = matching.true
     session.prepare(4 * len(true), [found.url, true.url])  # matching boundaries is slow
     survey, summary = Summary(), Summary()
     job = Job("expect", ("mask",), then=_shares, finish=_summed)
@@ -43,7 +45,9 @@ def evaluate_regions(session: Session, found: Dataset, true: Dataset) -> RegionS
         survey.conclude()
 
     def task(shard: Any) -> Task:
-        measure = partial(_measure, Counterparts(found, shard), np.asarray(shares / survey.n_done, np.float32))
+        measure = partial(
+            _measure, Counterparts(found, shard, matching.folders), np.asarray(shares / survey.n_done, np.float32)
+        )
         return Task(Job("evaluate", ("mask",), then=measure, finish=results), shard)
 
     totals: Counter[str] = Counter()

@@ -12,15 +12,15 @@ import numpy as np
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.picture import Picture
-from segdask.core.types import VOID, Bytes
+from segdask.core.types import Mask
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import scans
 from segdask.formats.dataset import Record
-from segdask.formats.masks import count_values
-from segdask.pipelines.legend import Legend, read_mask, require_same_size
+from segdask.formats.legend import Legend, require_same_size
+from segdask.formats.masks import count_classes
 from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.supervision import Reading, Supervision
 from segdask.recognition.description import Description
@@ -31,6 +31,7 @@ from segdask.store.references import Kept, Stored
 from segdask.store.values import pack, unpack
 
 _SHARD_SIZE = 16  # a description is about a megabyte
+_N_NAMED = 20  # classes, in a message
 
 log = logging.getLogger("segdask")
 
@@ -93,7 +94,7 @@ def describe_all(
         for dataset, legend in zip(supervision.datasets, supervision.legends, strict=True):
             function = partial(_describe, description, study.describe, legend, reading, mirrored)
             for some, part, meaning in (
-                (dataset.with_masks(), "mask", legend.meanings),
+                (dataset.with_masks(), "mask", [sorted(legend.meanings.items()), legend.white, len(legend.classes)]),
                 (dataset.where("mask IS NULL"), "labels", reading),
             ):
                 stage = Stage(make_key("describe", shaping, words, meaning, mirrored), function, wanted, batched)
@@ -114,8 +115,9 @@ def require_two_classes(training: TrainingSet) -> None:
     if len(present) < 2:
         held = f"only the class {present[0]!r}" if present else "nothing but void"
         raise LabelError(f"{training.source}: the labels hold {held}. Learning needs examples of two classes or more.")
-    if absent := [name for name in classes if name not in present]:
-        log.warning(f"No label holds {', '.join(absent)}, so the model will never give that.")
+    if absent := [name for label, name in enumerate(classes) if not found[label] and label != training.background]:
+        more = f" and {len(absent) - _N_NAMED:,} more" if len(absent) > _N_NAMED else ""
+        log.warning(f"No label holds {', '.join(absent[:_N_NAMED])}{more}, so the model will never give that.")
 
 
 def _describe(
@@ -123,20 +125,19 @@ def _describe(
 ) -> dict[str, bytes]:
     (picture, shape), side = read_picture(record, description, mirrored), np.s_[:, :: -1 if mirrored else 1]
     areas, named = {}, None
-    labels: Bytes | Marks
+    labels: Mask | Marks
     if "mask" in record.parts:
-        mask = read_mask(record)
+        mask = legend.read(record)
         require_same_size(mask.shape, record.origins["mask"], shape, "its image")
-        labels = legend.translate(mask, record.origins["mask"])[side]
-        counts = enumerate(count_values(labels)[:VOID].tolist())
-        areas = {label: -(-count * 2**20 // mask.size) for label, count in counts if count}
+        labels = mask[side]
+        areas = {label: -(-count * 2**20 // mask.size) for label, count in count_classes(mask).items()}
     else:
-        (tags, boxes), width = reading.marks(record), shape[1]
+        marks = reading.marks(record)
+        tags, boxes, _ = marks
+        width = shape[1]
         if outside := [box for box in boxes if box[1] >= width or box[2] >= shape[0] or min(box[3:]) <= 0]:
             raise ImageError(f"its box {outside[0][1:]} lies outside its {width}×{shape[0]} pixels")
-        labels = Marks(
-            tags, [[c, width - x1, y0, width - x0, y1] for c, x0, y0, x1, y1 in boxes] if mirrored else boxes
-        )
+        labels = marks.mirrored(width) if mirrored else marks
         named = [tags or [], [int(box[0]) for box in boxes]] if tags is not None or boxes else None
     value = pack(describe(picture, shape, labels))
     return {

@@ -1,132 +1,234 @@
 """Writing a dataset, a store or a run's results in another tool's format."""
 
 import json
+import logging
+import re
+import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
-import numpy as np
+import msgspec
 
-from segdask.core.errors import SegdaskError, UsageError
-from segdask.core.names import plain_name
+from segdask.core.errors import ImageError, UsageError
+from segdask.core.names import find_background, number_names, plain_name, unite_names
 from segdask.core.settings import suggest
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files
 from segdask.formats.annotations import split_tags
-from segdask.formats.dataset import Dataset, Record
+from segdask.formats.dataset import Dataset, Entry, Record, to_bytes
 from segdask.formats.images import read_shape, suffix_of
-from segdask.formats.masks import decode_mask, decode_regions, encode_mask, is_ours, unstamped
-from segdask.formats.text import safe_name
+from segdask.formats.legend import Legend, Wanted, choose_classes, read_mask, require_same_size
+from segdask.formats.masks import decode_instances, decode_regions, encode_mask, is_ours
+from segdask.formats.splits import without_split_folder
+from segdask.formats.text import format_table, safe_name
 from segdask.formats.tools import FORMATS
-from segdask.formats.tools.format import Format, Item, Thing
+from segdask.formats.tools.format import Files, Format, Note, Notes
+from segdask.formats.tools.items import Item
+from segdask.formats.tools.shapes import Shaped
 from segdask.pipelines import collection
-from segdask.pipelines.labelled import list_labelled, read_names
-from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mask, require_same_size
+from segdask.pipelines.labelled import read_names
+from segdask.pipelines.new_folder import NewFolder
 from segdask.pipelines.notes import failure_table
-from segdask.pipelines.tables import file_name
+from segdask.pipelines.survey import read_legend
+from segdask.pipelines.tables import file_suffix
+from segdask.pipelines.writing import CONFIDENCES
 
-_UNFINISHED = ".segdask-export"  # holds the source and the format, while the files are being written
-_PARTS = ("image", "mask", "labels", "found", "instances", "tags")
+_OF_THE_MODEL = ("found", "instances", "confidence")  # parts that no longer hold once a result has been corrected
+_PARTS = ("image", "mask", "labels", "objects", "tags", CONFIDENCES, *_OF_THE_MODEL)
 _SHARD_SIZE = 256
 
+log = logging.getLogger("segdask")
 
-def export(source: collection.Data, out: files.Where, format: str = "folder") -> Summary:
-    """Write images with their labels, or with the results of `predict` or `mine`, to a new folder."""
+
+def export(
+    source: collection.Data, out: files.Where, format: str = "folder", split: str | None = None, classes: Wanted = None
+) -> Summary:
+    """Write images with their labels, or with the results of `predict` or `mine`, to a new folder.
+
+    All splits are written, and kept apart, unless `split` picks one. `classes` keeps only some.
+    """
+    kind = FORMATS.get(str(format).lower())
+    if kind is None:
+        raise UsageError(f"There is no format {format!r}. {suggest(str(format), FORMATS)}")
+    images = collection.dataset_of(source, split)
+    folder = NewFolder(files.absolute(out), images.url, f"export {kind.__name__}")
     with current_session() as session:
-        return write_dataset(
-            session, list_labelled(collection.open(source).url, annotated=True), files.absolute(out), format
-        )
+        dataset = images.listing(annotated=True)
+        with folder.writing():
+            return write_dataset(session, dataset, folder, kind, classes)
 
 
-def write_dataset(session: Session, dataset: Dataset, out: str, name: str) -> Summary:
-    if (name := name.lower()) not in FORMATS:
-        raise UsageError(f"There is no format {name!r}. {suggest(name, FORMATS)}")
-    require_empty(out, job := json.dumps([dataset.url, name]).encode())
-    files.write(f"{out}/{_UNFINISHED}", job)
-    session.prepare(len(dataset) // 4, [dataset.url], [out])
-    legend = (
-        read_legend(dataset.with_masks(), session) if len(dataset.with_masks()) else plain_legend(dataset.classes or ())
-    )
-    format, summary = FORMATS[name](_with_boxed(session, dataset, legend.classes)), Summary()
-    checks = Job("export", _PARTS, then=partial(_checked, legend))
-    shards = enumerate(dataset.shards(_SHARD_SIZE))
-    tasks = (Task(replace(checks, finish=partial(_write, format, out, number)), shard) for number, shard in shards)
+def write_dataset(
+    session: Session, dataset: Dataset, folder: NewFolder, kind: type[Format], wanted: Wanted = None
+) -> Summary:
+    session.prepare(len(dataset) // 4, [dataset.url], [folder.url])
+    legend = _settle_classes(session, dataset, wanted)
+    background = number_names(legend.classes).get(plain_name(dataset.background or ""), find_background(legend.classes))
+    has_splits = len(dataset.splits()) > 1
+    splits: list[str | None] = list(dataset.splits()) if has_splits else [None]
+    format = kind(legend.classes, background, splits, dataset.category_ids)
+    job = Job("export", _PARTS, then=partial(_checked, legend))
+    namer = _Namer(with_split_folder=has_splits and kind.has_split_folders)
+    numbers = count()
+
+    def tasks() -> Iterator[Task]:
+        for split in splits:
+            for shard in (dataset.in_splits(split) if split else dataset).shards(_SHARD_SIZE):
+                names = {entry.name: namer.name(entry) for entry in shard.entries}
+                writer = _ShardWriter(format, folder, next(numbers), split, names, only_listed=wanted is not None)
+                yield Task(replace(job, finish=writer.write), shard)
+
+    summary = Summary()
     with tempfile.TemporaryFile("w+") as spill:
 
-        def notes() -> Iterator[Any]:
+        def notes() -> Iterator[Note]:
             spill.seek(0)
-            return map(json.loads, spill)
+            return (Note(*json.loads(line)) for line in spill)
 
-        for some in session.run(tasks, checks.name, len(dataset), summary):
+        for some in session.run(tasks(), job.name, len(dataset), summary):
             spill.writelines(f"{json.dumps(note)}\n" for note in some)
         summary.conclude()
-        for path, data in format.finish(notes):
-            files.write(f"{out}/{path}", data)
-    if summary.n_failed:
-        files.write(f"{out}/failed.csv", failure_table(summary))
-    files.remove(f"{out}/{_UNFINISHED}")
+        failures = [("failed.csv", failure_table(summary))] if summary.n_failed else []
+        folder.write("lists", [*format.finish(notes), *_side_tables(format, notes), *failures])
+        _tell_of_losses(format, notes)
     return summary
 
 
-def require_empty(out: str, job: bytes = b"") -> None:
-    """A folder may also hold the unfinished work of the same job."""
-    occupied = files.exists(out) and (not files.is_folder(out) or any(files.listing(out)))
-    if occupied and not (files.is_folder(out) and files.read_if_present(f"{out}/{_UNFINISHED}") == job):
-        raise SegdaskError(f"{out} is not empty, so it is kept. Choose a new folder.")
+def _settle_classes(session: Session, dataset: Dataset, wanted: Wanted) -> Legend:
+    """Return the legend over the masks' classes, and after them any that only boxes name."""
+    legend = read_legend(dataset, session)
+    use = ["boxes"] if wanted is None else ["boxes", "tags"]
+    named = filter(None, read_names(session, dataset, use))
+    others = sorted({name for own in named for name in (*own.names, *(box[0] for box in own.ignored))})
+    classes = unite_names(legend.classes, others)
+    return legend.within(classes) if wanted is None else legend.within(choose_classes(classes, wanted), rest=0)
 
 
-def _with_boxed(session: Session, dataset: Dataset, classes: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the classes, and after them any that only boxes name."""
-    names = {plain_name(name): name for name in classes}
-    for name in sorted({name for own in read_names(session, dataset, ["boxes"]) for name in own.names}):
-        names.setdefault(plain_name(name), name)
-    return (*classes, *list(names.values())[len(set(map(plain_name, classes))) :])
+class _Namer:
+    """Gives each image a name for its files that is valid text, and that no other image has."""
+
+    def __init__(self, with_split_folder: bool) -> None:
+        self.with_split_folder = with_split_folder
+        self.taken = sqlite3.connect("")
+        self.taken.execute("CREATE TABLE taken (name PRIMARY KEY) WITHOUT ROWID")
+
+    def name(self, entry: Entry) -> str:
+        path = f"{entry.split}/{without_split_folder(entry)}" if self.with_split_folder else entry.name
+        # A byte that is no UTF-8, as in a name in Latin-1, is written as in a URL. So is a line break or a tab.
+        text = re.sub("[\udc80-\udcff\x00-\x1f]", lambda found: f"%{to_bytes(found[0])[0]:02X}", safe_name(path))
+        stem = "/".join(step.strip().lstrip(".") or "_" for step in text.split("/"))
+        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+        return next(filter(self._take, names))
+
+    def _take(self, name: str) -> bool:
+        key = name if sys.platform == "linux" else name.lower()
+        return bool(self.taken.execute("INSERT OR IGNORE INTO taken VALUES (?)", [key]).rowcount)
 
 
 def _checked(legend: Legend, record: Record) -> dict[str, bytes]:
     shape = read_shape(record.parts["image"])
-    if "mask" not in record.parts:
-        return record.parts
-    mask, origin = read_mask(record), record.origins["mask"]
-    require_same_size(mask.shape, origin, shape, "its image")
-    data = encode_mask(legend.translate(mask, origin))
-    return record.parts | {"mask": data if is_ours(record.parts["mask"]) else unstamped(data)}
+    parts = dict(record.parts)
+    if "mask" not in parts:
+        return parts
+    mask = legend.read(record)
+    require_same_size(mask.shape, record.origins["mask"], shape, "its image")
+    model_labelled = is_ours(parts["mask"])
+    if not model_labelled and (CONFIDENCES in parts or "found" in parts):
+        parts = {part: data for part, data in parts.items() if part not in _OF_THE_MODEL}
+    if "instances" in parts:
+        try:
+            instances = decode_instances(parts["instances"])
+        except ImageError as error:
+            raise ImageError(f"its map of instances: {error}") from None
+        require_same_size(instances.shape, f"The map of instances of {record.name}", shape, "its image")
+    return parts | {"mask": encode_mask(mask, model_labelled=model_labelled)}
 
 
-def _write(format: Format, out: str, number: int, records: list[Record]) -> list[Any]:
-    notes, done = [], [record for record in records if not record.error]
+class _ShardWriter(NamedTuple):
+    format: Format
+    folder: NewFolder
+    number: int
+    split: str | None
+    names: dict[str, str]  # of each image's files
+    only_listed: bool  # tags and objects of other classes than the format's are left out
 
-    def items() -> Iterator[Item]:
-        for record in done:
-            yield (item := _item(record, format.classes))
-            notes.append(format.note(item))
+    def write(self, records: list[Record]) -> list[Note]:
+        notes = []
 
-    for path, data in format.write_shard(items(), number) if done else ():
-        files.write(f"{out}/{path}", data)
-    return notes
+        def items() -> Iterator[Item]:
+            for record in records:
+                if not record.error:
+                    item = self._item(record)
+                    yield item
+                    notes.append(self._note(item))
+
+        if any(not record.error for record in records):
+            self.folder.write(str(self.number), list(self.format.write_shard(items(), self.number, self.split)))
+        return notes
+
+    def _item(self, record: Record) -> Item:
+        parts = record.parts
+        image = parts["image"]
+        labels = json.loads(parts.get("labels", b"{}"))
+        if "tags" in parts:
+            labels["tags"] = split_tags(json.loads(parts["tags"])[0][0])
+        suffix = file_suffix(record) or suffix_of(image)
+        classes = self.format.classes
+        item = Item(
+            self.names[record.name],
+            suffix,
+            image,
+            read_shape(image),
+            self.split,
+            classes,
+            self.format.background,
+            labels,
+        )
+        if "mask" in parts:
+            item.mask = read_mask(record._replace(origins={"mask": record.name}))
+            item.model_labelled = is_ours(parts["mask"])
+        item.objects = msgspec.json.decode(parts["objects"], type=list[Shaped]) if "objects" in parts else None
+        item.instances = decode_instances(parts["instances"]) if "instances" in parts else None
+        item.detections = json.loads(parts["found"]) if "found" in parts else None
+        item.confidence = decode_regions(parts["confidence"]) if "confidence" in parts else None
+        item.class_confidences = json.loads(parts[CONFIDENCES]) if CONFIDENCES in parts else None
+        item.keep_only(self.format.numbers, tags_too=self.only_listed)
+        return item
+
+    def _note(self, item: Item) -> Note:
+        has_scores = item.model_labelled or any(one.score is not None for one in item.objects or ())
+        scored = item.things if has_scores and "scores" not in self.format.holds else []
+        scores = [[one.label, *one.box, one.score] for one in scored if one.score is not None]
+        own = self.format.note(item)
+        return Note(item.name, item.path, item.split, item.is_labelled, item.model_labelled, item.labels, scores, own)
 
 
-def _item(record: Record, classes: tuple[str, ...]) -> Item:
-    parts, detections = record.parts, None
-    if "found" in parts and "instances" in parts:
-        numbers, rows = decode_regions(parts["instances"]), json.loads(parts["found"])
-        detections = [Thing(row[0], row[1:5], partial(np.equal, numbers, i), row[5]) for i, row in enumerate(rows, 1)]
-    mask = decode_mask(parts["mask"], record.name) if "mask" in parts else None
-    suffix = file_name(record).removeprefix(record.name)[1:] or suffix_of(parts["image"])
-    mined = {"tags": split_tags(json.loads(parts["tags"])[0][0])} if "tags" in parts else {}
-    labels = json.loads(parts.get("labels", b"{}")) | mined
-    return Item(
-        safe_name(record.name),
-        suffix,
-        parts["image"],
-        read_shape(parts["image"]),
-        classes,
-        mask,
-        is_ours(parts.get("mask", b"")),
-        labels,
-        detections,
-    )
+def _side_tables(format: Format, notes: Notes) -> Files:
+    """Yield a table of each thing that the format's own files have no place for."""
+    if any(format.splits) and "splits" not in format.holds:
+        yield "splits.csv", format_table(("image", "split"), ((note.name, note.split) for note in notes()))
+    if "captions" not in format.holds and any(_caption_rows(note) for note in notes()):
+        rows = (row for note in notes() for row in _caption_rows(note))
+        yield "captions.csv", format_table(("image", "caption", "url"), rows)
+    if any(note.scores for note in notes()):
+        rows = ([note.path, *row] for note in notes() for row in note.scores)
+        yield "scores.csv", format_table(("image", "label", "x0", "y0", "x1", "y1", "score"), rows)
+
+
+def _caption_rows(note: Note) -> list[list[Any]]:
+    labels = note.labels
+    captions = [labels.get("caption", ""), *labels.get("more_captions", ())]
+    return [[note.path, text, labels.get("url", "")] for text in captions if text or "url" in labels]
+
+
+def _tell_of_losses(format: Format, notes: Notes) -> None:
+    for key, what in (("tags", "tags"), ("ignored", "crowds and difficult objects")):
+        if key not in format.holds and (n_images := sum(bool(note.labels.get(key)) for note in notes())):
+            log.warning(f"This format has no place for {what}, which {n_images:,} images have.")

@@ -9,95 +9,99 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.errors import ImageError, LabelError
-from segdask.core.names import BACKGROUNDS, plain_name
+from segdask.core.names import BACKGROUND, plain_name
 from segdask.core.runtime import computing
 from segdask.core.types import VOID, Bytes
 from segdask.dataflow.session import Session, current_session
-from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job
-from segdask.formats import files
 from segdask.formats.annotations import Named
-from segdask.formats.dataset import Dataset, Record, sample
+from segdask.formats.bsds import is_bsds
+from segdask.formats.dataset import Dataset, Entry, Record, sample
 from segdask.formats.images import decode
-from segdask.formats.masks import count_values
-from segdask.formats.tools.format import Top
+from segdask.formats.legend import Legend, plain_legend, require_same_size
+from segdask.formats.masks import count_classes
+from segdask.formats.splits import TRAIN, without_split_folder
 from segdask.mining.duplicates import are_duplicates, thumbnail
-from segdask.pipelines.legend import Legend, plain_legend, read_legend, read_mask, require_same_size
+from segdask.pipelines.survey import read_legend
 from segdask.store.values import pack, unpack
 
-_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
-_MOST_IMAGES, _RARE, _N_NAMED = 10_000, 5, 5  # that are looked at; the least to learn a class from; in a message
+_MOST_IMAGES = 10_000  # that are looked at
+_RARE = 5  # images, the least to learn a class from
+_N_NAMED = 5  # in a message
 
 
 class _Seen(NamedTuple):
-    split: int
+    split: str | None
     name: str
     classes: list[str]
     thumbnail: Bytes
 
 
-def list_splits(url: str) -> dict[str, Dataset]:
-    """List the folders train, val and test, if there are two such or more."""
-    folders = Top.of(url).folders if files.is_folder(url) else {}
-    found = {name: folders[name] for name in _SPLITS if name in folders}
-    return {name: list_source(folder, annotated=True) for name, folder in found.items()} if len(found) > 1 else {}
-
-
-def find_problems(*splits: Dataset) -> list[str]:
-    problems, seen = list[str](), list[_Seen]()
-    if not any(len(split.where("mask IS NOT NULL OR labels IS NOT NULL")) for split in splits) and len(splits) == 1:
-        return problems  # photographs to label, not a dataset
+def find_problems(dataset: Dataset) -> list[str]:
+    problems = []
+    seen = []
+    names: list[str | None] = list(dataset.splits()) if len(dataset.splits()) > 1 else []
+    splits = {name: dataset.in_splits(name) for name in sorted(names, key=lambda name: name != TRAIN)} or {
+        None: dataset
+    }
     with current_session() as session:
-        session.prepare(min(_MOST_IMAGES, sum(map(len, splits))) // 5, [split.url for split in splits])
-        for number, (split, some) in enumerate(zip(splits, sample(splits, _MOST_IMAGES), strict=True)):
+        session.prepare(min(_MOST_IMAGES, len(dataset)) // 5, [dataset.url])
+        drawn = sample([dataset], _MOST_IMAGES)[0]
+        try:
+            legend = read_legend(drawn, session)
+        except LabelError as error:
+            if not any(str(entry.mask).lower().endswith(".mat") for entry in islice(drawn.with_masks(), 1)):
+                problems.append(str(error).rstrip("."))
+            legend = plain_legend(dataset.classes or tuple(map(str, range(VOID))))
+        for name, split in splits.items():
             summary = Summary()
-            own = [_Seen(number, *facts) for facts in _look(session, some, summary)]
-            where = f"{split.url.rpartition('/')[2]}: " * (len(splits) > 1)
-            problems += [
-                where + problem for problem in _faults(split, own, summary, len(some) == len(split), number == 0)
-            ]
+            own = [_Seen(name, *facts) for facts in _look(session, split.where(drawn.condition), legend, summary)]
+            faults = _faults(split, own, summary, teaches=name in (None, TRAIN))
+            problems += [f"{name}: {fault}" if name else fault for fault in faults]
             seen += own
+    if len(drawn) < len(dataset):
+        problems.append(f"only {len(drawn):,} images, drawn by lot, were looked at")
+    has_labels = len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL"))
+    return problems + list(_near_duplicates(seen) if seen and (names or has_labels) else ())
+
+
+def _near_duplicates(seen: list[_Seen]) -> Iterator[str]:
     with computing():
-        pairs = [(seen[i], seen[j]) for i, j in _duplicates(np.array([one.thumbnail for one in seen]))] if seen else []
+        pairs = [(seen[i], seen[j]) for i, j in _duplicates(np.array([one.thumbnail for one in seen]))]
     for across, what in ((True, "across splits"), (False, "within a split")):
-        names = [
-            " and ".join(f"{splits[one.split].url.rpartition('/')[2]}/" * across + one.name for one in pair)
-            for pair in pairs
-            if (pair[0].split != pair[1].split) == across
-        ]
-        problems += [f"{len(names):,} pairs of near-duplicates {what}: {_some(names, '; ')}"] * bool(names)
-    return problems
+        own = [pair for pair in pairs if (pair[0].split != pair[1].split) == across]
+        if own:
+            names = [" and ".join(_with_split(one) if across else one.name for one in pair) for pair in own]
+            yield f"{len(names):,} pairs of near-duplicates {what}: {_some(names, '; ')}"
 
 
-def _faults(split: Dataset, seen: list[_Seen], summary: Summary, whole: bool, teaches: bool) -> Iterator[str]:
+def _with_split(one: _Seen) -> str:
+    return f"{one.split}/{without_split_folder(Entry(one.name, 0, None, None, split=one.split))}"
+
+
+def _faults(split: Dataset, seen: list[_Seen], summary: Summary, teaches: bool) -> Iterator[str]:
     wanted, bare = (
         ("mask", split.where("mask IS NULL")) if len(split.with_masks()) else ("label", split.where("labels IS NULL"))
     )
     if 0 < len(bare) < len(split):
-        examples = [entry.name for entry in islice(bare, _N_NAMED + 1)]
+        examples = [without_split_folder(entry) for entry in islice(bare, _N_NAMED + 1)]
         yield f"{len(bare):,} of {len(split):,} images have no {wanted}: {_some(examples)}"
     if summary.n_failed:
         causes = [f"{failure.image} ({failure.cause})" for failure in islice(summary.failures(), _N_NAMED + 1)]
-        yield f"{summary.n_failed:,} images cannot be learned from: {_some(causes, '; ')}"
+        yield f"{summary.n_failed:,} images cannot be used: {_some(causes, '; ')}"
     names = {plain_name(name): name for name in (*(n for one in seen for n in one.classes), *(split.classes or ()))}
     counts = Counter(key for one in seen for key in set(map(plain_name, one.classes)))
-    rare = sorted((counts[key], name) for key, name in names.items() if counts[key] < _RARE and key not in BACKGROUNDS)
+    rare = sorted((counts[key], name) for key, name in names.items() if counts[key] < _RARE and key != BACKGROUND)
     if rare and counts and teaches:
         yield f"{len(rare):,} classes are in fewer than {_RARE} images: {_some([f'{name} ({n})' for n, name in rare])}"
-    if not whole:
-        yield f"only {len(seen) + summary.n_failed:,} images, drawn by lot, were looked at"
 
 
 def _some(names: list[str], between: str = ", ") -> str:
     return between.join(names[:_N_NAMED]) + " and more" * (len(names) > _N_NAMED)
 
 
-def _look(session: Session, dataset: Dataset, summary: Summary) -> Iterator[Any]:
-    try:
-        legend = read_legend(dataset.with_masks(), session) if len(dataset.with_masks()) else plain_legend(())
-    except LabelError:  # each mask at fault is named below
-        legend = plain_legend(dataset.classes or tuple(map(str, range(VOID))))
+def _look(session: Session, dataset: Dataset, legend: Legend, summary: Summary) -> Iterator[Any]:
     job = Job("check", ("image", "mask", "labels"), then=partial(_check, legend), finish=_facts)
     return (facts for some in session.run(job.over(dataset), job.name, len(dataset), summary) for facts in some)
 
@@ -105,10 +109,10 @@ def _look(session: Session, dataset: Dataset, summary: Summary) -> Iterator[Any]
 def _check(legend: Legend, record: Record) -> dict[str, bytes]:
     (pixels, shape), names = decode(record.parts["image"], 2**15), Named.of(record).names
     try:
-        if "mask" in record.parts and not record.origins["mask"].endswith(".mat"):
-            mask = legend.translate(read_mask(record), origin := record.origins["mask"])
-            require_same_size(mask.shape, origin, shape, "its image")
-            names += [legend.classes[value] for value in np.flatnonzero(count_values(mask)[:VOID])]
+        if "mask" in record.parts and not is_bsds(record.parts["mask"]):
+            mask = legend.read(record)
+            require_same_size(mask.shape, record.origins["mask"], shape, "its image")
+            names += [legend.classes[label] for label in count_classes(mask)]
     except LabelError as error:
         raise ImageError(str(error).rstrip(".")) from None
     return {"value": pack([names, thumbnail(pixels)])}

@@ -10,17 +10,17 @@ from itertools import chain, islice
 import numpy as np
 from PIL import Image
 
-from segdask.core.digests import digest
+from segdask.core.digests import digest, digest_of
 from segdask.core.errors import SegdaskError
 from segdask.core.limits import MAX_FILE_BYTES, MAX_PIXELS
 from segdask.core.pixels import Shape
 from segdask.core.resampling import enlarge
 from segdask.core.stopwatch import timed
-from segdask.core.types import Bytes
+from segdask.core.types import Bytes, Mask
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
+from segdask.dataflow.task import TRACE, Job
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.formats.masks import decode_mask, encode_mask, encode_mask_in_strips
@@ -105,19 +105,27 @@ class HugeMask:
     model: Model
     url: str
     tiles: Tiles
+    recipe: str  # as a stage has it
 
-    def write(self, out: files.Where) -> Summary:
-        """Write the mask to a folder, or to a store if `out` ends in .zarr."""
-        name, tiling = os.path.splitext(self.url.rpartition("/")[2])[0], self._tiling()
-        output, of_tiles, summary = open_output(files.absolute(out), "masks"), Summary(), Summary()
-        run = Run(
-            "masks", self.url, [make_key("tiles", digest(self.model.packed), self.tiles.window)], self.model.classes
-        )
-        output.begin(run, Dataset(self.url, tiling.read).add([Entry(name, 0, self.url, None)]))
-        with current_session() as session:
-            mask = encode_mask_in_strips(self._strips(session, tiling, run.keys[0], of_tiles), tiling.shape)
-        summary.n_done, summary.seconds = 1, of_tiles.seconds
-        output.finish([output.writer()([Record(name, {"mask": mask}, {})])], run, summary)
+    def write(self, out: files.Where, overwrite: bool = False) -> Summary:
+        """Add the mask to a folder, or to a store if `out` ends in .zarr."""
+        name = os.path.splitext(self.url.rpartition("/")[2])[0]
+        tiling = self._tiling()
+        classes = self.model.classes
+        summary = Summary()
+        of_tiles = Summary()
+        with open_output(files.absolute(out), "masks", overwrite) as output, current_session() as session:
+            run = Run("masks", self.url, digest_of([self.recipe]), classes)
+            output.check(run, Dataset(self.url, tiling.read).add([Entry(name, 0, self.url, None)]))
+            image = files.digest_of_contents(self.url)
+            output.check_images([(name, image)])
+            key = make_key("tiles", digest(self.model.packed), self.tiles.window)
+            mask = encode_mask_in_strips(self._strips(session, tiling, key, of_tiles), tiling.shape, len(classes))
+            summary.n_done = 1
+            summary.seconds = of_tiles.seconds
+            output.begin()
+            record = Record(name, {"mask": mask, TRACE: image.encode()}, {"image": self.url})
+            output.finish([output.writer([name])([record])], summary)
         return summary
 
     def _tiling(self) -> Tiling:
@@ -128,7 +136,7 @@ class HugeMask:
         size = max(16, self.tiles.size // max(1, factor // 2))  # keeps the enlarged tile, and a row of them, small
         return Tiling(self.url, shape, factor, (max(8, height // factor), max(8, width // factor)), size)
 
-    def _strips(self, session: Session, tiling: Tiling, key: str, summary: Summary) -> Iterator[Bytes]:
+    def _strips(self, session: Session, tiling: Tiling, key: str, summary: Summary) -> Iterator[Mask]:
         """Yield the mask from top to bottom, a row of tiles at a time."""
         n_tiles = math.prod(tiling.counts)
         tiles = Dataset(self.url, tiling.read).add(Entry(f"tile {i}", 0, self.url, None, i) for i in range(n_tiles))

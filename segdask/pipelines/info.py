@@ -1,11 +1,17 @@
 """What a model, a store, an output or a folder holds."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from segdask.dataflow.sources import list_source, require_source
+from segdask.dataflow.sources import require_source
 from segdask.formats import files
+from segdask.formats.dataset import Dataset
+from segdask.formats.folder import layout
 from segdask.formats.images import SUFFIXES
-from segdask.pipelines.health import find_problems, list_splits
+from segdask.pipelines import collection
+from segdask.pipelines.health import find_problems
 from segdask.pipelines.model import load
 from segdask.pipelines.notes import Notes
 from segdask.store.collection import Store
@@ -13,7 +19,7 @@ from segdask.store.metadata import FORMAT
 from segdask.store.work import WorkStore
 
 
-def info(path: files.Where) -> dict[str, Any]:
+def info(path: files.Where, split: str | None = None) -> dict[str, Any]:
     require_source(url := files.absolute(path))
     if not files.is_folder(url) and url.rpartition(".")[2].lower() not in SUFFIXES | {"tar", "parquet"}:
         model = load(url)
@@ -22,19 +28,42 @@ def info(path: files.Where) -> dict[str, Any]:
     if files.exists(root := WorkStore(url).root):
         stages = sorted({item.name.partition("-")[0] for item in files.listing(root) if item.name != "zarr.json"})
         return {"kind": "work store", "bytes": files.tree_size(root), "stages": stages}
-    if contents := Store(url).contents():
+    contents = Store(url).contents() if files.is_folder(url) else None
+    facts = {"kind": "folder"}
+    if contents:
         facts = {"kind": f"store of {contents.kind}", "format": FORMAT, "shards": len(contents.members)}
-        dataset = Store(url).list(contents)
-    elif runs := Notes.read(url).runs:
+        if contents.kind != "images":
+            return facts | _count(Store(url).list(contents))
+    elif files.is_folder(url) and (runs := Notes.read(url).runs) and not layout(url):
         run = list(runs.values())[-1]
-        facts = {"kind": f"folder of {' and '.join(runs)}", "source": run.source, "finished": run.finished}
-        return facts | {"images": run.n_done, "failed": run.n_failed, "classes": run.classes}
-    elif splits := list_splits(url):
-        sizes = {name: len(split) for name, split in splits.items()}
-        return {"kind": "splits", "images": sizes, "problems": find_problems(*splits.values())}
-    else:
-        facts, dataset = {"kind": "folder"}, list_source(url, annotated=True)
-        facts["with tags or boxes"] = sum(entry.labels is not None for entry in dataset)
-    counts = {"images": len(dataset), "with masks": len(dataset.with_masks()), "bytes": sum(e.size for e in dataset)}
-    problems = {"problems": find_problems(dataset)} if facts["kind"] in ("folder", "store of images") else {}
-    return facts | counts | {"classes": dataset.classes} | problems
+        facts = {"kind": f"folder of {' and '.join(runs)}", "source": ", ".join(run.sources), "finished": run.finished}
+        n_results = sum(path.endswith(".png") for path in files.every_file(f"{url}/{run.kind}"))
+        return facts | {"images": n_results, "failed": run.n_failed, "classes": run.classes}
+    with _warnings() as problems:
+        dataset = collection.open(url, split).listing(annotated=True)
+    if not contents:
+        facts["with tags or boxes"] = len(dataset.where("labels IS NOT NULL"))
+    return facts | _count(dataset) | {"problems": problems + find_problems(dataset)}
+
+
+def _count(dataset: Dataset) -> dict[str, Any]:
+    facts = {"images": len(dataset), "with masks": len(dataset.with_masks()), "splits": dataset.splits() or None}
+    return facts | {"bytes": sum(entry.size for entry in dataset), "classes": dataset.classes}
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Gather the warnings of a block, in place of showing them. Those of a listing tell what it leaves out."""
+    messages: list[str] = []
+
+    def gather(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            messages.append(record.getMessage().rstrip("."))
+        return record.levelno < logging.WARNING
+
+    logger = logging.getLogger("segdask")
+    logger.addFilter(gather)
+    try:
+        yield messages
+    finally:
+        logger.removeFilter(gather)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from segdask.core.digests import digest_of
 from segdask.core.errors import UsageError
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
-from segdask.core.types import Floats
+from segdask.core.types import Floats, mask_type
 from segdask.dataflow.session import Session, current_session
-from segdask.dataflow.sources import list_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
@@ -39,17 +39,19 @@ log = logging.getLogger("segdask")
 class _Run:
     """The steps that come before the last stage. They start when its images are listed."""
 
-    url: str
+    collection: collections.Collection
     config: Config
-    masks: collections.Collection
 
-    def list(self, source: str) -> Dataset:
+    def list(self, masks: collections.Collection) -> Dataset:
         with current_session() as session:
-            catalogue, queries = open_catalogue(session, self.url, self.config), list_source(source)
-            session.prepare(10 * len(queries), [source])
+            queries = masks.listing(labelled=False)
+            catalogue = open_catalogue(session, self.collection, self.config)
+            session.prepare(10 * len(queries), [masks.url])
             self.miner, needed, unlike = Miner(catalogue), set[int](), 0
-            self.masks.classes_out, self.masks.more_failures = self.miner.classes, catalogue.failures
-            self.masks.details = {"collection": self.url}
+            masks.classes_out = self.miner.classes
+            masks.background = self.miner.classes[self.miner.rest]
+            masks.more_failures = catalogue.failures
+            masks.details = {"collection": self.collection.url}
 
             def planned() -> Iterator[Any]:
                 nonlocal unlike
@@ -74,23 +76,33 @@ class _Run:
     def stage(self, session: Session) -> Stage:
         config, classes = self.miner.catalogue.config, self.miner.classes
         key = make_key("mine", self.sketcher.key, as_table(config.mining), as_table(config.smoothing), classes)
-        return Stage(
-            key, partial(_label, self.sketcher, config, classes), batched=network_on_gpu(session, config.description)
-        )
+        settings = as_table(config.learning()) | {
+            "mining": as_table(config.mining) | {"synonyms": self.miner.catalogue.synonyms}
+        }
+        recipe = digest_of(self.miner.catalogue.contents, settings)
+        label = partial(_label, self.sketcher, config, classes)
+        return Stage(key, label, batched=network_on_gpu(session, config.description), recipe=recipe)
 
 
 def mine(
-    collection: collections.Data, images: collections.Data, config: Config | files.Where | None = None, **changes: Any
+    collection: collections.Data,
+    images: collections.Data,
+    config: Config | files.Where | None = None,
+    split: str | None = None,
+    **changes: Any,
 ) -> collections.Collection:
     """Return the lazy masks of the images, each by a model learned from the images like it in a tagged collection.
 
-    Writing them also writes their tags. Keywords override settings: `mining={"synonyms": "words.csv"}`.
+    Writing them also writes their tags. `split` picks one of the images' splits, or if they have none, one of the
+    collection's, of which `train` is otherwise taken. Other keywords override settings:
+    `mining={"synonyms": "words.csv"}`.
     """
-    settings, source = make_config(config, changes), collections.open(images)
-    if source.kind != "images" or not isinstance(settings.smoothing, Smoothing):
-        raise UsageError("Mining takes images, and the smoothing `contrast`.")
-    masks = source.then("masks", "mine", lambda session: run.stage(session))
-    run = _Run(collections.open(collection).url, settings, masks)
+    settings = make_config(config, changes)
+    if not isinstance(settings.smoothing, Smoothing):
+        raise UsageError("Mining takes the smoothing `contrast`.")
+    of_images = split is not None and bool(collections.open(images).listing().splits())
+    run = _Run(collections.dataset_of(collection, None if of_images else split), settings)
+    masks = collections.images_of(images, split if of_images else None).then("masks", "mine", run.stage)
     masks.lister, masks.parts, masks.tables = run.list, ("image", "plan"), ("tags",)
     return masks
 
@@ -113,9 +125,9 @@ def _label(sketcher: Sketcher, config: Config, classes: tuple[str, ...], record:
         learning = as_table(config.mining.learner), config.mining.clutter, plan["images"], syllabus
         weights = work.remember(f"{sketcher.key}/{make_key('model', learning)}", learn)
         own = segmenting.label(described, sketcher.axes, weights, np.array(plan["beliefs"]), syllabus, config.mining)
-    scores = own @ np.eye(len(classes), dtype=np.float32)[plan["labels"]]
+    scores = own @ np.equal.outer(plan["labels"], np.arange(len(classes))).astype(np.float32)
     assert isinstance(config.smoothing, Smoothing)
     with timed("cut"):
-        labels = config.smoothing(scores, layout.places[:, 0], layout.graph).astype(np.uint8)
+        labels = config.smoothing(scores, layout.places[:, 0], layout.graph).astype(mask_type(len(classes)))
     parts = encode_prediction(Prediction(classes, shape, cells, labels, scores), confidence=False)
     return parts | {"tags": json.dumps(plan["tags"]).encode(), "mined": json.dumps(plan["shown"]).encode()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from segdask.core.errors import LabelError
 from segdask.core.limits import MAX_CLASSES
-from segdask.core.names import BACKGROUNDS, plain_name
+from segdask.core.names import BACKGROUND, find_background, number_names, plain_name
 from segdask.core.types import Counts, Floats
 from segdask.mining import tags
 from segdask.mining.segmenting import Syllabus
@@ -21,6 +21,8 @@ UNLIKE = "unlike anything in the collection"
 _MOST_LEARNED = 8  # tags, for one query
 _SHARPNESS = 3  # the power to which the tags' scores are raised, as priors on the pixels
 _MOST_OTHERS, _RARE = 12, -2  # of the training images' other tags; the rarer are learned together, as this one
+_MOST_CLASSES = 254  # of tags, in masks, which then have one byte a pixel
+_REST = "clutter"
 _N_SHOWN = 8  # neighbours, in the report
 
 
@@ -43,20 +45,22 @@ class Miner:
     @cached_property
     def classes(self) -> tuple[str, ...]:
         """The classes of masks: those that the collection lists, or else its commonest tags; and one for the rest."""
-        commonest = np.sort(np.argsort(-self.frequencies, kind="stable")[: MAX_CLASSES - 1])
-        names = (self.catalogue.listed_classes or tuple(self.catalogue.names[tag] for tag in commonest))[
-            : MAX_CLASSES - 1
-        ]
-        return names if any(plain_name(name) in BACKGROUNDS for name in names) else (*names, "clutter")
+        commonest = np.sort(np.argsort(-self.frequencies, kind="stable")[:_MOST_CLASSES])
+        names = self.catalogue.listed_classes or tuple(self.catalogue.names[tag] for tag in commonest)
+        if find_background(names) is not None:
+            return names
+        return (*names[: MAX_CLASSES - 1], BACKGROUND if _REST in number_names(names) else _REST)
+
+    @cached_property
+    def rest(self) -> int:
+        background = find_background(self.classes)
+        return len(self.classes) - 1 if background is None else background
 
     @cached_property
     def labels(self) -> dict[int, int]:
         """The class of each tag that has one, and under −1 that of the rest."""
-        keys = [plain_name(name) for name in self.classes]
-        rest = next(i for i, key in enumerate(keys) if key in BACKGROUNDS)
-        return {self.catalogue.numbers[key]: i for i, key in enumerate(keys) if key in self.catalogue.numbers} | {
-            -1: rest
-        }
+        tags = self.catalogue.numbers
+        return {tags[key]: label for key, label in number_names(self.classes).items() if key in tags} | {-1: self.rest}
 
     def tag(self, vector: Floats) -> Tagged:
         space, index, lists = self.catalogue.space, self.catalogue.index, self.lists

@@ -17,7 +17,7 @@ from segdask.features.planes import attach_scan
 from segdask.formats import files, scans
 from segdask.formats.images import read_image
 from segdask.pipelines.config import Config, make_config
-from segdask.pipelines.plugins import register
+from segdask.pipelines.plugins import register_for, with_versions_of
 from segdask.recognition.methods import Learning
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Recogniser
@@ -66,7 +66,7 @@ class Model:
 
     def adjusted(self, config: Config) -> "Model":
         """Return the model under other settings. Those that shaped what it learned cannot change."""
-        recogniser = self.recogniser.adjusted(config.learning())
+        recogniser = self.recogniser.adjusted(with_versions_of(self.settings, config.learning()))
         return self if recogniser is self.recogniser else Model(recogniser)
 
     @cached_property
@@ -83,12 +83,11 @@ class Model:
 
 def load(path: files.Where, plugins: Iterable[Any] = ()) -> Model:
     """Read a model file. Nothing in it is unpickled or run: give `plugins` the functions that it was trained with."""
-    for function in plugins:
-        register(function)
     url = files.absolute(path)
     attributes, arrays = unpack_model(data := read_model(url), url)
     try:
         settings = from_table(attributes["settings"] | {"method": attributes["method"]}, Learning)
+        register_for(settings, plugins)
         model = Model(settings.recogniser().from_arrays(settings, tuple(attributes["classes"]), arrays))
     except (KeyError, TypeError, ValueError) as error:
         raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None

@@ -1,6 +1,8 @@
 """The small files beside a job's results, and the record of which of them are ours to replace."""
 
 import json
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,19 +12,23 @@ from segdask.core.errors import DamageError, SegdaskError
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Failure
 from segdask.formats import files
-from segdask.formats.folder import RECORD
+from segdask.formats.legend import Legend
 from segdask.formats.text import format_table
+from segdask.formats.walking import RECORD
 
 
 class Run(msgspec.Struct):
-    """A job that wrote results."""
+    """The job that last wrote results of one kind."""
 
     kind: str
     source: str
-    keys: list[str]  # of its stages
+    model: str = ""  # a digest of what made the results; empty while one model's are replacing another's
     classes: tuple[str, ...] | None = None
-    tables: tuple[str, ...] = ()  # that it writes beside its results
+    tables: tuple[str, ...] = ()  # that lie beside the results
     details: dict[str, Any] = {}  # for the report
+    background: str | None = None  # the class that is no object, if it has another name
+    sources: list[str] = []  # of all the jobs that have added results, as the manifest numbers them
+    generation: int = 0  # of the manifest's files that it writes
     finished: bool = False
     n_done: int = 0
     n_reused: int = 0
@@ -33,34 +39,45 @@ class Run(msgspec.Struct):
 
 class Evaluation(msgspec.Struct):
     truth: str
-    classes: tuple[str, ...]
-    matrix: list[list[int]]
-    worst: list[tuple[float, str]]  # accuracy and name
-    true_classes: list[int]  # for each value in the true masks, its class, or -1
-    predicted_classes: list[int]
+    counts: list[tuple[int, int, int]]  # a true class, a predicted one, and the number of pixels
+    worst: list[tuple[float, str]]  # the accuracy and the name of a result
+    true_legend: Legend
+    predicted_legend: Legend
+    folders: tuple[str, str]  # that an image's name starts with: in the truth, and among the results
     n_missing: int
-    measures: dict[str, float | None] = {}  # besides those of the matrix
+    measures: dict[str, float | None] = {}  # besides those of the counts
 
 
 class Notes(msgspec.Struct):
     url: str = ""
     runs: dict[str, Run] = {}  # the last of each kind, the latest last
-    evaluation: Evaluation | None = None
+    scored: Evaluation | None = None
     written: dict[str, list[str]] = {}  # digests of what we wrote under each file name
 
     @classmethod
     def read(cls, url: str) -> "Notes":
         try:
-            notes = msgspec.convert(json.loads(files.read_if_present(f"{url}/{RECORD}") or b"{}"), cls)
+            table = json.loads(files.read_if_present(f"{url}/{RECORD}") or b"{}")
+            notes = msgspec.convert(table, cls, str_keys=True)
         except (ValueError, msgspec.ValidationError):
             raise DamageError(f"{url}/{RECORD} is damaged. Choose another output folder, or empty this one.") from None
-        notes.url = url
+        notes._follow_move(url)
         return notes
 
+    def _follow_move(self, url: str) -> None:
+        """If this folder has moved, the sources that it names may have moved with it."""
+        moved = partial(files.after_move, old_place=self.url, new_place=url)
+        for run in self.runs.values():
+            run.source = moved(run.source)
+            run.sources = list(map(moved, run.sources)) or [run.source]
+            if "collection" in run.details:
+                run.details["collection"] = moved(run.details["collection"])
+        if self.scored:
+            self.scored.truth = moved(self.scored.truth)
+        self.url = url
+
     def save(self) -> None:
-        table = msgspec.to_builtins(self)
-        del table["url"]
-        files.write(f"{self.url}/{RECORD}", json.dumps(table).encode(), durable=True)
+        files.write(f"{self.url}/{RECORD}", json.dumps(msgspec.to_builtins(self)).encode(), durable=True)
 
     def owns(self, name: str) -> bool:
         """Tell whether a file is absent, or as we wrote it."""
@@ -83,9 +100,10 @@ class Notes(msgspec.Struct):
         if self.owns(name):
             files.remove(f"{self.url}/{name}")
 
-    def list_failures(self, summary: Summary) -> None:
-        if summary.n_failed:
-            self.write("failed.csv", failure_table(summary))
+    def list_failures(self, summary: Summary, earlier: Iterable[Failure] = ()) -> None:
+        """Write `failed.csv`. `earlier` are the failures of other runs that still stand."""
+        if standing := [*earlier, *summary.failures()]:
+            self.write("failed.csv", format_table(Failure._fields, dict.fromkeys(standing)))
         else:
             self.remove("failed.csv")
 
@@ -95,4 +113,6 @@ def failure_table(summary: Summary) -> bytes:
 
 
 def not_ours(url: str) -> SegdaskError:
-    return SegdaskError(f"{url} was not written by segdask, or has been edited, so it is kept. Choose another output.")
+    return SegdaskError(
+        f"{url} was not written by segdask, or has been edited, so it is kept. Move it, or choose another output."
+    )

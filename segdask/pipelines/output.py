@@ -1,240 +1,368 @@
 """Where results go: a folder of PNG files, or a store.
 
-In a folder we replace and delete only what we wrote ourselves, which a stamp in each file tells.
+An output holds the results of one model, and each run adds to it. A result is replaced by another model's, or by
+another image's, only with `overwrite`. One that someone has corrected is never replaced.
 """
 
 import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import islice, product
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 
-from segdask.core.digests import digest_of
+from segdask.core.digests import digest, digest_of
 from segdask.core.errors import SegdaskError, UsageError
-from segdask.core.stopwatch import timed
+from segdask.core.names import starts_with, unite_names
+from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Failure, Job, Task
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record, Shard
-from segdask.formats.detections import read_detections, read_mined_tags
-from segdask.formats.folder import list_results, read_files
+from segdask.formats.dataset import Dataset, Record, lot, to_bytes
+from segdask.formats.images import verify
+from segdask.formats.legend import plain_legend
+from segdask.formats.locks import OUR_FOLDER, locked
 from segdask.formats.masks import is_ours
-from segdask.formats.scans import is_our_cloud
-from segdask.formats.text import read_classes
+from segdask.formats.text import format_lines, read_classes, read_table
+from segdask.formats.walking import RESULT_FOLDERS
+from segdask.pipelines.manifest import Line, Manifest, line_of, origin_of
 from segdask.pipelines.notes import Notes, Run, not_ours
-from segdask.pipelines.tables import TABLES, Row, Spill, rows_of
-from segdask.store.collection import Contents, Member, Store
-from segdask.store.shards import write_shard
+from segdask.pipelines.tables import TABLES
+from segdask.pipelines.writing import MAIN_PARTS, Writer, Written, replace_if_ours, result_url
+from segdask.store.collection import Contents, Held, Holdings, Member, Store, without_rows
 
 _N_MINED = 500  # queries whose neighbours and training sets are noted for the report
-_BESIDE_MASKS = ("confidence", "instances", "voters", "workings")
-_FOLDERS = {
-    "masks": {"mask": "masks", "cloud": "clouds"} | {p: p for p in _BESIDE_MASKS},
-    "regions": {"regions": "regions"},
-}  # by part
+_N_NOTICES = 20
+_N_FAILURES_NOTED = 200
+
+log = logging.getLogger("segdask")
 
 
-@dataclass
 class Output:
-    url: str
-    kind: str
+    """A run calls `check`, `check_images`, `begin` and `finish`, in this order. Only the last two write."""
 
-    def writer(self) -> Callable[[list[Record]], Any]:
-        """Return the function with which a task writes its shard's results."""
-        return partial(_write, self._writer())
+    def __init__(self, url: str, kind: str, overwrite: bool) -> None:
+        self.url = url
+        self.kind = kind
+        self.overwrite = overwrite
+        self.notes = Notes.read(url)
+        self.previous = self.notes.runs.get(kind)
+        self.manifest = Manifest(url, kind)
 
-    def begin(self, run: Run, dataset: Dataset) -> None:
-        """Refuse if anything of the user's is in the way; else clear what is stale, and note the run as begun."""
-        self.notes = Notes.read(self.url)
+    def check(self, run: Run, dataset: Dataset) -> None:
+        """Refuse if another model's results, or anything of the user's, is in the way."""
+        self.run = run
+        self.dataset = dataset
         for name in ("failed", *run.tables):
             self.notes.require_writable(f"{name}.csv")
-        self._prepare(run, dataset, self.notes.runs.pop(self.kind, None))
-        for stale in ("report.html", *(f"{name}.csv" for name in TABLES if self.kind == "masks")):
-            self.notes.remove(stale)
-        self.notes.runs[self.kind], self.notes.evaluation = run, None
+        self._check_place()
+        self.has_results = next(self._names(), None) is not None
+        self.replacing = bool(self.previous and self.previous.model != run.model and self.has_results)
+        if self.replacing and not self.overwrite:
+            made_by = {"masks": "another model", "regions": "another segmenter", "values": "another function"}
+            raise SegdaskError(
+                f"{self.url} holds the {self.kind} of {made_by[self.kind]}, or of other settings. Choose another "
+                "output, or give --overwrite to replace them."
+            )
+
+    def changed_images(self, session: Session) -> Iterator[tuple[str, str]]:
+        """Yield the name and the digest of each image that is not the one that its name was used for."""
+        used = self.dataset.relisted(entry for entry in self.dataset if self.manifest.history(entry.name))
+        job = Job("check", ("image",), finish=_changed)
+
+        def tasks() -> Iterator[Task]:
+            for task in job.over(used):
+                histories = self.manifest.histories(entry.name for entry in task.shard.entries)
+                yield replace(task, job=replace(job, then=partial(_digest_if_changed, histories)))
+
+        if len(used):
+            yield from chain.from_iterable(session.run(tasks(), job.name, len(used), Summary()))
+
+    def check_images(self, images: Iterable[tuple[str, str]]) -> None:
+        """Refuse if any of these images, each a name and a digest, would take the place of another one's result."""
+        for name, image in images:
+            history = self.manifest.history(name)
+            result = self._digest(name)
+            origin = origin_of(history, result) if result else None
+            if not (result and origin) or origin.image == image:
+                continue
+            if not line_of(history, result):
+                raise SegdaskError(
+                    f"{self.url} holds a corrected result for another image of the name {name}, and that is kept. "
+                    "Move it away, rename the new image, or choose another output."
+                )
+            if not self.overwrite:
+                raise SegdaskError(
+                    f"{self.url} holds the result of another image of the name {name}, or of an earlier version of "
+                    "it. Choose another output, or give --overwrite to replace it."
+                )
+
+    def begin(self, failed: Iterable[str] = ()) -> None:
+        """Settle the classes, and note the run as begun. When replacing, `failed` will get no new result."""
+        run = self.run
+        self.failed = set(failed)
+        self.staying = [name for name in self._names() if self._stays(name)] if self.replacing else []
+        self.model = run.model
+        own_classes = run.classes
+        run.classes = own_classes and self._settle_classes(own_classes)
+        is_renumbered = own_classes and run.classes and not starts_with(run.classes, own_classes)
+        self.legend = plain_legend(own_classes).within(run.classes) if is_renumbered else None  # type: ignore[arg-type]
+        self._continue(self.previous or Run(self.kind, run.source))
+        if self.replacing:
+            run.model = ""
+        self.notes.runs.pop(self.kind, None)
+        self.notes.runs[self.kind] = run
+        self.notes.scored = None
+        self.notes.save()
+        self._begin()
+
+    def writer(self, names: list[str]) -> Callable[[list[Record]], Written]:
+        """Return the function with which a task writes the results of these images."""
+        source = self.run.sources.index(self.run.source)
+        histories = self.manifest.histories(names)
+        writer = Writer(
+            self.url, self.kind, self.model, source, self.run.generation, self.overwrite, self.legend, histories
+        )
+        return self._write_with(writer, names)
+
+    def finish(self, written: Iterable[Written], summary: Summary) -> None:
+        """Wait for the tasks, remove what they have superseded, and note the run as finished."""
+        run = self.run
+        self._commit(self._heard(written, summary))
+        if self.replacing:
+            self.manifest.keep_only(self.staying)
+            self.notes.remove("report.html")
+            if n_old := len(self.failed.intersection(self.staying)):
+                log.warning(f"{n_old:,} images failed, and keep the results that they had before.")
+        self._write_tables()
+        self.notes.list_failures(summary, self._earlier_failures())
+        run.n_done = summary.n_done
+        run.n_reused = summary.n_reused
+        run.n_failed = summary.n_failed
+        run.failures = list(islice(summary.failures(), _N_FAILURES_NOTED))
+        run.seconds = dict(summary.seconds)
+        run.model = self.model
+        run.finished = True
         self.notes.save()
 
-    def finish(self, written: Iterable[Any], run: Run, summary: Summary) -> None:
-        """Wait for the tasks, whose writers' values are `written`, and note the run as finished."""
-        spill = Spill()
+    def _continue(self, previous: Run) -> None:
+        run = self.run
+        run.sources = list(dict.fromkeys([*previous.sources, run.source]))
+        is_resumed = not previous.finished and previous.source == run.source and previous.model == run.model
+        run.generation = previous.generation + (0 if is_resumed else 1)
+        if not self.replacing:
+            run.tables = tuple(dict.fromkeys(run.tables + previous.tables))
 
-        def noted() -> Iterator[Any]:
-            for value, rows in written:
-                spill.add(rows)
-                yield value
+    def _stays(self, name: str) -> bool:
+        """Tell whether a result outlasts the replacement of its model's."""
+        return name in self.failed or not self._is_ours(name)
 
-        self._commit(noted(), run)
-        for image, notice in spill.drawn("notice", 20).items():
-            logging.getLogger("segdask").warning(f"{image}: {notice}.")
-        if mined := spill.drawn("mined", _N_MINED):
-            run.details = run.details | {"mined": mined}
-        for name in run.tables:
-            self.notes.write(f"{name}.csv", spill.format(name))
-        self.notes.list_failures(summary)
-        run.n_done, run.n_reused, run.n_failed = summary.n_done, summary.n_reused, summary.n_failed
-        run.failures, run.seconds, run.finished = (list(islice(summary.failures(), 200)), dict(summary.seconds), True)
-        self.notes.save()
+    def _settle_classes(self, own: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the output's classes from now on. No value in a mask that stays may change its meaning."""
+        stays = bool(self.staying) if self.replacing else self.has_results
+        return unite_names(self._classes() if stays else (), own)
 
-    def _writer(self) -> Callable[[list[Record]], Any]:
+    def _heard(self, written: Iterable[Written], summary: Summary) -> Iterator[Written]:
+        """Pass on what the tasks tell, and take note of it."""
+        mined: dict[str, object] = {}
+        n_notices = 0
+        for one in written:
+            summary.n_kept += one.n_kept
+            for name, notice in islice(one.notices.items(), max(0, _N_NOTICES - n_notices)):
+                log.warning(f"{name}: {notice}.")
+            n_notices += len(one.notices)
+            if one.mined:
+                drawn = sorted((mined | one.mined).items(), key=lambda pair: lot(to_bytes(pair[0])))
+                mined = dict(drawn[:_N_MINED])
+            yield one
+        if mined:
+            self.run.details = self.run.details | {"mined": mined}
+
+    def _write_tables(self) -> None:
+        manifest = Manifest(self.url, self.kind) if self.run.tables else self.manifest
+        for name, table in TABLES.items():
+            if name in self.run.tables and self.notes.owns(f"{name}.csv"):
+                self.notes.write(f"{name}.csv", table.format(manifest.latest()))
+            elif name not in self.run.tables and self.replacing and self.kind == "masks":
+                self.notes.remove(f"{name}.csv")
+
+    def _earlier_failures(self) -> list[Failure]:
+        """Return the failures of other images than this run's, if their files are still there."""
+        url = f"{self.url}/failed.csv"
+        if self.replacing or not files.exists(url):
+            return []
+        rows = (Failure(row["image"], row["file"], row["cause"]) for _, row in read_table(url, Failure._fields))
+        return [row for row in rows if not self.dataset.find(row.image) and row.file and files.exists(row.file)]
+
+    def _check_place(self) -> None:
+        """Refuse if the results would land on something that is not ours."""
         raise NotImplementedError
 
-    def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
+    def _names(self) -> Iterator[str]:
+        """Yield the name of each result that is there."""
         raise NotImplementedError
 
-    def _commit(self, written: Iterable[Any], run: Run) -> None:
+    def _digest(self, name: str) -> str | None:
+        """Return the digest of a result, if it is there."""
+        raise NotImplementedError
+
+    def _is_ours(self, name: str) -> bool:
+        """Tell whether a result is as we wrote it."""
+        raise NotImplementedError
+
+    def _classes(self) -> tuple[str, ...]:
+        """Return the classes of the results that are there."""
+        raise NotImplementedError
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+    def _write_with(self, writer: Writer, names: list[str]) -> Callable[[list[Record]], Written]:
+        raise NotImplementedError
+
+    def _commit(self, written: Iterable[Written]) -> None:
         raise NotImplementedError
 
 
 class FolderOutput(Output):
-    def _writer(self) -> Callable[[list[Record]], Any]:
-        return partial(_write_files, self.url, _FOLDERS[self.kind])
+    @property
+    def main_folder(self) -> str:
+        return RESULT_FOLDERS[self.kind][MAIN_PARTS[self.kind]]
 
-    def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
-        # The user's own list may stay if it says the same, as where the output is the dataset's folder.
-        self.keep_classes, classes = not run.classes or not self.notes.owns("classes.txt"), f"{self.url}/classes.txt"
-        if run.classes and self.keep_classes and read_classes(classes) != run.classes:
-            raise not_ours(classes)
-        ours = []
-        for folder in (f"{self.url}/{name}" for name in _FOLDERS[self.kind].values()):
-            if files.lies_within(dataset.url, folder):
-                raise SegdaskError(
-                    f"{folder} holds the source images, and results would go there. Choose another output."
-                )
-            ours.append(
-                Dataset(folder, dataset.reader).add(self._own_files(folder, dataset, trusted=previous is not None))
-            )
-        resuming = previous and (previous.source, previous.keys) == (run.source, run.keys)
-        for earlier in ours:
-            for entry in earlier:
-                if not (resuming and dataset.find(entry.name)):
-                    files.remove(f"{earlier.url}/{entry.name}{_suffix(earlier.url)}")
+    def _check_place(self) -> None:
+        for name in RESULT_FOLDERS[self.kind].values():
+            folder = f"{self.url}/{name}"
+            inside = files.lies_within(folder, self.dataset.url) and files.is_folder(folder)
+            has_images = inside and any(files.lies_within(str(entry.image), folder) for entry in self.dataset)
+            if has_images or files.lies_within(self.dataset.url, folder):
+                raise SegdaskError(f"{folder} holds source images, and results would go there. Choose another output.")
+        if self.previous is None:  # whatever is there, and even if a model made it, the user put it there
+            for name in filter(self.dataset.find, self._names()):
+                raise not_ours(result_url(self.url, self.main_folder, name))
 
-    def _own_files(self, folder: str, dataset: Dataset, trusted: bool) -> Iterator[Entry]:
-        """Yield our earlier results. Without our record here, even stamped files were put here by the user."""
-        for path in _every_file(folder):
-            if path.endswith(files.PARTIAL):
-                files.remove(f"{folder}/{path}")
-            elif not path.lower().endswith(_suffix(folder)):
-                continue
-            elif trusted and _is_ours(files.read(f"{folder}/{path}")):
-                yield Entry(path[:-4], 0, None, None)
-            elif dataset.find(path[:-4]):
-                raise not_ours(f"{folder}/{path}")
+    def _names(self) -> Iterator[str]:
+        paths = files.every_file(f"{self.url}/{self.main_folder}")
+        return (path.removesuffix(".png") for path in paths if path.endswith(".png"))
 
-    def _commit(self, written: Iterable[Any], run: Run) -> None:
-        if run.classes and not self.keep_classes:
-            self.notes.write("classes.txt", "".join(f"{name}\n" for name in run.classes).encode())
+    def _digest(self, name: str) -> str | None:
+        data = files.read_if_present(result_url(self.url, self.main_folder, name))
+        return None if data is None else digest(data)
+
+    def _is_ours(self, name: str) -> bool:
+        data = files.read(result_url(self.url, self.main_folder, name))
+        if history := self.manifest.history(name):
+            return line_of(history, digest(data)) is not None
+        return is_ours(data) and (not self.manifest or self.dataset.find(name) is not None)
+
+    def _classes(self) -> tuple[str, ...]:
+        url = f"{self.url}/classes.txt"
+        return read_classes(url) if files.exists(url) else (self.previous and self.previous.classes) or ()
+
+    def _settle_classes(self, own: tuple[str, ...]) -> tuple[str, ...]:
+        if self.notes.owns("classes.txt"):
+            return super()._settle_classes(own)
+        # The user's own list stays, as where the output is a dataset's folder, or a class was added for corrections.
+        listed = self._classes()
+        earlier = self.previous.classes if self.previous and self.has_results else own
+        if unite_names(listed, own) != listed or not starts_with(listed, earlier or ()):
+            raise not_ours(f"{self.url}/classes.txt")
+        return listed
+
+    def _begin(self) -> None:
+        if self.previous and not self.previous.finished:
+            for folder in (OUR_FOLDER, *RESULT_FOLDERS[self.kind].values()):
+                for path in list(files.every_file(f"{self.url}/{folder}")):
+                    if path.endswith(files.PARTIAL):  # left by a writer that was killed
+                        files.remove(f"{self.url}/{folder}/{path}")
+        if self.staying or not self.replacing:
+            self._write_classes()
+
+    def _write_classes(self) -> None:
+        if self.run.classes and self.notes.owns("classes.txt"):
+            self.notes.write("classes.txt", format_lines(self.run.classes))
+
+    def _write_with(self, writer: Writer, names: list[str]) -> Callable[[list[Record]], Written]:
+        return writer.to_folder
+
+    def _commit(self, written: Iterable[Written]) -> None:
         for _ in written:
             continue
+        if not self.replacing:
+            return
+        staying = set(self.staying)
+        for name in list(self._names()):
+            if name not in staying and not self.dataset.find(name):
+                for folder in RESULT_FOLDERS[self.kind].values():
+                    replace_if_ours(result_url(self.url, folder, name), None)
+        self._write_classes()
 
 
 class StoreOutput(Output):
-    def _writer(self) -> Callable[[list[Record]], Any]:
-        return partial(write_member, Store(self.url).shards)
+    def _check_place(self) -> None:
+        self.store = Store(self.url)
+        self.contents = self.store.contents_for(self.kind)
+        self.holdings = Holdings(self.store, self.contents)
+        if self.contents.members and self.previous is None:  # without its record, its model is unknown
+            self.previous = Run(self.kind, self.run.source)
 
-    def _prepare(self, run: Run, dataset: Dataset, previous: Run | None) -> None:
-        Store(self.url).begin(self.kind)
-        Store(self.url).commit(Contents(self.kind, complete=False))
+    def _names(self) -> Iterator[str]:
+        return self.holdings.names()
 
-    def _commit(self, written: Iterable[Any], run: Run) -> None:
-        store = Store(self.url)
-        members = [Member(shard, digest_of(run.source)) for shard in written if shard]
-        store.commit(Contents(self.kind, run.classes, members))
-        current = {member.shard for member in members}
-        for item in list(files.listing(store.shards)):
-            if item.is_folder and item.name not in current and re.fullmatch("[0-9a-f]{24}", item.name):
-                files.remove_tree(f"{store.shards}/{item.name}")
+    def _digest(self, name: str) -> str | None:
+        held = self.holdings.get(name)
+        return held.digests[MAIN_PARTS[self.kind]] if held else None
+
+    def _is_ours(self, name: str) -> bool:
+        return True
+
+    def _classes(self) -> tuple[str, ...]:
+        return self.contents.classes or ()
+
+    def _begin(self) -> None:
+        self.store.begin(self.kind)
+
+    def _write_with(self, writer: Writer, names: list[str]) -> Callable[[list[Record]], Written]:
+        return partial(writer.to_store, {name: held.digests for name, held in self.holdings.of(names).items()})
+
+    def _commit(self, written: Iterable[Written]) -> None:
+        """The store changes in one step, when its list of shards is written."""
+        added = []
+        superseded: list[Held] = []
+        for one in written:
+            added += [Member(one.shard, digest_of(self.run.source))] if one.shard else []
+            superseded += self.holdings.of(one.names).values()
+        if self.replacing:
+            gone = (name for name in self._names() if name not in self.failed and not self.dataset.find(name))
+            superseded += self.holdings.of(gone).values()
+        # A shard's name comes from its content, so one that is written again is the same one.
+        rewritten = {member.shard for member in added}
+        earlier = without_rows([one for one in self.contents.members if one.shard not in rewritten], superseded)
+        contents = Contents(self.kind, self.run.classes, [*filter(self.store.has_rows, earlier), *added])
+        self.store.commit(contents)
+        self.store.remove_unlisted(contents)
 
 
-def open_output(url: str, kind: str) -> Output:
+@contextmanager
+def open_output(url: str, kind: str, overwrite: bool) -> Iterator[Output]:
+    """Give an output that no other run can write to for the length of the block."""
     if kind == "images":
         raise UsageError("These are the images themselves: `segdask.ingest` puts them in a store.")
     if files.exists(url) and not files.is_folder(url):
         raise SegdaskError(f"{url} is a file, and the output must be a folder.")
-    if url.lower().endswith(".zarr"):
-        return StoreOutput(url, kind)
-    if kind not in _FOLDERS:
+    is_store = url.lower().endswith(".zarr")
+    if kind not in RESULT_FOLDERS and not is_store:
         raise UsageError(f"The results of `map` go in a store: give a path that ends in .zarr, not {url}.")
-    return FolderOutput(url, kind)
+    with locked(url):
+        yield (StoreOutput if is_store else FolderOutput)(url, kind, overwrite)
 
 
-def list_output(url: str, kind: str) -> Dataset:
-    """List results, ours or another tool's, with their classes if those are known."""
-    if (run := Notes.read(url).runs.get(kind)) and not run.finished:
-        raise SegdaskError(f"{url}: the run that writes it is unfinished. Run that command again, and it will resume.")
-    if contents := Store(url).contents():
-        return Store(url).list(contents)
-    if not files.is_folder(f"{url}/{kind}"):
-        raise SegdaskError(f"{url}: there is no folder {kind}/ in it, so it holds no such results.")
-    classes = read_classes(f"{url}/classes.txt") if kind == "masks" and files.exists(f"{url}/classes.txt") else None
-    results = replace(list_results(f"{url}/{kind}"), classes=classes, reader=partial(_read_results, url))
-    if kind == "masks" and files.exists(f"{url}/detections.csv"):
-        return read_detections(results, f"{url}/detections.csv")
-    mined = run and "tags" in run.tables and files.exists(f"{url}/tags.csv")
-    return read_mined_tags(results, f"{url}/tags.csv") if mined else results
+def _digest_if_changed(histories: dict[str, list[Line]], record: Record) -> dict[str, bytes]:
+    image = digest(record.parts["image"])
+    if all(line.image == image for line in histories[record.name]):
+        return {}
+    verify(record.parts["image"])  # a broken image replaces nothing: it will fail, and the run goes on
+    return {"digest": image.encode()}
 
 
-def _read_results(out: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
-    """Read each result as the part "mask", and those in the folders beside it as the parts that they are in a store."""
-    for record in read_files(entries, parts):
-        beside = {
-            part: files.read_if_present(f"{out}/{part}/{record.name}.png") for part in _BESIDE_MASKS if part in parts
-        }
-        yield record._replace(parts=record.parts | {part: data for part, data in beside.items() if data})
-
-
-class Counterparts:
-    """The results that belong to the images of one shard, read when the first is asked for."""
-
-    def __init__(self, results: Dataset, shard: Shard, parts: tuple[str, ...] = ("mask", "regions")) -> None:
-        self.shard, self.parts = results.select(entry.name for entry in shard.entries), parts
-
-    @cached_property
-    def _by_name(self) -> dict[str, Record]:
-        return {record.name: record for record in self.shard.read(*self.parts)}
-
-    def get(self, name: str) -> Record | None:
-        return self._by_name.get(name)
-
-
-def write_member(folder: str, records: list[Record]) -> str | None:
-    """Write the records that did not fail as a shard of a store, and return its name."""
-    done = [record for record in records if record.error is None]
-    return write_shard(folder, done, durable=True).url.rpartition("/")[2] if done else None
-
-
-def _write(writer: Callable[[list[Record]], Any], records: list[Record]) -> tuple[Any, list[Row]]:
-    return writer(records), rows_of(records)
-
-
-def _write_files(out: str, folders: dict[str, str], records: list[Record]) -> None:
-    with timed("write"):
-        present = {folder for folder in folders.values() if files.is_folder(f"{out}/{folder}")}
-        for record, (part, folder) in product(records, folders.items()):
-            if ".." in record.name.replace("\\", "/").split("/"):  # a store's names may be anyone's text
-                raise SegdaskError(f"The image name {record.name!r} would lead out of {out}.")
-            url, new = (
-                f"{out}/{folder}/{record.name}{_suffix(folder)}",
-                None if record.error else record.parts.get(part),
-            )
-            if not new and folder not in present:
-                continue
-            if (old := files.read_if_present(url)) == new:
-                continue
-            if old and not _is_ours(old):
-                raise not_ours(url)
-            files.write(url, new) if new else files.remove(url)
-
-
-def _suffix(folder: str) -> str:
-    return ".ply" if folder.endswith("clouds") else ".png"
-
-
-def _is_ours(data: bytes) -> bool:
-    return is_ours(data) or is_our_cloud(data)
-
-
-def _every_file(folder: str, prefix: str = "") -> Iterator[str]:
-    for item in files.listing(f"{folder}/{prefix}".removesuffix("/")):
-        yield from _every_file(folder, f"{prefix}{item.name}/") if item.is_folder else [prefix + item.name]
+def _changed(records: list[Record]) -> list[tuple[str, str]]:
+    return [(record.name, record.parts["digest"].decode()) for record in records if "digest" in record.parts]

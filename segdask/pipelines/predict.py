@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from segdask.core.digests import digest
+from segdask.core.digests import digest, digest_of
 from segdask.core.errors import UsageError
 from segdask.core.names import plain_name
 from segdask.core.picture import Picture
 from segdask.core.resampling import stretch
 from segdask.core.stopwatch import timed
-from segdask.core.types import VOID
+from segdask.core.types import void_of
 from segdask.dataflow.session import Session
-from segdask.dataflow.sources import list_source, require_source
+from segdask.dataflow.sources import require_source
 from segdask.dataflow.stage import Stage, make_key
 from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
@@ -29,6 +29,7 @@ from segdask.pipelines.model import Model, load, load_once, publish
 from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.plugins import versions
 from segdask.pipelines.supervision import Reading, list_hinted
+from segdask.pipelines.writing import CONFIDENCES
 from segdask.recognition.detections import Detections
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Evidence, Recogniser
@@ -42,28 +43,31 @@ def predict(
     detections: files.Where | None = None,
     confidence: bool = False,
     own_labels: bool = False,
+    split: str | None = None,
     **changes: Any,
 ) -> collection.Collection | HugeMask:
     """Return the lazy masks of the images. Keywords override settings: `smoothing={"strength": 0}`.
 
     `detections` is a table of a detector's boxes, taken as priors. With `confidence`, writing the masks also writes
     how likely each pixel and each image is to be right. With `own_labels`, a weak model labels the images that have
-    tags or boxes and no mask, each under its own.
+    tags or boxes and no mask, each under its own. `split` picks one of a dataset's splits; by default all are labelled.
     """
     known = model if isinstance(model, Model) else load(model)
     settings = make_config(config if isinstance(config, Config) else known.config(read_changes(config)), changes)
-    known, source = known.adjusted(settings), collection.open(images)
-    if source.kind != "images":
-        raise UsageError(f"A model labels images, and this is a collection of {source.kind}.")
+    known = known.adjusted(settings)
+    source = collection.images_of(images, split)
+    recipe = digest_of(digest(known.packed), bool(detections), own_labels)
     if is_huge(source.url, settings.tiles):
-        if detections or confidence or own_labels:
-            raise UsageError(f"{source.url} is labelled in tiles, which takes no detections and gives no confidence.")
-        return HugeMask(known, source.url, settings.tiles)
+        if detections or confidence or own_labels or source.split or source.upstream is not None:
+            raise UsageError(
+                f"{source.url} is labelled in tiles, which goes with no detections, confidence, split or map."
+            )
+        return HugeMask(known, source.url, settings.tiles, recipe)
     key = make_key("predict", digest(known.packed), confidence, versions(known.settings.kept()))
 
     def stage(session: Session) -> Stage:
         label = partial(_label, publish(known, session.work), confidence)
-        return Stage(key, label, batched=network_on_gpu(session, known.settings.description))
+        return Stage(key, label, batched=network_on_gpu(session, known.settings.description), recipe=recipe)
 
     masks = source.then("masks", "predict", stage)
     masks.classes_out, masks.tables = known.classes, (*known.recogniser.tables, *["confidence"] * confidence)
@@ -73,7 +77,7 @@ def predict(
         if "detection_strength" not in known.recogniser.uses:
             raise UsageError(f"A model of the method {known.settings.method} takes no detections.")
         require_source(url := files.absolute(detections))
-        masks.lister = lambda source: with_detections(list_source(source), url, known.classes)
+        masks.lister = lambda own: with_detections(own.listing(labelled=False), url, known.classes)
         masks.parts += ("detections",)
     if own_labels:
         if detections or not isinstance(known.recogniser, WeakRecogniser):
@@ -91,7 +95,7 @@ def _evidence(recogniser: Recogniser, record: Record) -> Evidence | None:
     if "labels" in record.parts and isinstance(recogniser, WeakRecogniser) and recogniser.conventions:
         numbers = {plain_name(part): i for i, name in enumerate(recogniser.classes) for part in name.split(" + ")}
         return OwnLabels(
-            recogniser.conventions.unmarked, *Reading(numbers, recogniser.settings.weak.labels).marks(record)
+            recogniser.conventions.unmarked, Reading(numbers, recogniser.settings.weak.labels).marks(record)
         )
     return None
 
@@ -99,15 +103,19 @@ def _evidence(recogniser: Recogniser, record: Record) -> Evidence | None:
 def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]:
     recogniser = load_once(model_url).recogniser
     picture, shape = read_picture(record, recogniser.settings.description)
-    prediction = recogniser.predict(picture, shape, _evidence(recogniser, record))
+    evidence = _evidence(recogniser, record)
+    prediction = recogniser.predict(picture, shape, evidence)
     parts = encode_prediction(prediction, confidence, "detections" in recogniser.tables)
+    if isinstance(evidence, OwnLabels) and evidence.marks.ignored:
+        parts["mask"] = encode_mask(evidence.without_ignored(prediction.labels))
     return parts | (_encode_cloud(view, picture, prediction) if (view := view_of(picture)) else {})
 
 
 def _encode_cloud(view: View, picture: Picture, prediction: Prediction) -> dict[str, bytes]:
     """Points that the camera does not see are black, and their label is void."""
     (points, _, _, n_dropped), seen = view.scan, view.seen
-    colours, labels = np.zeros((len(points), 3), np.uint8), np.full(len(points), VOID, np.uint8)
+    colours = np.zeros((len(points), 3), np.uint8)
+    labels = np.full(len(points), void_of(prediction.labels), prediction.labels.dtype)
     colours[seen], labels[seen] = picture.rgb()[view.on(picture.shape)], prediction.labels[view.on(prediction.shape)]
     columns = dict(zip(("x", "y", "z", "red", "green", "blue"), (*points.T, *colours.T), strict=True))
     notes = [f"kind: {', '.join(KINDS)}", f"label: {', '.join(prediction.classes)}", f"not finite: {n_dropped}"]
@@ -119,7 +127,10 @@ def _encode_cloud(view: View, picture: Picture, prediction: Prediction) -> dict[
 
 def encode_prediction(prediction: Prediction, confidence: bool, instances: bool = False) -> dict[str, bytes]:
     with timed("encode"):
-        parts = {"mask": encode_mask(prediction.labels)}
+        parts = {
+            "mask": encode_mask(prediction.labels),
+            CONFIDENCES: json.dumps(prediction.class_confidences()).encode(),
+        }
         if confidence:
             sure, cells = prediction.cell_confidence, prediction.cells.labels
             levels = np.rint(255 * sure).astype(np.uint8).take(cells)

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Iterator
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple
 
-from segdask.core.errors import ImageError
+from segdask.core.errors import ImageError, UsageError
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
 from segdask.core.types import Bytes, Floats
@@ -38,13 +39,16 @@ def search(
     image: Any,
     count: int = 10,
     config: Config | files.Where | None = None,
+    split: str | None = None,
     **changes: Any,
 ) -> list[Neighbour]:
     """Return the images of a collection that are most like one image, the likest first."""
+    if not isinstance(count, Integral):
+        raise UsageError(f"The count is a whole number, not {type(count).__name__}.")
     settings = make_config(config, changes)
     pixels = read_image(image, settings.description.max_pixels)[0]
     with current_session() as session:
-        catalogue = open_catalogue(session, collections.open(collection).url, settings)
+        catalogue = open_catalogue(session, collections.dataset_of(collection, split), settings, teaches=False)
     for failure in catalogue.failures[:5]:
         log.warning(f"Not in the index: {failure.file or failure.image}: {failure.cause}.")
     with computing():

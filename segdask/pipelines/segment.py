@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from segdask.core.digests import digest_of
 from segdask.core.limits import MAX_PIXELS
 from segdask.core.picture import Picture
 from segdask.core.runtime import computing
@@ -31,7 +32,7 @@ def segment(image: Any, segmenter: Any = None, **settings: Any) -> Labels:
 def segmenting(segmenter: Any = None, **settings: Any) -> Stage:
     """Return the stage that segments each image of a collection."""
     chosen = _choose(segmenter, settings)
-    return Stage(make_key("segment", as_table(chosen)), partial(_segment, chosen))
+    return Stage(make_key("segment", as_table(chosen)), partial(_segment, chosen), recipe=digest_of(as_table(chosen)))
 
 
 def _choose(segmenter: Any, settings: dict[str, Any]) -> Segmenter:

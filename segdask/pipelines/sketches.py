@@ -48,8 +48,10 @@ class Sketcher(NamedTuple):
 def sketch_all(session: Session, catalogue: Catalogue, images: list[int]) -> Sketcher:
     config, work = catalogue.config, session.work
     dimensions = config.mining.region_dimensions
-    key = make_key("sketch", catalogue.key, dimensions)
-    axes = Axes(*work.remember(f"{key}/axes", partial(_learn_axes, session, catalogue, dimensions)))
+    n_founders = min(catalogue.n_founders, len(catalogue.index))
+    sample = np.unique(np.linspace(0, n_founders - 1, _AXES_IMAGES).astype(int)).tolist()
+    key = make_key("sketch", catalogue.key, dimensions, [catalogue.image(i)[1] for i in sample])
+    axes = Axes(*work.remember(f"{key}/axes", partial(_learn_axes, session, catalogue, sample, dimensions)))
     sketcher = Sketcher(key, work, config.description, catalogue.vocabularies, axes)
     if missing := [i for i in images if work.recall(f"{key}/{catalogue.image(i)[1]}") is None]:
         job, dataset = Job("describe-retrieved", ("image",), then=sketcher.keep), catalogue.dataset(missing)
@@ -58,10 +60,9 @@ def sketch_all(session: Session, catalogue: Catalogue, images: list[int]) -> Ske
     return sketcher
 
 
-def _learn_axes(session: Session, catalogue: Catalogue, dimensions: int) -> Axes:
-    numbers = np.unique(np.linspace(0, len(catalogue.index) - 1, _AXES_IMAGES).astype(int))
+def _learn_axes(session: Session, catalogue: Catalogue, numbers: list[int], dimensions: int) -> Axes:
     rows = partial(_some_rows, catalogue.config.description, catalogue.vocabularies)
-    job, dataset = Job("describe-sample", ("image",), then=rows, finish=results), catalogue.dataset(numbers.tolist())
+    job, dataset = Job("describe-sample", ("image",), then=rows, finish=results), catalogue.dataset(numbers)
     tables = [table for some in session.run(job.over(dataset, 8), job.name, len(dataset), Summary()) for table in some]
     with computing():
         return Axes(*principal_components(np.concatenate(tables, dtype=np.float32), dimensions)[:2])

@@ -1,23 +1,28 @@
 """What some datasets can teach: which images have labels, of which kinds, and what the classes are."""
 
-import json
 import logging
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from segdask.core.errors import LabelError, SegdaskError, UsageError
 from segdask.core.limits import MAX_CLASSES
-from segdask.core.names import BACKGROUNDS, plain_name
+from segdask.core.names import BACKGROUND, find_background, number_names, plain_name, unite_names
 from segdask.core.settings import suggest
-from segdask.dataflow.session import Session
+from segdask.dataflow.session import Session, current_session
 from segdask.formats.annotations import Named
-from segdask.formats.dataset import Dataset, Entry, Record, sample
-from segdask.pipelines.labelled import list_labelled, read_names
-from segdask.pipelines.legend import Legend, plain_legend, read_legend, unite
+from segdask.formats.class_folders import tagged_by_folder
+from segdask.formats.dataset import Dataset, Record, sample
+from segdask.formats.legend import Legend, Wanted, choose_classes, unite
+from segdask.formats.splits import choose_split, training_split
+from segdask.pipelines.collection import Collection
+from segdask.pipelines.labelled import read_names
+from segdask.pipelines.survey import UNNAMED_BINARY, read_legend
 from segdask.recognition.hints import Marks
 from segdask.recognition.methods import Learning
 
+WORK_PER_IMAGE = 2  # of training, as a multiple of predicting it
 FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there
 
 log = logging.getLogger("segdask")
@@ -30,13 +35,12 @@ class Reading(NamedTuple):
     use: tuple[str, ...]
 
     def marks(self, record: Record) -> Marks:
-        tags, boxes = Named.of(record, self.use)
-        numbers = (
-            None if tags is None else [self.numbers[key] for tag in tags if (key := plain_name(tag)) in self.numbers]
-        )
-        return Marks(
-            numbers, [[self.numbers[k], *box[1:5]] for box in boxes if (k := plain_name(box[0])) in self.numbers]
-        )
+        tags, boxes, ignored = Named.of(record, self.use)
+        if tags is None and boxes and not any(plain_name(box[0]) in self.numbers for box in boxes):
+            tags = []  # its objects are all of other classes
+        numbers = None if tags is None else [self.numbers[key] for key in map(plain_name, tags) if key in self.numbers]
+        boxed = [[self.numbers[key], *box[1:5]] for box in boxes if (key := plain_name(box[0])) in self.numbers]
+        return Marks(numbers, boxed, [[self.numbers.get(plain_name(box[0]), -1), *box[1:5]] for box in ignored])
 
 
 @dataclass(frozen=True)
@@ -54,28 +58,38 @@ class Supervision:
         return sum(map(len, self.datasets))
 
 
-def select(urls: list[str], settings: Learning) -> tuple[str, list[Dataset]]:
-    """Return the method, and the images that it can learn from."""
-    if not urls:
+def select(sources: list[Collection], settings: Learning, split: str | None = None) -> tuple[str, list[Dataset]]:
+    """Return the method, and the images that it can learn from. Of a dataset with splits, those are one split's."""
+    if not sources:
         raise UsageError("Training needs at least one dataset.")
-    use, datasets, n_masks, n_hinted = settings.weak.labels, [], 0, 0
+    use = settings.weak.labels
     takes_hints = settings.method == "auto" or settings.recogniser().takes_hints
-    for url in dict.fromkeys(urls):
-        everything = list_labelled(url)
+    listings = [source.listing() for source in sources]
+    any_has_splits = any(listing.splits() for listing in listings)
+    datasets = []
+    n_masks = n_hinted = 0
+    for source, everything in zip(sources, listings, strict=True):
+        chosen = split if everything.splits() or not any_has_splits else None
+        if chosen is None and source.split is None:
+            chosen = training_split(everything)
+        everything = everything if chosen is None else choose_split(everything, chosen)
         labelled = everything.with_masks()
         if takes_hints and ("masks" not in use or len(labelled) < len(everything)):
-            labelled = _list_annotated(use, url).where("mask IS NOT NULL OR labels IS NOT NULL")
+            labelled = _list_annotated(use, source, chosen)
         if not len(labelled):
             wanted = "a mask, tags or a box" if takes_hints else "a mask"
             raise SegdaskError(
-                f"{url}: no image has {wanted}. A dataset holds images/<name>.jpg, with masks/<name>.png, tags.csv "
-                "or boxes.csv; or else a folder of images for each class."
+                f"{source.url}: no image{f' of the split {chosen}' if chosen else ''} has {wanted}. A dataset holds "
+                "images/<name>.jpg, with masks/<name>.png, tags.csv or boxes.csv; or else a folder of images for each "
+                "class."
             )
         if n_bare := len(everything) - len(labelled):
-            log.warning(f"{url}: {n_bare:,} of {len(everything):,} images have no label, and are not learned from.")
+            log.warning(
+                f"{source.url}: {n_bare:,} of {len(everything):,} images have no label, and are not learned from."
+            )
         datasets.append(labelled)
-        n_masks += (count := len(labelled.with_masks()))
-        n_hinted += len(labelled) - count
+        n_masks += len(labelled.with_masks())
+        n_hinted += len(labelled) - len(labelled.with_masks())
     method = ("weak" if n_hinted else "multiseg") if settings.method == "auto" else settings.method
     counts = [f"{n:,} with {what}" for n, what in ((n_masks, "a mask"), (n_hinted, "only tags or boxes")) if n]
     log.info(f"Method: {method}, for {' and '.join(counts).replace(' ', ' images ', 1)}.")
@@ -86,16 +100,28 @@ def select(urls: list[str], settings: Learning) -> tuple[str, list[Dataset]]:
     return method, _sample_masks_first(datasets, limit)
 
 
-def list_hinted(use: tuple[str, ...], url: str) -> Dataset:
+def list_hinted(use: tuple[str, ...], source: Collection) -> Dataset:
     """List the images that have tags or boxes, and no mask."""
-    if not len(hinted := _list_annotated(use, url).where("mask IS NULL AND labels IS NOT NULL")):
-        raise SegdaskError(f"{url}: no image has tags or boxes and lacks a mask.")
+    if not len(hinted := _list_annotated(use, source).where("mask IS NULL")):
+        raise SegdaskError(f"{source.url}: no image has tags or boxes and lacks a mask.")
     return hinted
 
 
-def _list_annotated(use: tuple[str, ...], url: str) -> Dataset:
-    dataset = list_labelled(url, annotated=True)
-    return tagged_by_folder(dataset if "masks" in use else dataset.without_masks())
+def _list_annotated(use: tuple[str, ...], source: Collection, split: str | None = None) -> Dataset:
+    """List the images that have a mask, tags or boxes. A caption alone is no label."""
+    dataset = source.listing(annotated=True)
+    dataset = dataset if split is None else choose_split(dataset, split)
+    dataset = tagged_by_folder(dataset if "masks" in use else dataset.without_masks())
+    hinted = dataset.where("mask IS NULL AND labels IS NOT NULL")
+    if not len(hinted):
+        return dataset.with_masks()
+    with current_session() as session:
+        session.prepare(WORK_PER_IMAGE * len(dataset), [dataset.url])
+        names = read_names(session, hinted, use)
+        # Labels that cannot be read stay, so that their image is listed as failed.
+        useful = [own is None or own.is_labelled for own in names]
+    is_useful = iter(useful)
+    return dataset.relisted(entry for entry in dataset if entry.mask or (entry.labels and next(is_useful)))
 
 
 def _sample_masks_first(datasets: list[Dataset], limit: int) -> list[Dataset]:
@@ -105,67 +131,93 @@ def _sample_masks_first(datasets: list[Dataset], limit: int) -> list[Dataset]:
     return [replace(a, condition=f"(({a.condition}) OR ({b.condition}))") for a, b in zip(masked, hinted, strict=True)]
 
 
-def supervise(session: Session, datasets: list[Dataset], settings: Learning) -> Supervision:
-    """Settle the classes, from the lists of classes, the masks, and the names in tags and boxes."""
-    legends = [
-        read_legend(d.with_masks(), session) if len(d.with_masks()) else plain_legend(d.classes or ()) for d in datasets
-    ]
-    legends, use = unite(legends), settings.weak.labels
-    census = _Census(session, [dataset.where("mask IS NULL") for dataset in datasets], use)
-    classes = list(legends[0].classes)
-    if classes == ["background", "object"] and not any(d.classes for d in datasets) and len(census.names) == 1:
-        classes[1:] = census.names.values()  # masks of white on black, beside tags that name the object
-        legends = [legend._replace(classes=tuple(classes)) for legend in legends]
-    listed = {plain_name(name) for name in classes}
-    unknown = sorted(key for key in census.names if key not in listed and key not in BACKGROUNDS)
-    if all(dataset.classes for dataset in datasets) and unknown:
-        names = ", ".join(census.names[key] for key in unknown[:10])
-        log.warning(f"classes.txt lacks {names}, so those tags and boxes are not used. {suggest(unknown[0], classes)}")
-    else:
-        classes += [census.names[key] for key in unknown]
-    background = _background(classes, census, settings.weak.background, any(d.classes for d in datasets))
+def supervise(session: Session, datasets: list[Dataset], settings: Learning, wanted: Wanted = None) -> Supervision:
+    """Settle the classes, from the lists of classes, the masks, and the names in tags and boxes.
+
+    If only some are `wanted`, the others become background.
+    """
+    use = settings.weak.labels
+    legends = unite([read_legend(dataset, session, only_present=True) for dataset in datasets])
+    census = _Census(session, datasets, use)
+    if legends[0].classes == UNNAMED_BINARY and not any(d.classes for d in datasets) and len(census.names) == 1:
+        renamed = (BACKGROUND, *census.names.values())  # masks of white on black, beside tags that name the object
+        legends = [legend._replace(classes=renamed) for legend in legends]
+    listed = unite_names(*(dataset.classes or () for dataset in datasets))
+    classes = _with_tags(legends[0].classes, listed, census, all(dataset.classes for dataset in datasets))
+    if wanted is not None:
+        classes = list(choose_classes(unite_names(classes, listed), wanted))
+        census.keep_only(number_names(classes))
+    background = _background(classes, census, settings.weak.background, bool(listed))
     if len(classes) > MAX_CLASSES:
         raise LabelError(
-            f"{datasets[0].url}: there are {len(classes)} tags, and masks can hold {MAX_CLASSES} classes. List those "
-            "that you want in classes.txt."
+            f"{datasets[0].url}: there are {len(classes):,} tags, and masks can hold {MAX_CLASSES:,} classes. Choose "
+            "some with --classes."
         )
-    numbers = {plain_name(name): i for i, name in enumerate(classes) if i != background}
-    legends = [legend.within(classes) for legend in legends]
-    if not any(len(dataset.with_masks()) for dataset in datasets):
+    numbers = {key: i for key, i in number_names(classes).items() if i != background}
+    legends = [legend.within(classes, rest=find_background(classes)) for legend in legends]
+    if not census.has_masks:
         renamed = _settle_unlearnable(classes, numbers, census, datasets[0].url)
         legends = [legend._replace(classes=renamed) for legend in legends]
     return Supervision(datasets, legends, Reading(numbers, use), background)
 
 
 class _Census:
-    """Which names the tags and boxes use, and on which images."""
+    """Which names the tags and boxes use, and on which images. Names go by their plain forms."""
 
     def __init__(self, session: Session, datasets: list[Dataset], use: tuple[str, ...]) -> None:
         self.names: dict[str, str] = {}  # the first spelling of each
         self.sets: Counter[tuple[bool, frozenset[str]]] = Counter()  # of images, by whether they have tags, and names
         self.boxed: set[str] = set()
-        for own in (own for dataset in datasets for own in read_names(session, dataset, use) if own != (None, [])):
+        self.has_masks = any(len(dataset.with_masks()) for dataset in datasets)
+        named = (own for dataset in datasets for own in read_names(session, dataset.where("mask IS NULL"), use))
+        for own in (own for own in named if own and own.is_labelled):
             self.names |= {plain_name(n): min(n, self.names.get(plain_name(n), n), key=str.swapcase) for n in own.names}
             self.boxed |= {plain_name(box[0]) for box in own.boxes}
-            self.sets[own.tags is not None, frozenset(map(plain_name, own.names)).difference(BACKGROUNDS)] += 1
+            self.sets[own.tags is not None, frozenset(map(plain_name, own.names)) - {BACKGROUND}] += 1
+
+    def keep_only(self, keys: Container[str]) -> None:
+        self.names = {key: name for key, name in self.names.items() if key in keys}
+        self.boxed &= self.names.keys()
+        everything, self.sets = self.sets, Counter()
+        for (is_tagged, names), count in everything.items():
+            self.sets[is_tagged, names.intersection(self.names)] += count
+
+
+def _with_tags(classes: tuple[str, ...], listed: tuple[str, ...], census: _Census, is_closed: bool) -> list[str]:
+    """Return the masks' classes, then those of tags and boxes. If the lists are closed, only listed ones count."""
+    classes = unite_names(classes, (name for name in listed if plain_name(name) in census.names))
+    known = number_names(classes)
+    unknown = [census.names[key] for key in sorted(census.names) if key not in known and key != BACKGROUND]
+    if is_closed and unknown:
+        names = ", ".join(unknown[:10])
+        log.warning(f"classes.txt lacks {names}, so those tags and boxes are not used. {suggest(unknown[0], listed)}")
+        return list(classes)
+    return [*classes, *unknown]
 
 
 def _background(classes: list[str], census: _Census, wanted: str, listed: bool) -> int | None:
     """Return the class of all that no tag or box names, adding it to `classes` if need be."""
-    keys, n_images = [plain_name(name) for name in classes], census.sets.total()
+    keys = [plain_name(name) for name in classes]
+    n_images = census.sets.total()
+    if wanted not in ("auto", "yes", "no"):
+        if plain_name(wanted) not in keys:
+            raise UsageError(
+                f"weak.background: there is no class {wanted!r}. {suggest(wanted, [*classes, 'yes', 'no'])}"
+            )
+        return keys.index(plain_name(wanted))
     if wanted == "no" or not n_images:
         return None
-    if named := [i for i, key in enumerate(keys) if key in BACKGROUNDS]:
-        return named[0]
+    if (named := find_background(classes)) is not None:
+        return named
     few = sum(len(names) * count for (_, names), count in census.sets.items()) < FEW_TAGS * n_images
     empty = sum(count for (_, names), count in census.sets.items() if not names) > 0.02 * n_images
     only_boxes = any(not tagged for tagged, _ in census.sets)
-    unnamed = [i for i, key in enumerate(keys) if key not in census.names]
     if not (wanted == "yes" or few or empty or only_boxes):
         return None
-    if unnamed[:1] == [0]:
+    if keys and keys[0] not in census.names and census.has_masks:  # only masks show it, and they give it the value 0
         return 0
-    classes.insert(place := len(classes) if listed else 0, "background")
+    place = len(classes) if listed else 0
+    classes.insert(place, BACKGROUND)
     return place
 
 
@@ -189,17 +241,3 @@ def _settle_unlearnable(classes: list[str], numbers: dict[str, int], census: _Ce
     for problem in problems:
         log.warning(problem)
     return tuple(renamed)
-
-
-def tagged_by_folder(dataset: Dataset) -> Dataset:
-    """Where nothing has a label, the name of an image's top folder is its tag."""
-    if len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL")):
-        return dataset
-
-    def tagged(entry: Entry) -> Entry:
-        *folders, _ = entry.name.split("/")
-        if "masks" in map(str.lower, folders[1:]) or "images" in map(str.lower, folders[1:2]):
-            raise SegdaskError(f"{dataset.url} holds whole datasets, such as {folders[0]}. Give those to learn from.")
-        return entry._replace(labels=json.dumps({"tags": folders[:1]}) if folders else None)
-
-    return dataset.carrying("labels", map(tagged, dataset))

@@ -4,13 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from segdask.core.types import VOID, Doubles
+from segdask.core.types import Doubles, void_of
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, results
 from segdask.formats.dataset import Record, sample
-from segdask.formats.masks import count_values
-from segdask.pipelines.legend import Legend, read_mask
+from segdask.formats.legend import Legend
 from segdask.pipelines.supervision import Supervision
 from segdask.store.values import pack
 
@@ -22,7 +21,7 @@ def measure_thickness(session: Session, supervision: Supervision) -> float:
 
     Without masks, objects are taken to be tiny.
     """
-    sums = np.zeros((2, VOID))
+    sums = np.zeros((2, len(supervision.classes)))
     for some, legend in zip(
         sample([d.with_masks() for d in supervision.datasets], _MOST_MASKS), supervision.legends, strict=True
     ):
@@ -33,12 +32,12 @@ def measure_thickness(session: Session, supervision: Supervision) -> float:
 
 
 def _measure(legend: Legend, record: Record) -> dict[str, bytes]:
-    mask = legend.translate(read_mask(record), record.origins["mask"])
+    mask = legend.read(record)
     sides = ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1]))
     edges = np.concatenate([side[first != second] for first, second in sides for side in (first, second)])
-    counts = count_values(mask) / max(mask.shape) ** 2, np.bincount(edges, minlength=256) / max(mask.shape)
-    return {"value": pack(np.array(counts)[:, :VOID])}
+    areas, perimeters = (np.bincount(v[v != void_of(mask)], minlength=len(legend.classes)) for v in (mask, edges))
+    return {"value": pack(np.array([areas / max(mask.shape) ** 2, perimeters / max(mask.shape)]))}
 
 
-def _total(records: list[Record]) -> Doubles:
-    return sum(results(records), np.zeros((2, VOID)))
+def _total(records: list[Record]) -> Doubles | int:
+    return sum(results(records))

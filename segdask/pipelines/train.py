@@ -12,11 +12,12 @@ from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.stage import make_key
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
+from segdask.formats.legend import Wanted
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.examples import describe_all, require_two_classes
 from segdask.pipelines.model import Model
-from segdask.pipelines.supervision import select, supervise
+from segdask.pipelines.supervision import WORK_PER_IMAGE, select, supervise
 from segdask.pipelines.thickness import measure_thickness
 from segdask.pipelines.vocabularies import learn_vocabularies
 from segdask.recognition.methods import Learning
@@ -24,34 +25,47 @@ from segdask.recognition.recogniser import Arrays, describing_arrays
 from segdask.recognition.training import TrainingSet
 
 Data = collection.Data | Iterable[collection.Data]
-_WORK_PER_IMAGE = 2  # as a multiple of predicting it
 
 
-def train(data: Data, method: str | None = None, config: Config | files.Where | None = None, **changes: Any) -> Model:
+def train(
+    data: Data,
+    method: str | None = None,
+    config: Config | files.Where | None = None,
+    split: str | None = None,
+    classes: Wanted = None,
+    **changes: Any,
+) -> Model:
     """Learn from one dataset or several. Without a method, their labels decide: masks, or also tags and boxes.
 
-    Keywords override the config: `classifier={"epochs": 6}`.
+    Of a dataset with splits, `train` is taken unless `split` names others. `classes` keeps only some, and the rest
+    become background. Other keywords override the config: `classifier={"epochs": 6}`.
     """
-    settings, datasets = prepare(data, method, config, changes)
+    settings, datasets = prepare(data, method, config, split, changes)
     with current_session() as session:
-        return learn(session, datasets, settings)
+        return learn(session, datasets, settings, classes)
 
 
 def prepare(
-    data: Data, method: str | None, config: Config | files.Where | None, changes: dict[str, Any]
+    data: Data, method: str | None, config: Config | files.Where | None, split: str | None, changes: dict[str, Any]
 ) -> tuple[Learning, list[Dataset]]:
     """Return the settings, with the method settled, and the images to learn from."""
-    settings = make_config(config, changes, {"method": method.lower()} if method else {}).learning()
-    sources = [data] if isinstance(data, collection.Collection | str | os.PathLike) else list(data)
+    settings = make_config(config, changes, {} if method is None else {"method": str(method).lower()}).learning()
+    is_one = isinstance(data, collection.Collection | str | os.PathLike) or not isinstance(data, Iterable)
+    given: list[Any] = [data] if is_one else list(data)  # type: ignore[arg-type]
+    sources: list[collection.Collection] = []
+    for source in map(collection.dataset_of, given):
+        if source not in sources:
+            sources.append(source)
     description = settings.description.pinned()
-    method, datasets = select([collection.open(source).url for source in sources], settings)
+    method, datasets = select(sources, settings, split)
     return replace(settings, method=method, description=description), datasets
 
 
-def learn(session: Session, datasets: list[Dataset], settings: Learning) -> Model:
+def learn(session: Session, datasets: list[Dataset], settings: Learning, classes: Wanted = None) -> Model:
     session.work.create()
-    session.prepare(_WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
-    method, supervision = settings.recogniser(), supervise(session, datasets, settings)
+    session.prepare(WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root])
+    method = settings.recogniser()
+    supervision = supervise(session, datasets, settings, classes)
     thickness = partial(measure_thickness, session, supervision)
     settings = replace(settings, description=settings.description.suited(thickness))
     study = method.study(settings, supervision.classes, partial(learn_vocabularies, session, datasets, settings))

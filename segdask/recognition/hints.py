@@ -19,7 +19,13 @@ class Marks(NamedTuple):
 
     tags: list[int] | None
     boxes: list[list[float]]  # class, x0, y0, x1, y1
-    ignored: list[list[float]]  # the same, of crowds and difficult objects, which teach nothing
+    ignored: list[list[float]]  # the same with any class, of crowds and difficult objects, which teach nothing
+
+    def mirrored(self, width: int) -> "Marks":
+        def flipped(boxes: list[list[float]]) -> list[list[float]]:
+            return [[label, width - x1, y0, width - x0, y1] for label, x0, y0, x1, y1 in boxes]
+
+        return Marks(self.tags, flipped(self.boxes), flipped(self.ignored))
 
 
 class Limits(NamedTuple):

@@ -15,7 +15,7 @@ from segdask.core.nearest import nearest
 from segdask.core.pixels import Shape
 from segdask.core.settings import Settings, Share, Weight
 from segdask.core.stopwatch import timed
-from segdask.core.types import mask_type, Counts, Doubles, Floats, Labels
+from segdask.core.types import Counts, Doubles, Floats, Labels, mask_type
 from segdask.inference.cuts import level_sets
 from segdask.recognition.description import Described, Layout
 from segdask.recognition.examples import Example, sample_rows

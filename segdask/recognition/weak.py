@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from segdask.core.pixels import Shape
 from segdask.core.settings import Settings
-from segdask.core.types import Counts, Floats
+from segdask.core.types import Counts, Floats, Mask, void_of
 from segdask.recognition.alternation import Alternation
 from segdask.recognition.description import Described
 from segdask.recognition.examples import Example
@@ -77,3 +77,12 @@ class OwnLabels(NamedTuple):
     def weigh(self, scores: Floats, described: Described, shape: Shape) -> Floats:
         hints, areas = lay_hints(described.cells, shape, self.marks), described.layout.shares
         return constrain(scores, areas, hints.limits(areas, self.unmarked, share=0.1, centring=0))
+
+    def without_ignored(self, labels: Mask) -> Mask:
+        """Return a mask in which the boxes of crowds and difficult objects are void, but for the boxed objects."""
+        boxed = np.isin(labels, [int(box[0]) for box in self.marks.boxes])
+        labels = labels.copy()
+        for _, *corners in self.marks.ignored:
+            x0, y0, x1, y1 = np.rint(corners).clip(0, 2**30).astype(int)
+            labels[y0:y1, x0:x1][~boxed[y0:y1, x0:x1]] = void_of(labels)
+        return labels

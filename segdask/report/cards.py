@@ -4,20 +4,25 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from segdask.core.digests import digest
 from segdask.core.drawing import THUMBNAIL_PIXELS, data_url, heat, overlay
-from segdask.core.errors import ImageError, SegdaskError
-from segdask.core.names import plain_name
-from segdask.core.types import VOID, Bytes
+from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.core.names import number_names, plain_name
+from segdask.core.types import VOID, Bytes, Mask, mask_type, void_of
 from segdask.dataflow.sources import list_source
-from segdask.formats.dataset import Dataset
+from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import decode
-from segdask.formats.masks import count_values, decode_mask, decode_regions
+from segdask.formats.legend import Legend, read_mask
+from segdask.formats.masks import count_classes, decode_regions
+from segdask.pipelines.manifest import Manifest
 from segdask.pipelines.notes import Evaluation, Run
+from segdask.pipelines.results import result_name
 
 _PARTS = ("mask", "regions", "confidence", "found", "voters", "workings")
 _SMALL_PIXELS, _N_SMALL = 5000, 4  # of the images that were mined, and how many of each kind are shown
@@ -25,60 +30,67 @@ _SMALL_PIXELS, _N_SMALL = 5000, 4  # of the images that were mined, and how many
 
 class Cards:
     def __init__(self, results: Dataset, run: Run | None, evaluation: Evaluation | None, other: Dataset | None) -> None:
-        self.results, self.evaluation, self.other = results, evaluation, other
-        self.kind, self.details = (run.kind, run.details) if run else ("masks", {})
-        self.classes = evaluation.classes if evaluation else results.classes or ()
+        self.results = results
+        self.evaluation = evaluation
+        self.other = other
+        self.kind = run.kind if run else "masks"
+        self.details = run.details if run else {}
+        self.classes = evaluation.true_legend.classes if evaluation else results.classes or ()
         self.truth = _source(evaluation.truth) if evaluation else None
-        images = _source(run.source, labelled=False) if run else None
-        self.images = self.truth if images is None else images
-        self.collection = _source(self.details["collection"], labelled=False) if "collection" in self.details else None
+        self.manifest = Manifest(results.url, self.kind)
+        self.sources = run.sources if run else []
+        self.images = cache(partial(_source, labelled=False))
+        self.collection = self.images(self.details["collection"]) if "collection" in self.details else None
 
     def __call__(self, name: str) -> dict[str, Any]:
-        parts, card = _parts(self.results, name, *_PARTS), dict[str, Any](name=name, found=[])
-        image = _decoded(_parts(self.images, name, "image"), "image", lambda data: decode(data, THUMBNAIL_PIXELS)[0])
-        truth, layers = self._labels(_parts(self.truth, name, "mask"), "true_classes"), {}
+        parts = _parts(self.results, name, *_PARTS)
+        card = dict[str, Any](name=name, found=[])
+        layers = {}
+        true_name = result_name(name, self.evaluation.folders[::-1]) if self.evaluation else name
+        true_parts = _parts(self.truth, true_name, "mask", "image")
+        image = _decoded(self._image(name) or true_parts, "image", lambda data: decode(data, THUMBNAIL_PIXELS)[0])
+        truth = _labels(true_parts, self.evaluation.true_legend if self.evaluation else None)
         if self.kind == "regions":  # a folder lists its files as masks, whatever they hold
             if (regions := _decoded(parts, "regions" if "regions" in parts else "mask", decode_regions)) is not None:
                 layers["regions"] = overlay(image, regions, coloured=False)
-        elif (labels := self._labels(parts, "predicted_classes")) is not None:
+        elif (labels := _labels(parts, self.evaluation.predicted_legend if self.evaluation else None)) is not None:
             if (steps := _decoded(parts, "workings", decode_regions)) is not None:
                 layers |= {"blocks": heat(image, steps[..., 0]), "regions": heat(image, steps[..., 1])}
-                layers |= (
-                    {"ground, planes and scatter": overlay(image, steps[..., 2])} if steps[..., 2].min() < VOID else {}
-                )
+                if steps[..., 2].min() < VOID:
+                    layers["ground, planes and scatter"] = overlay(image, steps[..., 2])
             layers["fused" if "workings" in parts else "predicted"] = overlay(image, labels)
             if rows := json.loads(parts.get("found", b"[]")):
                 layers["detections, and the regions that voted"] = _detections(image, labels, parts, rows)
-            areas = count_values(labels)[: len(self.classes)]
-            card |= {
-                "found": [int(label) for label in np.argsort(-areas) if areas[label]],
-                "accuracy": _accuracy(labels, truth),
-            }
+            areas = count_classes(labels)
+            card["found"] = [label for label in sorted(areas, key=lambda c: -areas[c]) if label < len(self.classes)]
+            card["accuracy"] = _accuracy(labels, truth)
             if (sure := _decoded(parts, "confidence", decode_regions)) is not None:
                 card["confidence"] = float(sure.mean() / 2.55)
         if (labels := self._other(name)) is not None:
-            layers["other run"], card["other"] = overlay(image, labels), _accuracy(labels, truth)
+            layers["other run"] = overlay(image, labels)
+            card["other"] = _accuracy(labels, truth)
         if truth is not None:
             layers["truth"] = overlay(image, truth)
         card |= {"mined": self._mined(name), "image": None if image is None else data_url(image)}
         return card | {"layers": {caption: data_url(pixels) for caption, pixels in layers.items()}}
 
-    def _labels(self, parts: dict[str, bytes], legend: str) -> Any:
-        mask = _decoded(parts, "mask", lambda data: decode_mask(data, "a mask"))
-        return (
-            mask
-            if mask is None or not self.evaluation
-            else np.array(getattr(self.evaluation, legend)).astype(np.uint8)[mask]
-        )
+    def _image(self, name: str) -> dict[str, bytes]:
+        """Return the image that a result was made from, unless it has changed since."""
+        history = self.manifest.history(name)
+        if not self.sources:
+            return {}
+        parts = _parts(self.images(self.sources[history[-1].source if history else -1]), name, "image")
+        return {} if history and digest(parts.get("image", b"")) != history[-1].image else parts
 
-    def _other(self, name: str) -> Any:
+    def _other(self, name: str) -> Mask | None:
         """Return the other run's mask in this one's classes, matched by name."""
-        mask = _decoded(_parts(self.other, name, "mask"), "mask", lambda data: decode_mask(data, name))
+        mask = _labels(_parts(self.other, name, "mask"), None)
         if mask is None or self.other is None or not self.other.classes:
             return mask
-        numbers, values = {plain_name(name): i for i, name in enumerate(self.classes)}, np.full(256, VOID, np.uint8)
-        values[: len(self.other.classes)] = [numbers.get(plain_name(name), VOID) for name in self.other.classes]
-        return values[mask]
+        numbers = number_names(self.classes)
+        values = np.full(void_of(mask) + 1, -1)  # which wraps round to void
+        values[: len(self.other.classes)] = [numbers.get(plain_name(name), -1) for name in self.other.classes]
+        return values.astype(mask_type(len(self.classes)))[mask]
 
     def _mined(self, name: str) -> dict[str, Any] | None:
         if not (shown := self.details.get("mined", {}).get(name)):
@@ -97,7 +109,14 @@ class Cards:
         return {"tags": shown["tags"], "neighbours": small(shown["neighbours"], 2 * _N_SMALL), "lessons": lessons}
 
 
-def _detections(image: Bytes | None, labels: Bytes, parts: dict[str, bytes], rows: list[list[Any]]) -> Any:
+def _labels(parts: dict[str, bytes], legend: Legend | None) -> Mask | None:
+    record = Record("", parts, {"mask": "a mask"})
+    with suppress(ImageError, LabelError, KeyError):
+        return legend.read(record) if legend else read_mask(record)
+    return None
+
+
+def _detections(image: Bytes | None, labels: Mask, parts: dict[str, bytes], rows: list[list[Any]]) -> Any:
     voters = _decoded(parts, "voters", decode_regions)
     tints = (
         np.full(labels.shape, VOID, np.uint8)
@@ -112,9 +131,11 @@ def _detections(image: Bytes | None, labels: Bytes, parts: dict[str, bytes], row
     return picture
 
 
-def _accuracy(labels: Bytes, truth: Bytes | None) -> float | None:
-    known = truth is not None and truth.shape == labels.shape and (truth != VOID).any()
-    return float(100 * (labels == truth)[truth != VOID].mean()) if known else None
+def _accuracy(labels: Mask, truth: Mask | None) -> float | None:
+    if truth is None or truth.shape != labels.shape:
+        return None
+    known = truth != void_of(truth)
+    return float(100 * (labels == truth)[known].mean()) if known.any() else None
 
 
 def _source(url: str, labelled: bool = True) -> Dataset | None:

@@ -2,31 +2,33 @@
 
 import base64
 import hashlib
+from collections import Counter
 from itertools import islice
 
 import jinja2
 import numpy as np
 
-from segdask.core.drawing import PALETTE
+from segdask.core.drawing import colour_of
 from segdask.core.errors import SegdaskError
 from segdask.dataflow.sources import require_source
-from segdask.evaluation import Scores
+from segdask.evaluation.confusion import NO_CLASS, Scores
 from segdask.formats import files
 from segdask.formats.dataset import sample
 from segdask.formats.text import read_table
 from segdask.pipelines.evaluate import MEASURES
 from segdask.pipelines.notes import Evaluation, Notes
-from segdask.pipelines.output import list_output
+from segdask.pipelines.results import list_output
 from segdask.report.cards import Cards
 
 _N_EXAMPLES, _N_UNSURE = 24, 12
+_MOST_IN_MATRIX = 60  # classes
 
 
 def write_report(out: files.Where, compare: files.Where | None = None) -> str:
     """Write `report.html` beside the results in `out`, and return its path. `compare` is another run's output."""
     require_source(url := files.absolute(out))
     notes = Notes.read(url)
-    run, evaluation = next(reversed(notes.runs.values()), None), notes.evaluation
+    run, evaluation = next(reversed(notes.runs.values()), None), notes.scored
     if evaluation or run is None:
         run = notes.runs.get("masks")
     if run and run.kind == "values":
@@ -48,7 +50,9 @@ def write_report(out: files.Where, compare: files.Where | None = None) -> str:
         run=run,
         n_results=len(results),
         classes=cards.classes,
-        colours=[f"#{colour.tobytes().hex()}" for colour in PALETTE],
+        colour_of=colour_of,
+        in_matrix=_largest_classes(_scores(evaluation)),
+        no_class=NO_CLASS,
         evaluation=evaluation,
         scores=_scores(evaluation),
         measures=[
@@ -57,7 +61,7 @@ def write_report(out: files.Where, compare: files.Where | None = None) -> str:
             if value is not None
         ],
         other=other_url and other_url.rpartition("/")[2],
-        other_scores=_scores(Notes.read(other_url).evaluation) if other_url else None,
+        other_scores=_scores(Notes.read(other_url).scored) if other_url else None,
         cards=[cards(name) for name in dict.fromkeys(names)],
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -67,4 +71,14 @@ def write_report(out: files.Where, compare: files.Where | None = None) -> str:
 
 
 def _scores(evaluation: Evaluation | None) -> Scores | None:
-    return Scores(evaluation.classes, np.array(evaluation.matrix)) if evaluation else None
+    if evaluation is None:
+        return None
+    counts = Counter({(true, given): count for true, given, count in evaluation.counts})
+    return Scores(evaluation.true_legend.classes, counts)
+
+
+def _largest_classes(scores: Scores | None) -> list[int]:
+    """Return the classes that the confusion matrix shows, in their own order."""
+    if scores is None:
+        return []
+    return sorted(np.argsort(-scores.true_pixels - scores.predicted_pixels, kind="stable")[:_MOST_IN_MATRIX].tolist())

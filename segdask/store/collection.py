@@ -1,7 +1,9 @@
 """A user's store: a Zarr group whose attributes list its shards. A shard belongs to it once it is listed."""
 
 import re
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,9 +11,9 @@ import msgspec
 
 from segdask.core.errors import DamageError, SegdaskError
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record
+from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
 from segdask.store import metadata
-from segdask.store.shards import StoredShard
+from segdask.store.shards import StoredShard, write_shard
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -49,8 +51,8 @@ class Store(NamedTuple):
         except msgspec.ValidationError as error:
             raise DamageError(f"{self.url} is damaged: {error}") from None
 
-    def begin(self, kind: str) -> Contents:
-        """Return the store's contents, making it first if need be. Nothing but a store of that kind is touched."""
+    def contents_for(self, kind: str) -> Contents:
+        """Return the store's contents, or a new one's. Refuse anything but a store of that kind, or an empty place."""
         if contents := self.contents():
             if contents.kind != kind:
                 raise SegdaskError(f"{self.url} is a store of {contents.kind}, not of {kind}. Choose another output.")
@@ -58,8 +60,21 @@ class Store(NamedTuple):
         occupied = any(not item.name.startswith(".") and item.name != "shards" for item in files.listing(self.url))
         if occupied or (files.exists(self.url) and not files.is_folder(self.url)):
             raise SegdaskError(f"{self.url} holds other files and is not a store. Choose a new or empty folder.")
-        self.commit(contents := Contents(kind, complete=False))
+        return Contents(kind, complete=False)
+
+    def begin(self, kind: str) -> Contents:
+        """Return the store's contents, making it first if need be."""
+        contents = self.contents_for(kind)
+        if not self.contents():
+            self.commit(contents)
         return contents
+
+    def count_rows(self, member: Member) -> int:
+        """Return the number of a shard's rows that have not been replaced."""
+        return len(StoredShard.open(f"{self.shards}/{member.shard}").names) - len(member.replaced)
+
+    def has_rows(self, member: Member) -> bool:
+        return not member.replaced or self.count_rows(member) > 0
 
     def commit(self, contents: Contents) -> None:
         files.write(
@@ -86,6 +101,54 @@ class Store(NamedTuple):
         return Dataset(self.url, read_rows, contents.classes, category_ids=contents.category_ids).add(entries)
 
 
+def write_member(folder: str, records: Sequence[Record]) -> str | None:
+    """Write records as a shard of a store, and return its name."""
+    return write_shard(folder, records, durable=True).url.rpartition("/")[2] if records else None
+
+
+class Held(NamedTuple):
+    """An image or a result that a store has."""
+
+    digests: dict[str, str]  # of its parts
+    shard: str
+    row: int
+    split: str | None
+
+
+class Holdings:
+    """All that a store has, by name, in a temporary database."""
+
+    def __init__(self, store: Store, contents: Contents) -> None:
+        self.index = sqlite3.connect("")
+        self.index.execute("CREATE TABLE held (name PRIMARY KEY, held) WITHOUT ROWID")
+        rows = (self._row(*place) for place in store.rows(contents))
+        self.is_empty = not contents.members
+        self.index.executemany("INSERT OR REPLACE INTO held VALUES (?, ?)", rows)
+
+    @staticmethod
+    def _row(member: Member, shard: StoredShard, row: int) -> tuple[bytes, bytes]:
+        digests = {part: own[row] for part, own in shard.digests.items() if own[row]}
+        return to_bytes(shard.names[row]), msgspec.json.encode([digests, member.shard, row, member.split])
+
+    def get(self, name: str) -> Held | None:
+        found = self.index.execute("SELECT held FROM held WHERE name = ?", [to_bytes(name)]).fetchone()
+        return found and Held(*msgspec.json.decode(found[0]))
+
+    def of(self, names: Iterable[str]) -> dict[str, Held]:
+        return {} if self.is_empty else {name: held for name in names if (held := self.get(name))}
+
+    def names(self) -> Iterator[str]:
+        return (to_text(name) for (name,) in self.index.execute("SELECT name FROM held"))
+
+
+def without_rows(members: Sequence[Member], superseded: Iterable[Held]) -> list[Member]:
+    """Return the members with these rows marked as replaced."""
+    rows = defaultdict(list)
+    for held in superseded:
+        rows[held.shard].append(held.row)
+    return [msgspec.structs.replace(one, replaced=sorted({*one.replaced, *rows[one.shard]})) for one in members]
+
+
 def _entry(shard: StoredShard, row: int, split: str | None) -> Entry:
     size = sum(offsets[row + 1] - offsets[row] for offsets in shard.offsets.values())
     mask, labels = (shard.url if shard.has(row, part) else None for part in ("mask", "labels"))
@@ -95,7 +158,9 @@ def _entry(shard: StoredShard, row: int, split: str | None) -> Entry:
 def read_rows(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
     for url, run in groupby(entries, key=lambda entry: str(entry.image)):
         own = list(run)
-        for entry, record in zip(own, StoredShard.open(url).read([entry.row or 0 for entry in own], parts), strict=True):
+        for entry, record in zip(
+            own, StoredShard.open(url).read([entry.row or 0 for entry in own], parts), strict=True
+        ):
             if not entry.mask:  # it may have been listed without
                 record.parts.pop("mask", None)
             yield record

@@ -119,7 +119,7 @@ def bench_duplicates(scratch):
 
     rng, paths = np.random.default_rng(0), sorted((COREL / "images").iterdir())
     with segdask.Session(work=scratch / "work") as session:
-        catalogue = open_catalogue(session, str(COREL), Config())
+        catalogue = open_catalogue(session, segdask.open(COREL), Config())
     names = [catalogue.image(i)[0].name for i in range(len(paths))]
     hashes, counts = (
         np.array([imagehash.phash(Image.open(COREL / f"images/{n}.jpg")).hash.ravel() for n in names]),

@@ -18,8 +18,8 @@ import segdask
 from segdask.dataflow.sources import list_source
 from segdask.evaluation.instances import box_fits, join, match
 from segdask.formats.masks import decode_mask
-from segdask.formats.tools.format import one_ring
-from segdask.formats.tools.shapes import Annotation, Shaped, rasterise
+from segdask.formats.tools.outlines import one_ring
+from segdask.formats.tools.shapes import Shaped, rasterise
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators, shapes
 from tests.tools import read
@@ -61,7 +61,7 @@ def test_masks_come_back_from_each_format_as_they_went(cli, data, name):
 def test_one_ring_draws_the_mask_with_its_holes_and_islands(rng, shape):
     mask = (rng.random(shape) < 0.6).repeat(6, 0).repeat(6, 1)
     ring = one_ring(mask).ravel().tolist()
-    assert not ring or (rasterise(Shaped("", None, [ring]), mask.shape, Annotation("")) == mask).mean() > 0.98
+    assert not ring or (rasterise(Shaped("", None, [ring]), mask.shape, "") == mask).mean() > 0.98
 
 
 def test_other_tools_load_the_exports_of_a_run(data, model_path):

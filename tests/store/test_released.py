@@ -9,7 +9,7 @@ import segdask
 from segdask.dataflow.sources import list_source
 from segdask.evaluation import average_precision
 from segdask.formats.images import decode
-from segdask.pipelines.legend import read_mask
+from segdask.formats.legend import read_mask
 from segdask.pipelines.scenes import draw_scene
 from segdask.store.models import unpack_model
 from tests.patchwork import write_patchwork

@@ -2,13 +2,13 @@
 
 from segdask.formats.tools.coco import Coco
 from segdask.formats.tools.cvat import CvatShapes
-from segdask.formats.tools.img2dataset import Img2Dataset
-from segdask.formats.tools.roboflow import RoboflowMasks
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.geojson import GeoJson
+from segdask.formats.tools.img2dataset import Img2Dataset
 from segdask.formats.tools.labelme import LabelMe
 from segdask.formats.tools.native import Folder, WebDataset
 from segdask.formats.tools.parquet import Parquet
+from segdask.formats.tools.roboflow import RoboflowMasks
 from segdask.formats.tools.voc import Cvat, Voc
 from segdask.formats.tools.yolo import Yolo, YoloBoxes
 

@@ -14,7 +14,7 @@ import numpy as np
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.limits import MAX_CLASSES
 from segdask.core.names import BACKGROUND, number_names, plain_name, unite_names
-from segdask.core.pixels import Shape, require_within_limit
+from segdask.core.pixels import require_within_limit
 from segdask.formats import files
 from segdask.formats.annotations import report_rows, spelling
 from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
@@ -46,21 +46,29 @@ class Annotated:
         self.n_marked: Counter[str | None] = Counter()  # images with any label, by split
         self._has_keys = False
 
-    def add(self, images: Sequence[str], annotation: Annotation) -> None:
-        """Give an annotation to an image, which is named in one or more ways, the surest first."""
-        name = next(filter(None, (self._find(image, annotation) for image in images)), None)
-        place = f"{images[0]} in {annotation.origin}"
+    def add(self, annotation: Annotation, stem: str | None = None, path: str | None = None) -> None:
+        """Give an annotation to the image with this path less its suffix, or else to the one with this path."""
+        name = self._find(stem, stem, annotation) if stem else None
+        if name is None and path:
+            name = self._find(without_suffix(path), path, annotation)
+        place = f"{stem or path} in {annotation.origin}"
         if name is None:
             self.skip("name an image that is missing, or more than one", place)
-            return
+        else:
+            self.add_to(to_text(name), annotation)
+
+    def add_to(self, name: str, annotation: Annotation) -> None:
+        place = f"{name} in {annotation.origin}"
         annotation.objects = [one for one in annotation.objects if self._is_sound(one, place)]
-        if not self._supersedes(annotation, self._annotation_of(name), to_text(name)):
+        if not self._supersedes(annotation, self._annotation_of(name), name):
             return
         self.names |= {one.label for one in annotation.objects if not one.void}
         self.is_drawn |= any(one.is_outlined or one.stroke for one in annotation.objects)
         self.has_background |= annotation.has_background and any(one.is_object for one in annotation.objects)
         self.n_marked[annotation.split] += bool(annotation.objects or annotation.mask or annotation.tags)
-        self.index.execute("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(msgspec.to_builtins(annotation))))
+        self.index.execute(
+            "REPLACE INTO notes VALUES (?, ?)", (to_bytes(name), json.dumps(msgspec.to_builtins(annotation)))
+        )
 
     def skip(self, fault: str, place: str) -> None:
         self.skipped.setdefault(fault, []).append(place)
@@ -80,7 +88,7 @@ class Annotated:
         can_be_empty = BACKGROUND in number_names(classes)
 
         def attach(entry: Entry) -> Entry:
-            if not (own := self._annotation_of(to_bytes(entry.name))):
+            if not (own := self._annotation_of(entry.name)):
                 return entry
             # A split with no label at all is one whose labels are withheld, not one of empty scenes.
             own.is_labelled = own.is_labelled and bool(self.n_marked[own.split])
@@ -94,8 +102,8 @@ class Annotated:
 
         return replace(self.dataset.relisted(map(attach, self.dataset), partial(_read, classes)), classes=classes)
 
-    def _annotation_of(self, name: bytes) -> Annotation | None:
-        row = self.index.execute("SELECT note FROM notes WHERE name = ?", (name,)).fetchone()
+    def _annotation_of(self, name: str) -> Annotation | None:
+        row = self.index.execute("SELECT note FROM notes WHERE name = ?", (to_bytes(name),)).fetchone()
         return row and msgspec.convert(json.loads(row[0]), Annotation)
 
     def _supersedes(self, new: Annotation, old: Annotation | None, name: str) -> bool:
@@ -108,28 +116,31 @@ class Annotated:
             )
         return bool(new.objects) and (not old.objects or new.split == TRAIN)
 
-    def _find(self, image: str, annotation: Annotation) -> bytes | None:
-        """Return the name of the image with that path, or else of the one with that file name that fits best."""
+    def _find(self, stem: str, path: str, annotation: Annotation) -> bytes | None:
+        """Return the name of the image that fits best, among those with that file name in any folder."""
         if not self._has_keys:
             self._make_keys()
-        path = image.replace("\\", "/").removeprefix("./")
-        query = "SELECT path, name FROM keys WHERE stem IN (?, ?)"
-        rows = self.index.execute(query, (_last_step(path), _last_step(without_suffix(path)))).fetchall()
-        fits = [(self._fit(to_text(own), to_text(name), path, annotation), name) for own, name in rows]
-        best = [name for fit, name in fits if fit == max(fits)[0]]
-        return best[0] if len(best) == 1 else None
 
-    @staticmethod
-    def _fit(own: str, name: str, path: str, annotation: Annotation) -> tuple[bool, ...]:
-        folder = posixpath.dirname(own)
-        return (
-            path in (own, name),
-            spelling(path) in (spelling(own), spelling(name)),
-            spelling(without_suffix(path)) == spelling(without_suffix(own)),
-            spelling(own).endswith(b"/" + spelling(path)),
-            bool(folder) and plain_name(folder) in plain_name(posixpath.basename(annotation.origin)),
-            split_name(folder.partition("/")[0]) == annotation.split,
-        )
+        def fit(own: str, name: str) -> tuple[bool, ...]:
+            folder = posixpath.dirname(own)
+            exact = name if stem == path else own
+            return (
+                path == exact,
+                spelling(path) == spelling(exact),
+                spelling(stem) == spelling(without_suffix(own)),
+                spelling(without_suffix(own)).endswith(b"/" + spelling(stem)),
+                spelling(stem).endswith(b"/" + spelling(without_suffix(own))) and bool(folder),
+                bool(folder) and plain_name(folder) in plain_name(posixpath.basename(annotation.origin)),
+                split_name(folder.partition("/")[0]) == annotation.split,
+                _last_step(path) == _last_step(own),
+            )
+
+        query = "SELECT path, name FROM keys WHERE stem IN (?, ?)"
+        rows = self.index.execute(query, (_last_step(stem), _last_step(without_suffix(stem))))
+        fits = {name: fit(to_text(own), to_text(name)) for own, name in rows}
+        best_fit = max(fits.values(), default=())
+        best = [name for name in fits if fits[name] == best_fit]
+        return best[0] if len(best) == 1 else None
 
     def _make_keys(self) -> None:
         paths = ((str(entry.image).removeprefix(f"{self.images}/"), entry.name) for entry in self.dataset)
@@ -215,7 +226,7 @@ def _parts_of(own: Annotation, record: Record, wanted: set[str], classes: tuple[
     if "instances" in wanted and own.instances:
         found["instances"] = files.read(own.instances)
     if "mask" in wanted:
-        model_labelled = own.model_labelled or any(one.score is not None for one in own.objects)
+        model_labelled = own.model_labelled or any(one.score not in (None, 1) for one in own.objects)
         found["mask"] = encode_mask(draw(own, shape, classes), model_labelled=model_labelled)
     return found
 

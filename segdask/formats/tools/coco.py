@@ -107,7 +107,7 @@ class Coco(Format):
         return image, [(one.label, _object(one)) for one in item.things]
 
     def finish(self, notes: Notes) -> Files:
-        for split in self.splits or [None]:
+        for split in self.splits:
             folder, ending = ("annotations/", f"_{split}.json") if split else ("", ".json")
             own = [note for note in notes() if note.split == split]
             labelled = [note for note in own if note.is_labelled]
@@ -208,7 +208,7 @@ def _read_file(url: str, split: str | None, images: Annotated) -> Iterable[_Cate
         _describe(annotation, image)
         if _lists_only_images(url):
             annotation.is_labelled = bool(annotation.tags)
-        images.add([image.file_name or "/".join((image.coco_url or "").split("/")[-2:])], annotation)
+        images.add(annotation, path=image.file_name or "/".join((image.coco_url or "").split("/")[-2:]))
     for number in objects:
         images.skip("name an image that is missing, or more than one", f"the image of id {number} in {url}")
     # Roboflow lists the name of the project as a category, which all others belong to.

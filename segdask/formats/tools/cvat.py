@@ -49,7 +49,7 @@ def _read_file(url: str, images: Annotated) -> list[str]:
             cause = f"a shape has no {error}" if isinstance(error, KeyError) else error
             raise LabelError(f"{url}: this is not sound CVAT, at the image {name}: {cause}.") from None
         subset = image.get("subset")  # a project's export has a folder for each
-        images.add([f"{subset}/{name}", name] if subset else [name], annotation)
+        images.add(annotation, path=f"{subset}/{name}" if subset else name)
     return [name for label in root.iterfind("meta//labels/label") if (name := label.findtext("name", "").strip())]
 
 

@@ -40,7 +40,7 @@ class Format:
 
     classes: tuple[str, ...]
     background: int | None  # the class that is no object
-    splits: Sequence[str] = ()
+    splits: Sequence[str | None] = (None,)  # or several names
     category_ids: dict[str, int] = field(default_factory=dict)  # that the source gave its classes
 
     @cached_property

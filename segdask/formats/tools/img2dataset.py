@@ -37,5 +37,7 @@ def _read(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
             yield record
             continue
         texts = {field: files.read_if_present(f"{entry.labels}.{field}") for field in TEXT_FIELDS}
-        labels = labels_of_sample({field: data for field, data in texts.items() if data and len(data) <= MAX_TEXT_BYTES})
+        labels = labels_of_sample(
+            {field: data for field, data in texts.items() if data and len(data) <= MAX_TEXT_BYTES}
+        )
         yield record._replace(parts=record.parts | {"labels": labels.encode()}) if labels else record

@@ -1,7 +1,7 @@
 """An image on its way into another tool's dataset, and the objects in it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ class Item:
     instances: np.ndarray | None = None  # a number for each object
     detections: list[list[Any]] | None = None  # a label, four corners and a score for each of those numbers
     confidence: Bytes | None = None  # × 255, of each pixel
-    class_confidences: dict[str, float] = field(default_factory=dict)
+    class_confidences: dict[str, float] | None = None  # if it is among a run's results, corrected or not
 
     @property
     def path(self) -> str:
@@ -75,6 +75,18 @@ class Item:
         """Its void pixels, if it has any."""
         pixels = None if self.mask is None else self.mask == void_of(self.mask)
         return pixels if pixels is not None and pixels.any() else None
+
+    def keep_only(self, classes: Container[str], tags_too: bool) -> None:
+        """Drop the boxes and objects of all other classes, such as the background. Classes go by their plain names."""
+        had_boxes = bool(self.labels.get("boxes"))
+        for key in self.labels.keys() & {"boxes", "ignored"}:
+            self.labels[key] = [box for box in self.labels[key] if plain_name(box[0]) in classes]
+        if had_boxes and not self.labels["boxes"]:
+            self.labels.setdefault("tags", [])  # it is known to hold none
+        if tags_too and "tags" in self.labels:
+            self.labels["tags"] = [tag for tag in self.labels["tags"] if plain_name(tag) in classes]
+        if self.objects:
+            self.objects = [one for one in self.objects if plain_name(one.label) in classes]
 
     def mask_file(self, palette: Bytes = PALETTE) -> bytes:
         assert self.mask is not None
@@ -98,7 +110,7 @@ class Item:
     def things(self) -> list[Thing]:
         """Its objects, by the best that is known of them."""
         if self.detections is not None and self.instances is not None:
-            rows = enumerate(self.detections, 1)
+            rows = ((i, row) for i, row in enumerate(self.detections, 1) if row[0] in self.classes)
             return [Thing(row[0], row[1:5], partial(np.equal, self.instances, i), row[5]) for i, row in rows]
         if self.objects and (self.mask is None or any(one.is_outlined for one in self.objects)):
             return [thing for one in self.objects if (thing := self._drawn(one))]
@@ -111,6 +123,8 @@ class Item:
         things = numbered + list(self._pieces(self.mask, boxed, done))
         if self.model_labelled:
             return [one._replace(score=self._score(one)) for one in things]
+        if self.class_confidences is not None:  # COCO's scoring needs a score for every result
+            return [one._replace(score=1.0) for one in things]
         return things
 
     def _drawn(self, one: Shaped) -> Thing | None:
@@ -154,7 +168,7 @@ class Item:
         if not one.mask:
             return 0.0
         pixels = one.mask()
-        sure = self.class_confidences.get(one.label, 1.0)
+        sure = (self.class_confidences or {}).get(one.label, 1.0)
         if self.confidence is not None:
             sure = float(self.confidence[pixels].mean()) / 255
         share = min(1, pixels.sum() / self._class_areas[one.label])

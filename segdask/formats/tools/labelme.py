@@ -61,7 +61,7 @@ class LabelMe(Format):
             if _is_labelme(url := f"{top.url}/{path}"):
                 annotation, image_path = _read_file(url)
                 stem = f"{top.url}/{path[:-5]}".removeprefix(f"{images.images}/").removeprefix(f"{top.url}/")
-                images.add([stem, posixpath.join(posixpath.dirname(stem), image_path)], annotation)
+                images.add(annotation, stem, image_path and posixpath.join(posixpath.dirname(stem), image_path))
         listed = read_classes(url) if (url := top.find("classes.txt", "labels.txt") or "") else ()
         return images.finish(images.classes(name for name in (*listed, *sorted(images.names)) if name != IGNORED))
 

@@ -67,7 +67,7 @@ def shard_name(number: int, split: str | None, suffix: str) -> str:
 
 
 def boxes_of(item: Item) -> list[list[Any]]:
-    return [row[:5] for row in item.detections] if item.detections else item.labels.get("boxes", [])
+    return [[one.label, *one.box] for one in item.things] if item.detections else item.labels.get("boxes", [])
 
 
 def other_parts(item: Item) -> dict[str, bytes]:

@@ -127,7 +127,9 @@ def list_tables(url: str, urls: Sequence[str], listed: str | None = None) -> Dat
         if column and "mask" not in _pictures(table):
             classes = classes or column.classes
         if "objects" in table.schema_arrow.names:
-            log.warning(f"{url}: the column `objects` is not read, since the file does not say how its boxes are laid out.")
+            log.warning(
+                f"{url}: the column `objects` is not read, since the file does not say how its boxes are laid out."
+            )
     dataset = Dataset(url, _read, read_classes(listed) if listed else tuple(map(str, classes)) or None)
     splits = splits_of_files([posixpath.basename(one) for one in urls])
     for one, split in zip(urls, splits, strict=True):

@@ -77,7 +77,7 @@ class Voc(Format):
         yield from self._image_sets(notes, "Segmentation", "Main")
 
     def _image_sets(self, notes: Notes, *tasks: str) -> Files:
-        for split in self.splits or [None]:
+        for split in self.splits:
             names = format_lines(note.name for note in notes() if note.split == split)
             yield from ((f"ImageSets/{task}/{split or _NO_SPLIT}.txt", names) for task in tasks)
 
@@ -147,9 +147,9 @@ def _add_annotations(images: Annotated, boxes: str | None, masks: str | None, in
             continue
         annotation = Annotation(url, _read_objects(root, url), instances=instance_files.get(stem))
         annotation.mask = mask_files.pop(stem, None)
-        images.add([stem], annotation)
+        images.add(annotation, stem, root.findtext("filename", "").strip())
     for stem, url in mask_files.items():
-        images.add([stem], Annotation(url, mask=url, instances=instance_files.get(stem)))
+        images.add(Annotation(url, mask=url, instances=instance_files.get(stem)), stem)
 
 
 def _read_objects(root: ElementTree.Element, url: str) -> list[Shaped]:

@@ -81,7 +81,7 @@ class Yolo(Format):
 
     def finish(self, notes: Notes) -> Files:
         places = {}
-        for split in self.splits or [None]:
+        for split in self.splits:
             paths = [note.path for note in notes() if note.split == split and note.is_labelled]
             places[split] = f"images/{split}" if split else "images"
             # An image with no file of labels would be learned as an empty scene, so the others are listed.
@@ -172,7 +172,7 @@ def _add_annotations(images: Annotated, texts: str, description: _Description, p
             used.add(stem)
             annotation.origin = paths[stem]
             annotation.objects = _read_objects(paths[stem], description)
-        images.add([entry.name], annotation)
+        images.add_to(entry.name, annotation)
     for stem in sorted(paths.keys() - used):
         name = posixpath.basename(stem).lower()
         if not (name == "classes" or name.startswith("readme") or usual_split(name)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from segdask.core.errors import LabelError
 from segdask.core.instances import split_instances
-from segdask.core.types import Mask, Bytes, Doubles, Floats
+from segdask.core.types import Bytes, Doubles, Floats, Mask
 from segdask.recognition.logistic import fit_binary
 from segdask.recognition.pairs.dictionary import Scene, Words, learn_dictionary, learn_words
 from segdask.recognition.pairs.finder import Finder, Pairs, Search, Weights

@@ -53,7 +53,9 @@ class PairRecogniser(Recogniser):
         background = find_background(classes)
         if background is None:
             background = int(training.areas.sum(0).argmax())
-            logging.getLogger("segdask").info(f"No class is named background, so the largest is: {classes[background]}.")
+            logging.getLogger("segdask").info(
+                f"No class is named background, so the largest is: {classes[background]}."
+            )
         labels = [label for label in np.flatnonzero(has.any(0)).tolist() if label != background]
         learn = partial(learn_finder, training.examples)
         finders = training.run(partial(learn, has[:, i], i, classes[i], settings.pairs, settings.seed) for i in labels)
