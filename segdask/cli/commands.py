@@ -128,7 +128,9 @@ def train(
         n_failed = steps.train(data, model, method, options.config(), **choices)
         for i, source in enumerate(data if labels_out else ()):
             out = os.path.join(str(labels_out), str(i + 1)) if len(data) > 1 else str(labels_out)
-            n_failed += steps.predict(model, source, out, (), overwrite, own_labels=True)
+            n_failed += steps.predict(
+                model, source, out, (), overwrite, own_labels=True, split=split if len(data) == 1 else None
+            )
         return n_failed
 
 

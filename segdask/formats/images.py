@@ -110,6 +110,19 @@ def encode_png(pixels: Bytes) -> bytes:
     return file.getvalue()
 
 
+def upright_copy(data: bytes) -> bytes | None:
+    """Return an image with its EXIF orientation applied to its pixels, or nothing if it needs no turning."""
+    with opened(data) as image:
+        if not image.info.keys() & _EXIF_KEYS or image.getexif().get(ExifTags.Base.Orientation, 1) in (0, 1):
+            return None
+        is_jpeg = image.format in ("JPEG", "MPO")
+        turn_upright(image)
+        file = io.BytesIO()
+        options: dict[str, Any] = {"quality": 95, "subsampling": 0} if is_jpeg else {}
+        image.save(file, "JPEG" if is_jpeg else "PNG", icc_profile=image.info.get("icc_profile"), **options)
+        return file.getvalue()
+
+
 def read_shape(data: bytes) -> Shape:
     """Return an image's size as a viewer shows it, from its header."""
     with opened(data) as image:

@@ -44,11 +44,10 @@ def _hold_file_lock(folder: str, path: str) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):  # a run that was refused leaves no trace
-            if os.listdir(os.path.dirname(path)) == [os.path.basename(path)]:
-                os.unlink(path)
-                os.rmdir(os.path.dirname(path))
-                if is_new:
-                    os.rmdir(folder)
+            os.unlink(path)
+            os.rmdir(os.path.dirname(path))
+            if is_new:
+                os.rmdir(folder)
         lock.release()
 
 

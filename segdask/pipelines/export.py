@@ -6,6 +6,7 @@ import re
 import sqlite3
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from segdask.dataflow.task import Job, Task
 from segdask.formats import files
 from segdask.formats.annotations import split_tags
 from segdask.formats.dataset import Dataset, Entry, Record, to_bytes
-from segdask.formats.images import read_shape, suffix_of
+from segdask.formats.images import read_shape, suffix_of, upright_copy, verify
 from segdask.formats.legend import Legend, Wanted, choose_classes, read_mask, require_same_size
 from segdask.formats.masks import decode_instances, decode_regions, encode_mask, is_ours
 from segdask.formats.splits import without_split_folder
@@ -43,6 +44,12 @@ from segdask.pipelines.writing import CONFIDENCES
 _OF_THE_MODEL = ("found", "instances", "confidence")  # parts that no longer hold once a result has been corrected
 _PARTS = ("image", "mask", "labels", "objects", "tags", CONFIDENCES, *_OF_THE_MODEL)
 _SHARD_SIZE = 256
+_LOSSES = {
+    "tags": "tags",
+    "ignored": "crowds and difficult objects, which are left out",
+    "void": "void, which lies outside every object",
+    "boxes": "boxes without a mask",
+}
 
 log = logging.getLogger("segdask")
 
@@ -74,7 +81,7 @@ def write_dataset(
     has_splits = len(dataset.splits()) > 1
     splits: list[str | None] = list(dataset.splits()) if has_splits else [None]
     format = kind(legend.classes, background, splits, dataset.category_ids)
-    job = Job("export", _PARTS, then=partial(_checked, legend))
+    job = Job("export", _PARTS, then=partial(_checked, legend, kind.heeds_orientation))
     namer = _Namer(with_split_folder=has_splits and kind.has_split_folders)
     numbers = count()
 
@@ -97,7 +104,7 @@ def write_dataset(
         summary.conclude()
         failures = [("failed.csv", failure_table(summary))] if summary.n_failed else []
         folder.write("lists", [*format.finish(notes), *_side_tables(format, notes), *failures])
-        _tell_of_losses(format, notes)
+        _tell_of_losses(notes)
     return summary
 
 
@@ -132,9 +139,12 @@ class _Namer:
         return bool(self.taken.execute("INSERT OR IGNORE INTO taken VALUES (?)", [key]).rowcount)
 
 
-def _checked(legend: Legend, record: Record) -> dict[str, bytes]:
+def _checked(legend: Legend, heeds_orientation: bool, record: Record) -> dict[str, bytes]:
+    verify(record.parts["image"])
     shape = read_shape(record.parts["image"])
     parts = dict(record.parts)
+    if not heeds_orientation and (upright := upright_copy(parts["image"])):
+        parts |= {"image": upright, "suffix": suffix_of(upright).encode()}
     if "mask" not in parts:
         return parts
     mask = legend.read(record)
@@ -179,7 +189,7 @@ class _ShardWriter(NamedTuple):
         labels = json.loads(parts.get("labels", b"{}"))
         if "tags" in parts:
             labels["tags"] = split_tags(json.loads(parts["tags"])[0][0])
-        suffix = file_suffix(record) or suffix_of(image)
+        suffix = parts.get("suffix", b"").decode() or file_suffix(record) or suffix_of(image)
         classes = self.format.classes
         item = Item(
             self.names[record.name],
@@ -206,8 +216,14 @@ class _ShardWriter(NamedTuple):
         has_scores = item.model_labelled or any(one.score is not None for one in item.objects or ())
         scored = item.things if has_scores and "scores" not in self.format.holds else []
         scores = [[one.label, *one.box, one.score] for one in scored if one.score is not None]
+        has = {key: bool(item.labels.get(key)) for key in ("tags", "ignored")}
+        has["void"] = "void" not in self.format.holds and item.void is not None
+        has["boxes"] = self.format.has_only_masks and item.mask is None and bool(item.labels.get("boxes"))
+        lost = [key for key in _LOSSES if has[key] and key not in self.format.holds]
         own = self.format.note(item)
-        return Note(item.name, item.path, item.split, item.is_labelled, item.model_labelled, item.labels, scores, own)
+        return Note(
+            item.name, item.path, item.split, item.is_labelled, item.model_labelled, lost, item.labels, scores, own
+        )
 
 
 def _side_tables(format: Format, notes: Notes) -> Files:
@@ -228,7 +244,6 @@ def _caption_rows(note: Note) -> list[list[Any]]:
     return [[note.path, text, labels.get("url", "")] for text in captions if text or "url" in labels]
 
 
-def _tell_of_losses(format: Format, notes: Notes) -> None:
-    for key, what in (("tags", "tags"), ("ignored", "crowds and difficult objects")):
-        if key not in format.holds and (n_images := sum(bool(note.labels.get(key)) for note in notes())):
-            log.warning(f"This format has no place for {what}, which {n_images:,} images have.")
+def _tell_of_losses(notes: Notes) -> None:
+    for key, n_images in Counter(key for note in notes() for key in note.lost).items():
+        log.warning(f"{n_images:,} images have what this format has no place for: {_LOSSES[key]}.")

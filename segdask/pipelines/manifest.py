@@ -17,7 +17,7 @@ from segdask.formats.locks import OUR_FOLDER
 
 class Line(NamedTuple):
     name: str
-    file: str  # its image's name with the suffix
+    file: str  # its image's name with the suffix, if it has rows in a table that names it so
     image: str  # a digest of the image's file
     result: str  # a digest of the result's
     model: str

@@ -100,7 +100,8 @@ class Writer(NamedTuple):
             facts = {part: record.parts[part].decode() for part in _FACTS if part in record.parts}
             if history and (history[-1].result, history[-1].image, history[-1].model) == (result, image, self.model):
                 facts = history[-1].facts | facts  # such as a confidence that was not asked for this time
-            line = Line(record.name, file_name(record), image, result, self.model, self.source, facts)
+            file = file_name(record) if any(t.part in facts and not t.ranked for t in TABLES.values()) else ""
+            line = Line(record.name, file, image, result, self.model, self.source, facts)
             if history[-1:] != [line]:
                 lines.append(line)
         write_lines(self.url, self.kind, self.generation, lines)

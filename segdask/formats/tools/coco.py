@@ -71,7 +71,7 @@ class _File(msgspec.Struct):
 
 
 class Coco(Format):
-    holds = frozenset(["splits", "captions", "scores", "tags", "ignored"])
+    holds = frozenset(["splits", "captions", "scores", "tags", "ignored", "void"])
 
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:

@@ -23,6 +23,7 @@ class Note(NamedTuple):
     split: str | None
     is_labelled: bool
     model_labelled: bool
+    lost: list[str]  # what it has that the format has no place for
     labels: dict[str, Any]
     scores: list[list[Any]]  # of each object that has one: its label, its four corners, and that
     own: Any  # what the format's `note` gave
@@ -36,6 +37,8 @@ Notes = Callable[[], Iterable[Note]]
 class Format:
     # What its own files have a place for. Splits, captions and scores that have none go in tables beside them.
     holds: ClassVar[frozenset[str]] = frozenset()
+    heeds_orientation: ClassVar[bool] = False  # its readers all turn an image by its EXIF tag; else we do that
+    has_only_masks: ClassVar[bool] = False
     has_split_folders: ClassVar[bool] = False  # each image lies in a folder that is named after its split
 
     classes: tuple[str, ...]

@@ -47,7 +47,7 @@ class _File(msgspec.Struct, rename="camel"):
 
 
 class LabelMe(Format):
-    holds = frozenset(["scores", "tags", "ignored"])
+    holds = frozenset(["scores", "tags", "ignored", "void"])
 
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:

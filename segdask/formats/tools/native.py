@@ -18,7 +18,8 @@ _BOX_COLUMNS = ("image", "label", "x0", "y0", "x1", "y1")
 
 
 class Folder(Format):
-    holds = frozenset(["tags", "ignored"])
+    holds = frozenset(["tags", "ignored", "void"])
+    heeds_orientation = True
 
     def write(self, item: Item) -> Files:
         yield f"images/{item.path}", item.image
@@ -44,7 +45,7 @@ class Folder(Format):
 
 
 class WebDataset(Format):
-    holds = frozenset(["splits", "captions", "tags", "ignored"])
+    holds = frozenset(["splits", "captions", "tags", "ignored", "void"])
 
     def write_shard(self, items: Iterable[Item], number: int, split: str | None) -> Files:
         file = io.BytesIO()

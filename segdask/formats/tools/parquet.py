@@ -35,7 +35,7 @@ log = logging.getLogger("segdask")
 
 
 class Parquet(Format):
-    holds = frozenset(["splits", "captions", "tags", "ignored"])
+    holds = frozenset(["splits", "captions", "tags", "ignored", "void"])
 
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:

@@ -41,7 +41,7 @@ _NO_SPLIT = "default"  # CVAT's name for it
 
 
 class Voc(Format):
-    holds = frozenset(["splits", "scores", "ignored"])
+    holds = frozenset(["splits", "scores", "ignored", "void"])
 
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:
@@ -83,7 +83,8 @@ class Voc(Format):
 
 
 class Cvat(Voc):
-    holds = frozenset(["splits"])
+    holds = frozenset(["splits", "void"])
+    has_only_masks = True
 
     def write(self, item: Item) -> Files:
         yield f"JPEGImages/{item.path}", item.image
