@@ -46,6 +46,14 @@ def model_path(scenes):
 
 
 @pytest.fixture(scope="session")
+def other_model_path(patchwork):
+    """A model of other classes than `model_path`'s."""
+    with segdask.Session(work=patchwork / "work"):
+        segdask.train(patchwork / "train", config="fast").save(patchwork / "cloths.model")
+    return patchwork / "cloths.model"
+
+
+@pytest.fixture(scope="session")
 def many(tmp_path_factory):
     write_scenes(str(folder := tmp_path_factory.mktemp("many")), range(200, 360))
     return folder / "images"

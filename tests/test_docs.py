@@ -46,7 +46,7 @@ def test_the_python_examples_run():
     images, masks = (sorted(Path("scenes/test", kind).iterdir()) for kind in ("images", "masks"))
     labels = read(masks[0])
     names = {"image": images[0], "images": images, "masks": masks, "points": np.eye(4), "k": 2, "truths": [labels]}
-    for block in (*blocks(DOCS / "python.md", "python"), *blocks(DOCS / "formats.md", "python")):
+    for block in (*blocks(DOCS / "python.md", "python"), *blocks(DOCS / "outputs.md", "python")):
         exec(block, names := names | {"__name__": "example"})
     assert names["image"].size == labels.shape[::-1]
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 import signal
@@ -11,11 +12,21 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+import segdask
+from segdask.formats.legend import read_mask
+
 COMMAND = [sys.executable, "-m", "segdask"]
+
+
+class Listed(NamedTuple):
+    split: str | None
+    mask: np.ndarray | None
+    labels: dict
 
 
 def read(path):
@@ -32,6 +43,22 @@ def contents(folder, pattern="**/*"):
     """Return every file's bytes by its path, less the record of the run, which holds times."""
     paths = (path for path in Path(folder).glob(pattern) if path.is_file() and path.name != "run.json")
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def listed(source, split=None, parts=("mask", "labels")):
+    """Return a dataset's classes, and each image's split, its mask as class names, and its other labels."""
+    dataset = segdask.open(source, split).listing(annotated=True)
+    splits = {entry.name: entry.split for entry in dataset}
+    found = {}
+    for record in (record for shard in dataset.shards(99) for record in shard.read(*parts)):
+        assert not record.error
+        mask = None
+        if "mask" in record.parts:
+            values = read_mask(record)
+            names = dataset.classes or tuple(map(str, range(255)))
+            mask = np.array([*names, "void"])[np.minimum(values, len(names))]
+        found[record.name] = Listed(splits[record.name], mask, json.loads(record.parts.get("labels", "{}")))
+    return dataset.classes, found
 
 
 def write_swatches(folder, numbers, size=8):

@@ -97,7 +97,8 @@ def write_dataset(
 
         def notes() -> Iterator[Note]:
             spill.seek(0)
-            return (Note(*json.loads(line)) for line in spill)
+            for line in spill:
+                yield Note(*json.loads(line))
 
         for some in session.run(tasks(), job.name, len(dataset), summary):
             spill.writelines(f"{json.dumps(note)}\n" for note in some)

@@ -69,7 +69,7 @@ def test_the_default_segmenter_is_well_ahead_of_felzenszwalb_on_bsds(cli, tmp_pa
             (tmp_path / "bsds" / kind / path.name).symlink_to(path)
     scores = []
     for options in ([], ["--segmenter", "felzenszwalb"]):
-        cli("segment", "bsds", "-o", "out", *options)
+        cli("segment", "bsds", "-o", "out", "--overwrite", *options)
         scores.append(json.loads(cli("evaluate", "out", "bsds", "--json").out))
     ours, plain = scores
     assert ours["variation_of_information"] < plain["variation_of_information"] - 0.3

@@ -65,8 +65,8 @@ def test_a_mask_has_the_same_values_in_any_grey_mode(rng, mode):
 def test_masks_that_would_be_misread_are_refused():
     with pytest.raises(LabelError, match=r"m\.jpg.*JPEG"):
         decode_mask(encode(np.eye(8, dtype=np.uint8), "JPEG"), "m.jpg")
-    with pytest.raises(LabelError, match="value 300"):
-        decode_mask(encode(np.full((2, 2), 300, np.uint16)), "m.png")
+    with pytest.raises(LabelError, match=r"value 0\.5"):
+        decode_mask(encode(np.full((2, 2), 0.5, np.float32), "TIFF"), "m.tif")
 
 
 def test_only_an_unedited_mask_bears_our_stamp():

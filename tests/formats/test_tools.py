@@ -27,13 +27,14 @@ from tests.tools import read
 SAMPLES = DATA / "formats"
 
 
-def labels_of(folder):
+def labels_of(folder, kinds=("boxes",)):
     """Return each image's mask, as class names, and its boxes."""
     dataset = list_source(str(Path(folder).absolute()), annotated=True)
     names, found = np.array([*dataset.classes, *["void"] * (256 - len(dataset.classes))]), {}
     for record in (record for shard in dataset.shards(99) for record in shard.read("mask", "labels")):
         mask = names[decode_mask(record.parts["mask"], "")] if "mask" in record.parts else None
-        found[record.name] = mask, sorted(json.loads(record.parts.get("labels", "{}")).get("boxes", []))
+        labels = json.loads(record.parts.get("labels", "{}"))
+        found[record.name] = mask, sorted(box for kind in kinds for box in labels.get(kind, []))
     return found
 
 
@@ -180,7 +181,7 @@ def test_coco_masks_equal_those_of_pycocotools():
 
 @needs_shared
 def test_the_voc_and_yolo_copies_give_the_same_boxes_and_can_be_learned_from():
-    voc, yolo = labels_of(SAMPLES / "voc"), labels_of(SAMPLES / "yolo")
+    voc, yolo = labels_of(SAMPLES / "voc", ("boxes", "ignored")), labels_of(SAMPLES / "yolo")
     assert len(voc) == 10
     assert {name: boxes for name, (_, boxes) in voc.items()} == {name: boxes for name, (_, boxes) in yolo.items()}
     model = segdask.train(SAMPLES / "yolo", config="fast")

@@ -13,6 +13,7 @@ from segdask.mining import index, tags
 from segdask.mining.duplicates import are_duplicates, thumbnail
 from segdask.mining.training_sets import plan_lesson
 from segdask.pipelines import indexing
+from segdask.pipelines.output import Output
 from segdask.pipelines.scenes import draw_scene
 from tests.patchwork import write_patchwork
 from tests.tools import contents, encode, read, table
@@ -79,6 +80,8 @@ def test_mining_tags_and_labels_each_image_whatever_the_other_queries(cli, colle
         assert rows[path.name]["tags"].split("|")[0] in {classes[value] for value in np.unique(read(path))}
     assert segdask.evaluate("out", patchwork / "test").global_accuracy > 85
     cli("export", "out", "-o", "exported")
+    cli("export", "out", "-o", "coco", "-f", "coco")
+    assert "clutter" not in Path("coco/instances.json").read_text()
     assert {row["image"]: row["tags"] for row in table("exported/tags.csv")} == {n: r["tags"] for n, r in rows.items()}
     cli("report", "out")
     assert "Neighbours" in Path("out/report.html").read_text()
@@ -135,3 +138,35 @@ def test_a_collected_set_is_balanced_and_free_of_copies_and_of_test_images(cli, 
     assert "is not empty" in cli("collect", collection, "-o", "set", "--tags", "red", status=1).err
     assert "Did you mean green?" in cli("collect", collection, "-o", "other", "--tags", "gren", status=2).err
     assert "suggest the tags" in cli("collect", collection, "-o", "alike", "--like", "held", "-n", 3).err
+
+
+def test_a_collection_that_is_replaced_gives_a_fresh_work_stores_neighbours(cli):
+    query = write_patchwork("queries", [300]) / "images/300.png"
+    for source in ("photos", "photos.zarr"):
+        for seeds in (range(20), range(40, 60)):
+            for folder in ("photos", "photos.zarr"):
+                shutil.rmtree(folder, ignore_errors=True)
+            segdask.ingest(write_patchwork("photos", seeds), "photos.zarr")
+            found = cli("search", source, query).out
+        assert found == cli("search", source, query, "--work", f"fresh-{source}").out
+
+
+def test_a_grown_store_gives_a_fresh_work_stores_neighbours(cli):
+    query = write_patchwork("queries", [300]) / "images/300.png"
+    for batch, seeds in enumerate((range(20), range(40, 50))):
+        segdask.ingest(write_patchwork(f"batch{batch}", seeds), "all.zarr")
+        found = cli("search", "all.zarr", query).out
+    assert found == cli("search", "all.zarr", query, "--work", "fresh").out
+
+
+def test_a_collect_that_stops_among_its_masks_is_unfinished_and_resumes(cli, collection, monkeypatch):
+    job = "collect", collection, "--tags", "red", "-n", 4, "--masks"
+    with monkeypatch.context() as patch:
+        patch.setattr(Output, "_write_tables", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            segdask.collect(collection, "set", "red", count=4, masks=True)
+    assert "is unfinished" in cli("train", "set", "-o", "m.model", status=1).err
+    cli(*job, "-o", "set")
+    cli(*job, "-o", "undisturbed")
+    assert contents("set") == contents("undisturbed")
+    assert len(contents("set/masks")) == 8

@@ -9,41 +9,80 @@ import pytest
 
 import segdask
 from segdask.dataflow.sources import list_source
-from tests.tools import contents, encode, write_swatches
+from tests.tools import contents, encode, listed, read, table, write_swatches
 
 
 def levels(source):
     return segdask.open(source).map(lambda image: int(image[0, 0, 0])).compute()
 
 
-def test_ingest_appends_and_never_drops():
-    segdask.ingest(write_swatches("inbox", [1, 2]), "all.zarr")
+@pytest.fixture
+def data(scenes):
+    data = Path(shutil.copytree(scenes / "test", "data"))
+    (data / "tags.csv").write_text("image,tags\n100.png,sky|grass\n")
+    return data
+
+
+def same_labels(first, second):
+    return first.keys() == second.keys() and all(
+        np.array_equal(one.mask, second[name].mask) and one.labels == second[name].labels for name, one in first.items()
+    )
+
+
+def test_a_second_batch_through_one_inbox_replaces_nothing_unless_asked(cli):
+    cli("ingest", write_swatches("inbox", [1, 2]), "-o", "all.zarr")
     Path("inbox/0001.png").unlink()
     Path("inbox/0002.png").write_bytes(encode(np.full((2, 2), 99, np.uint8)))
-    summary = segdask.ingest(write_swatches("inbox", [3]), "all.zarr")
-    assert (summary.n_done, levels("all.zarr")) == (2, {"0001": 1, "0002": 99, "0003": 3})
+    cli("ingest", write_swatches("inbox", [3]), "-o", "all.zarr", status=3)
+    assert levels("all.zarr") == {"0001": 1, "0002": 2, "0003": 3}
+    assert "--overwrite" in Path("all.zarr/failed.csv").read_text()
+    cli("ingest", "inbox", "-o", "all.zarr", "--overwrite")
+    assert levels("all.zarr") == {"0001": 1, "0002": 99, "0003": 3}
     before = contents("all.zarr")
     assert segdask.ingest("inbox", "all.zarr").n_reused == 2
     assert contents("all.zarr") == before
 
 
-def test_another_sources_image_does_not_replace_one_of_the_same_name(cli):
-    cli("ingest", write_swatches("first", [1]), "-o", "all.zarr")
-    cli("ingest", write_swatches("second", [1, 2], size=9), "-o", "all.zarr", status=3)
-    assert "another source" in Path("all.zarr/failed.csv").read_text()
-    assert segdask.open("all.zarr").map(len).compute() == {"0001": 8, "0002": 9}
+def test_labels_that_the_source_has_lost_stay_and_new_ones_are_added(cli, data):
+    cli("ingest", data, "-o", "all.zarr")
+    expected = listed("all.zarr")[1]
+    shutil.rmtree(data / "masks")
+    (data / "tags.csv").write_text("image,tags\n101.png,sheep\n")
+    assert "6 images keep labels" in cli("ingest", data, "-o", "all.zarr").err
+    expected["101"].labels["tags"] = ["sheep"]
+    assert same_labels(listed("all.zarr")[1], expected)
+    cli("ingest", data, "-o", "all.zarr", "--overwrite")
+    assert same_labels(listed("all.zarr")[1], listed(data)[1])
 
 
-def test_classes_are_renumbered_only_if_every_mask_in_the_store_is_taken_anew(cli, scenes):
-    data = Path(shutil.copytree(scenes / "test", "data"))
+def test_a_changed_label_is_listed_as_failed_and_the_stored_one_stays(cli, data):
     cli("ingest", data, "-o", "all.zarr")
-    names = (data / "classes.txt").read_text().split()
-    (data / "classes.txt").write_text("\n".join(names[::-1]))
+    expected = listed("all.zarr")[1]
+    shutil.copy(data / "masks/102.png", data / "masks/101.png")
+    (data / "tags.csv").write_text("image,tags\n100.png,sheep\n")
+    cli("ingest", data, "-o", "all.zarr", status=3)
+    assert [row["image"] for row in table("all.zarr/failed.csv")] == ["100", "101"]
+    assert same_labels(listed("all.zarr")[1], expected)
+
+
+def test_reordered_classes_change_the_meaning_of_no_mask(cli, data):
+    expected = listed(data)[1]
+    Path("held").mkdir()
+    shutil.move(data / "images/105.png", "held")
     cli("ingest", data, "-o", "all.zarr")
-    assert segdask.open("all.zarr").classes == tuple(names[::-1])
-    (data / "classes.txt").write_text("\n".join(names))
-    (data / "images/100.png").unlink()
-    assert "numbers its classes otherwise" in cli("ingest", data, "-o", "all.zarr", status=1).err
+    shutil.move("held/105.png", data / "images")
+    (data / "classes.txt").write_text("\n".join((data / "classes.txt").read_text().split()[::-1]))
+    for path in (data / "masks").iterdir():
+        path.write_bytes(encode(5 - read(path)))
+    (data / "masks/101.png").unlink()
+    cli("ingest", data, "-o", "all.zarr")
+    assert same_labels(listed("all.zarr")[1], expected)
+
+
+def test_masks_without_classes_do_not_join_a_store_that_has_them(cli, data, patchwork):
+    cli("ingest", data, "-o", "all.zarr")
+    shutil.copytree(patchwork / "train", "bare", ignore=shutil.ignore_patterns("classes.txt"))
+    assert "no classes.txt" in cli("ingest", "bare", "-o", "all.zarr", status=1).err
 
 
 def test_a_folder_of_other_files_is_not_made_a_store(cli):

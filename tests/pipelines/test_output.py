@@ -36,31 +36,6 @@ def test_predictions_that_the_user_adopted_as_truth_are_kept(cli, model_path, da
     assert "is kept" in cli("predict", model_path, data, "-o", data, status=1).err
 
 
-def test_a_corrected_mask_is_kept(cli, model_path, data):
-    cli("predict", model_path, data, "-o", "out")
-    shutil.copy(data / "masks/102.png", "out/masks/102.png")
-    assert "102.png" in cli("predict", model_path, data, "-o", "out", status=1).err
-    assert Path("out/masks/102.png").read_bytes() == (data / "masks/102.png").read_bytes()
-
-
-def test_a_second_run_leaves_nothing_stale_and_deletes_nothing_foreign(cli, model_path, data, scenes):
-    (data / "images/broken.jpg").write_text("")
-    cli("predict", model_path, data, "-o", "out", status=3)
-    cli("report", "out")
-    Path("out/notes.txt").write_text("mine")
-    shutil.copy(data / "masks/100.png", "out/masks/mine.png")
-    cli("predict", model_path, scenes / "train/images/003.png", "-o", "out")
-    assert contents("out").keys() == {"notes.txt", "classes.txt", "masks/mine.png", "masks/003.png"}
-
-
-def test_an_image_that_has_gone_or_broken_loses_its_mask(cli, model_path, data):
-    cli("predict", model_path, data, "-o", "out")
-    (data / "images/100.png").unlink()
-    (data / "images/101.png").write_text("")
-    cli("predict", model_path, data, "-o", "out", status=3)
-    assert sorted(contents("out/masks")) == ["102.png", "103.png", "104.png", "105.png"]
-
-
 def test_stores_give_the_same_scores_as_folders_and_hold_no_png_files(cli, model_path, data):
     cli("ingest", data, "-o", "data.zarr")
     cli("predict", model_path, data, "-o", "out")

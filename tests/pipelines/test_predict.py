@@ -18,13 +18,9 @@ def test_confidence_is_written_on_request_with_the_least_sure_first(cli, model_p
     assert sure.mean() == pytest.approx(right.mean(), abs=0.03)
     assert sure[~right].mean() < sure[right].mean()
 
-    masks = contents("out/masks")
+    before = contents("out")
     cli("predict", model_path, scenes / "test", "-o", "out")
-    assert (contents("out/masks"), contents("out", "confidence/*"), Path("out/confidence.csv").exists()) == (
-        masks,
-        {},
-        False,
-    )
+    assert contents("out") == before
 
 
 def test_detections_steer_their_image_and_only_a_changed_one_is_recomputed(cli, model_path, scenes):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -107,3 +108,12 @@ def test_a_server_that_is_away_for_a_while_is_waited_for(s3, model_path, many, u
         assert run.wait(300) == 0, Path("log").read_text()
     assert "Waiting for s3://" in Path("log").read_text()
     assert s3.contents("bucket/many-out") == undisturbed
+
+
+def test_an_output_has_one_writer_and_a_dead_writers_lease_lapses(s3):
+    hold = "import time; from segdask.formats.locks import locked\nwith locked('s3://bucket/held'): time.sleep(600)"
+    job = "segment", write_swatches("swatches", [1]), "-o", "s3://bucket/held"
+    with running(sys.executable, "-c", hold):
+        wait_until(lambda: s3.files.exists("bucket/held/.segdask/lock"))
+        assert "being written by another run" in segdask(*job, status=1)
+    assert "1 image done" in segdask(*job)

@@ -30,7 +30,7 @@ class Note(NamedTuple):
 
 
 Notes = Callable[[], Iterable[Note]]
-"""Gives the notes of all images, as often as it is called."""
+"""Gives the notes of all images, as often as it is called, for one pass at a time."""
 
 
 @dataclass(frozen=True)

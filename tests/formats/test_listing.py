@@ -1,0 +1,133 @@
+"""No image is passed over in silence, and a folder's name is a tag only where nothing suggests other labels."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import segdask
+from tests.tools import encode, listed, write_swatches
+
+IMAGE = encode(np.zeros((20, 30, 3), np.uint8))
+
+
+def write(files):
+    for path, content in files.items():
+        Path("data", path).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", path).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def images(*paths):
+    return dict.fromkeys(paths, IMAGE)
+
+
+def test_a_folder_of_scanned_photographs_is_not_one_of_laser_scans():
+    write(images("images/a.png", "scans/b.png", "family/c.png"))
+    assert list(listed("data")[1]) == ["family/c", "images/a", "scans/b"]
+
+
+def test_images_beside_a_dataset_are_told_of(cli):
+    write(images("images/a.png", "family/c.png") | {"tags.csv": "image,tags\na.png,cow\n"})
+    assert "problem: " in (said := cli("info", "data").out)
+    assert "1 images lie outside the dataset's own folders and are left out, such as family/c.png" in said
+
+
+def test_info_names_photographs_that_cannot_be_read(cli):
+    write_swatches("photos", [1])
+    Path("photos/empty.jpg").write_text("")
+    os.symlink("nowhere", "photos/link.jpg")
+    said = cli("info", "photos").out
+    assert ("none found" in said, "empty (the file is empty)" in said, "link (" in said) == (False, True, True)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        images("leftImg8bit/train/a_leftImg8bit.png", "gtFine/train/a_gtFine_labelIds.png"),
+        images("images/training/a.png", "annotations/training/a.png"),
+        images("photos/a.png", "masks/a.png"),
+        images("monday/a.png", "monday/a_mask.png", "tuesday/b.png"),
+        images("monday/a.png", "tuesday/b.png") | {"monday/a.json": "{}"},
+        images("monday/a.png", "tuesday/b.png") | {"labels.csv": "file,class\n"},
+        images("train/a.png", "test/b.png"),
+    ],
+)
+def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
+    write(files)
+    with pytest.raises(segdask.SegdaskError, match=r"not taken for classes|no image of the split train has"):
+        segdask.train("data")
+
+
+@pytest.mark.parametrize(
+    ("paths", "classes"),
+    [
+        (["train/a.png", "bus/b.png"], ("background", "bus", "train")),
+        (["masks/a.png", "faces/b.png"], ("background", "faces", "masks")),
+        (["train/cat/a.png", "train/dog/b.png", "val/yak/c.png"], ("background", "cat", "dog")),
+    ],
+)
+def test_class_folders_are_classes_whatever_their_names(patchwork, paths, classes):
+    write(dict(zip(paths, map(Path.read_bytes, sorted(patchwork.glob("test/images/*"))), strict=False)))
+    assert segdask.train("data", config="fast").classes == classes
+
+
+def test_datasets_side_by_side_keep_the_meanings_of_their_own_masks(scenes):
+    for split in ("train", "val"):
+        shutil.copytree(scenes / "test", f"data/{split}")
+    Path("data/val/classes.txt").write_text("\n".join(Path("data/train/classes.txt").read_text().split()[::-1]))
+    found = listed("data")[1]
+    assert (found["val/100"].mask == listed("data/val")[1]["100"].mask).all()
+    assert (found["val/100"].mask != found["train/100"].mask).all()
+
+
+def test_yolos_lists_give_the_splits_though_their_paths_are_another_machines():
+    rows = {f"labels/{name}.txt": "0 0.5 0.5 0.2 0.2" for name in "ab"}
+    lists = {"fit.txt": "/home/x/set/images/a.png\n/home/x/set/images/c.png\n", "check.txt": "./images/b.png\r\n"}
+    description = "path: /home/x/set\ntrain: fit.txt\nval: /home/x/set/check.txt\nnames: [cow]"
+    write(images(*(f"images/{name}.png" for name in "abcd")) | rows | lists | {"set.yaml": description})
+    found = listed("data")[1]
+    assert [one.split for one in found.values()] == ["train", "val", "train", "unlisted"]
+    assert (found["c"].labels, found["d"].labels) == ({"tags": []}, {})
+
+
+def test_vocs_lists_for_segmentation_come_before_those_for_detection():
+    sets = {"Segmentation/train": "a", "Segmentation/val": "b", "Segmentation/trainval": "a\nb", "Main/train": "b\nc"}
+    lists = {f"ImageSets/{name}.txt": text for name, text in (sets | {"Main/cow_train": "a -1"}).items()}
+    write(images(*(f"JPEGImages/{name}.png" for name in "abc"), "SegmentationClass/a.png") | lists)
+    assert [one.split for one in listed("data")[1].values()] == ["train", "val", "unlisted"]
+
+
+def test_voc_masks_of_unknown_classes_are_refused():
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>"
+    xml = f"<annotation><object><name>road</name>{box}</object></annotation>"
+    write(images("JPEGImages/a.png", "SegmentationClass/a.png") | {"Annotations/a.xml": xml})
+    with pytest.raises(segdask.SegdaskError, match=r"road.*classes\.txt"):
+        listed("data")
+
+
+def test_two_coco_files_that_disagree_about_an_image_are_named():
+    def coco(x):
+        objects = [{"image_id": 1, "category_id": 1, "bbox": [x, 1, 5, 5]}]
+        file = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cow"}]}
+        return json.dumps(file | {"annotations": objects})
+
+    write(images("images/a.png") | {"first.json": coco(1), "second.json": coco(2)})
+    with pytest.raises(segdask.SegdaskError, match=r"first\.json and .*second\.json"):
+        listed("data")
+
+
+def test_cvats_masks_ellipses_and_layers_are_drawn():
+    shapes = [
+        '<polygon label="top" points="0,0;4,0;4,4;0,4" z_order="2"/>',
+        '<mask label="mask" rle="1, 4, 1" left="3" top="3" width="3" height="2" z_order="1"/>',
+        '<ellipse label="oval" cx="20" cy="10" rx="8" ry="2" rotation="90"/>',
+        '<tag label="day"/>',
+    ]
+    image = f'<image name="a.png" subset="Validation" width="30" height="20">{"".join(shapes)}</image>'
+    write(images("images/Validation/a.png") | {"annotations.xml": f"<annotations>{image}</annotations>"})
+    (one,) = listed("data")[1].values()
+    assert one.mask[3:5, 3:6].tolist() == [["top", "mask", "mask"], ["mask", "mask", "background"]]
+    assert (one.mask[4, 20], one.mask[10, 14], one.split, one.labels["tags"]) == ("oval", "background", "val", ["day"])
