@@ -23,21 +23,25 @@ def announce(summary: "Summary", result: str, failures: str) -> int:
 
 def train(data: Sequence[str], model_path: str, method: str | None, config: "Config", **choices: Any) -> int:
     from segdask.core.extras import is_installed
+    from segdask.dataflow.summary import Summary
     from segdask.features.checkpoint import RUNTIME
     from segdask.formats import files
-    from segdask.pipelines.notes import failure_table
+    from segdask.pipelines.notes import failure_table, not_ours
     from segdask.store.models import require_replaceable
 
     require_replaceable(url := files.absolute(model_path))  # now, not after an hour's work
+    failures = f"{url}.failed.csv"
+    if not (files.read_if_present(failures) or b"").startswith(failure_table(Summary())) and files.exists(failures):
+        raise not_ours(failures)
     model = segdask.train(data, method, config, **choices)
     model.save(url)
     if model.settings.method != "orientogram" and not config.description.backbone and all(map(is_installed, RUNTIME)):
         click.echo("The extra `deep` is installed: --config deep is slower, and usually far more accurate.", err=True)
     assert model.summary is not None
     if model.summary.n_failed:
-        files.write(f"{url}.failed.csv", failure_table(model.summary))
+        files.write(failures, failure_table(model.summary))
     else:
-        files.remove(f"{url}.failed.csv")
+        files.remove(failures)
     return announce(
         model.summary, f"Wrote {model_path}, a model of {len(model.classes)} classes.", f"{model_path}.failed.csv"
     )

@@ -9,12 +9,14 @@ from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry
 from segdask.formats.folder import list_folder
 from segdask.formats.layouts import list_dataset
+from segdask.formats.side_tables import with_side_tables
 from segdask.formats.splits import settle_splits, splits_of_files
 from segdask.formats.text import read_classes
 from segdask.formats.tools.parquet import holds_images, list_tables
+from segdask.formats.top import Top
 from segdask.formats.url_list import is_url_list
 from segdask.formats.walking import UNFINISHED, walk
-from segdask.formats.webdataset import list_archive, read_members
+from segdask.formats.webdataset import list_archive, read_members, with_class_names
 from segdask.store.collection import Store
 
 _WORK_PER_ARCHIVE = 200  # in images labelled
@@ -65,6 +67,8 @@ def _list_folder(url: str, annotated: bool, labelled: bool) -> Dataset:
     dataset = list_dataset(url, annotated, labelled)
     if dataset is None:
         dataset = list_folder(url, annotated)
+        if labelled and len(dataset):
+            dataset = with_side_tables(dataset, Top.of(url), annotated)
     if len(dataset):
         return dataset
     return _list_archives(url, [(f"{url}/{path}", path) for path, _ in sorted(walk(url, frozenset(["tar"])))])
@@ -80,7 +84,7 @@ def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
             session.prepare(_WORK_PER_ARCHIVE * len(archives), [url])
             listings = session.map((partial(_list_archive, *archive) for archive in archives), "list")
             for entries, split in zip(listings, splits, strict=True):
-                dataset.add(entry._replace(split=split) for entry in entries)
+                dataset.add(with_class_names(entry, dataset.classes)._replace(split=split) for entry in entries)
     return dataset.tell_apart()
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from segdask.core.errors import takes_arrays
 from segdask.core.types import Counts
 from segdask.evaluation.contingency import Truths
 
@@ -35,6 +36,7 @@ def f_measure(counts: Counts) -> float:
     return float(2 * precision * recall / (precision + recall)) if precision + recall else 0.0
 
 
+@takes_arrays
 def boundary_f(labels: np.ndarray, truths: Truths, tolerance: float = TOLERANCE) -> float:
     return f_measure(boundary_counts(labels, truths, tolerance))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from segdask.core.errors import takes_arrays
 from segdask.core.extras import require
 from segdask.core.types import Counts, Doubles, Mask, void_of
 
@@ -17,6 +18,7 @@ Confusion = Counter[tuple[int, int]]
 """The number of pixels for each pair of a true and a predicted class. Only pairs that occur take memory."""
 
 
+@takes_arrays
 def confusion(truth: Mask, predicted: Mask) -> Confusion:
     """Count the pixels that are not void in the truth."""
     true_values = truth.ravel()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.errors import UsageError
+from segdask.core.errors import UsageError, takes_arrays
 from segdask.core.types import Doubles
 
 
@@ -16,6 +16,7 @@ class Curve(NamedTuple):
     thresholds: Doubles
 
 
+@takes_arrays
 def precision_recall(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None) -> Curve:
     """Equations 4.1 to 4.4. For regions in place of pixels, give their `areas`, and as `truth` their true pixels."""
     from sklearn.metrics import precision_recall_curve
@@ -29,11 +30,13 @@ def precision_recall(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | 
     return Curve(found[0][-2::-1], found[1][-2::-1], found[2][::-1])
 
 
+@takes_arrays
 def average_precision(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None) -> float:
     curve = precision_recall(scores, truth, areas)
     return float(np.diff(curve.recall, prepend=0) @ curve.precision)
 
 
+@takes_arrays
 def overlap(first: np.ndarray, second: np.ndarray) -> float:
     """Return the intersection of two sets of pixels over their union (equation 3.7); 1 if both are empty."""
     union = np.count_nonzero(np.logical_or(first, second))

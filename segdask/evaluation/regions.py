@@ -5,22 +5,26 @@ from functools import cache
 
 import numpy as np
 
+from segdask.core.errors import takes_arrays
 from segdask.core.types import Doubles
 from segdask.evaluation.contingency import Contingency, Truths, contingencies
 
 _N_PAIRS = 2**17  # the expected index is then good to about 0.001
 
 
+@takes_arrays
 def probabilistic_rand(labels: np.ndarray, truths: Truths) -> float:
     """Return the share of pairs of pixels that are joined, or parted, in both (equations 3.2 and 3.3)."""
     return _mean(_rand, contingencies(labels, truths))
 
 
+@takes_arrays
 def normalized_probabilistic_rand(labels: np.ndarray, truths: Truths, prior: Doubles) -> float:
     """Return NPR (equation 3.4): 1 at best, and 0 for another image's truth. `prior` is from `pair_prior`."""
     return _normalized(probabilistic_rand(labels, truths), truths, prior)
 
 
+@takes_arrays
 def pair_prior(data_set: Iterable[Truths]) -> Doubles:
     """Return how often people join each of some fixed pairs of places, given each image's truths (equation 3.6)."""
     total, count = np.zeros(_N_PAIRS), 0
@@ -36,26 +40,31 @@ def joined_shares(truths: Truths) -> Doubles:
     return np.mean(maps[:, ys[0], xs[0]] == maps[:, ys[1], xs[1]], axis=0)
 
 
+@takes_arrays
 def variation_of_information(labels: np.ndarray, truths: Truths) -> float:
     """Return the bits that each partition leaves unsaid about the other, added (Meilă, 2005)."""
     return _mean(_variation, contingencies(labels, truths))
 
 
+@takes_arrays
 def covering(labels: np.ndarray, truths: Truths) -> float:
     """Return each true region's best overlap with one of ours (equation 3.7), weighted by its area."""
     return _mean(_covering, contingencies(labels, truths))
 
 
+@takes_arrays
 def local_consistency_error(labels: np.ndarray, truths: Truths) -> float:
     """Return LCE, which forgives refinement in either direction at each pixel. LCI is one less this."""
     return _mean(_local_error, contingencies(labels, truths))
 
 
+@takes_arrays
 def global_consistency_error(labels: np.ndarray, truths: Truths) -> float:
     """Return GCE, which forgives refinement in one direction for the whole image."""
     return _mean(_global_error, contingencies(labels, truths))
 
 
+@takes_arrays
 def bidirectional_consistency_error(labels: np.ndarray, truths: Truths) -> float:
     """Return BCE*, which forgives none, but lets each pixel choose its truth. BCI* is one less this."""
     return _bidirectional_error(contingencies(labels, truths))

@@ -18,6 +18,7 @@ from segdask.formats.text import read_table
 
 ABOUT_THE_IMAGE = ("caption", "more_captions", "url", "coco_id")  # labels that hold whatever is found in it
 _CORNERS = ("x0", "y0", "x1", "y1")
+_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 _ROWS_NAMED = 20
 
 log = logging.getLogger("segdask")
@@ -57,6 +58,9 @@ def encode_labels(fields: Mapping[str, Any]) -> str | None:
     Tags are a list, which may be empty, or are joined by bars.
     """
     labels = {key: fields[key] for key in ABOUT_THE_IMAGE if fields.get(key)}
+    if isinstance(captions := labels.get("caption"), list):
+        labels["caption"] = str(captions[0])
+        labels |= {"more_captions": list(map(str, captions[1:]))} if captions[1:] else {}
     tags = fields.get("tags")
     names = split_tags("|".join(map(str, tags)) if isinstance(tags, list) else "" if tags is None else str(tags))
     if names or tags == []:
@@ -126,7 +130,8 @@ def _tag_rows(url: str) -> Iterator[tuple[int, str, dict[str, list[Any]]]]:
 
 def _box_rows(url: str) -> Iterator[tuple[int, str, dict[str, list[Any]]]]:
     for line, row, box in read_boxes(url):
-        is_difficult = row.get("difficult", "").lower() in ("1", "true", "yes")
+        mark = row.get("difficult", "").lower() or "no"
+        is_difficult = _TRUTHS[mark] if mark in _TRUTHS else read_number(mark, f"{url}: line {line}: difficult") != 0
         yield line, row["image"], {"ignored" if is_difficult else "boxes": [box]}
 
 
@@ -140,6 +145,8 @@ def read_boxes(url: str, scored: bool = False) -> Iterator[tuple[int, dict[str, 
         x0, y0, x1, y1, *score = (read_number(row[column], f"{url}: line {line}: {column}") for column in columns)
         if len(marks) > 1:
             raise LabelError(f"{url}: by line {line}, numbers have both points and commas. Remove those of thousands.")
+        if not row["label"]:
+            raise LabelError(f"{url}: line {line} has no label.")
         if x1 > x0 and y1 > y0:
             yield line, row, [" ".join(row["label"].split()), x0, y0, x1, y1, *score]
         else:

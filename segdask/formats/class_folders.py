@@ -5,26 +5,27 @@ import logging
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
-from segdask.core.errors import SegdaskError
-from segdask.core.names import plain_name
+from segdask.core.errors import ImageError, SegdaskError
+from segdask.core.names import number_names, plain_name
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry
-from segdask.formats.images import without_suffix
-from segdask.formats.splits import usual_split, without_split_folder
+from segdask.formats.images import opened, without_suffix
+from segdask.formats.splits import splits_of_folders, usual_split, without_split_folder
+from segdask.formats.text import read_classes
 from segdask.formats.top import Top
 
-_OF_IMAGES = re.compile(r"(jpeg ?|raw |input |train |test |val )?(images|imgs|img dir)( ?\d*)|img|leftimg8bit|rgb")
-_OF_LABELS = re.compile(
-    r"(.* )?(labels?|annotations?|anno?s?|ann dir|gts?|ground ?truths?|gtfine|gtcoarse|trimaps|segmentations?\w*|masks)"
-)
+_OF_IMAGES = re.compile(r"(jpeg ?|raw |input )?(images|imgs|img dir)( ?\d*| png| jpg)|img|leftimg8bit")
+_OF_LABELS = re.compile(r"labels|annotations?|ann dir|gts?|ground ?truths?|gtfine|gtcoarse|trimaps|segmentation\w*")
+_OF_SHARDS = re.compile(r".*\d-of-\d+")
 _MASK_ENDING = re.compile(r"[-_.](mask|seg|segmentation|label|labelids|gt)$", re.IGNORECASE)
-_TABLE_OF_LABELS = re.compile(
-    r".*(label|annot|metadata|train|val|test|bbox|boxes|tags).*\.(csv|tsv|jsonl?|xml|ya?ml|mat)"
-)
-_N_SAMPLED = 20  # images that are looked at closely, in each of the first folders
+_TABLE_OF_LABELS = re.compile(r".*(label|annot|metadata|train|val|test|box|tags).*\.(csv|tsv|jsonl?|xml|ya?ml|mat)")
+_N_SAMPLED = 4  # images that are looked at closely, in each of the first folders
 _N_FOLDERS = 8
+_MOST_MASK_COLOURS = 48
 
 
 def tagged_by_folder(dataset: Dataset, strict: bool = True) -> Dataset:
@@ -34,58 +35,97 @@ def tagged_by_folder(dataset: Dataset, strict: bool = True) -> Dataset:
     """
     if len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL")):
         return dataset
-
-    def tagged(entry: Entry) -> Entry:
-        folder, slash, _ = without_split_folder(entry).partition("/")
-        return entry._replace(labels=json.dumps({"tags": [folder]}) if slash else None)
-
-    result = dataset.carrying("labels", map(tagged, dataset))
-    if len(result.where("labels IS NOT NULL")) and (sign := next(_signs_of_labels(dataset), None)):
+    tags = {_tag(entry) for entry in dataset} - {""}
+    if not tags:
+        return dataset
+    top = Top.of(dataset.url)
+    listed = read_classes(url) if (url := top.find("classes.txt")) else dataset.classes or ()
+    is_vouched_for = number_names(tags).keys() <= number_names(listed).keys()
+    if not is_vouched_for and (sign := next(_signs_of_labels(dataset, top), None)):
         message = (
-            f"{dataset.url}: {sign}, in a layout that segdask does not know, so its folders are not taken for "
-            "classes. Lay it out as images/ beside masks/, tags.csv or boxes.csv."
+            f"{dataset.url}: {sign}, so its folders are not taken for classes. If they are classes, list them in "
+            "classes.txt. Else lay it out as images/ beside masks/, tags.csv or boxes.csv."
         )
         if strict:
             raise SegdaskError(message)
         logging.getLogger("segdask").warning(message)
         return dataset
-    return result
+
+    def tagged(entry: Entry) -> Entry:
+        return entry._replace(labels=json.dumps({"tags": [tag]}) if (tag := _tag(entry)) else None)
+
+    return dataset.carrying("labels", map(tagged, dataset))
 
 
-def _signs_of_labels(dataset: Dataset) -> Iterator[str]:
+def _tag(entry: Entry) -> str:
+    """Return the name of an image's top folder; nothing if it has none, or if that is only the name of a shard."""
+    folder, slash, _ = without_split_folder(entry).partition("/")
+    is_in_shard = str(entry.image).endswith((f"/{folder}.tar", f"/{folder}.parquet")) and re.search(
+        r"(^|[-_])\d+$", folder
+    )
+    return folder if slash and not (is_in_shard or _OF_SHARDS.fullmatch(folder)) else ""
+
+
+def _signs_of_labels(dataset: Dataset, top: Top) -> Iterator[str]:
     samples: dict[str, list[Entry]] = {}
     for entry in dataset:
         own = samples.setdefault(posixpath.dirname(without_split_folder(entry)), [])
         if len(own) < _N_SAMPLED:
             own.append(entry)
-    stems = {folder: {_bare_stem(entry) for entry in own} for folder, own in samples.items()}
     for folder in samples:
         steps = [plain_name(step) for step in folder.split("/")]
+        if any(map(_OF_LABELS.fullmatch, steps)):
+            yield f"the folder {folder} seems to hold labels"
         if any(map(_OF_IMAGES.fullmatch, steps)):
-            yield f"it has the folder {folder}"
+            yield f"the folder {folder} seems to be a part of a dataset"
         if any(map(usual_split, steps[1:])):
             yield f"the folder {folder} seems to be a split"
-        # Pictures of face masks are a class, but masks are named after other images.
-        if any(map(_OF_LABELS.fullmatch, steps)) or "mask" in steps:
-            mirrors = any(stems[folder] & stems[other] for other in samples if other != folder)
-            if mirrors or not {"mask", "masks"} & set(steps):
-                yield f"the folder {folder} seems to hold labels"
-    for entry in (entry for own in islice(samples.values(), _N_FOLDERS) for entry in own):
+    for folder, split in zip(samples, splits_of_folders(list(samples)), strict=True):
+        if split and not usual_split(folder):
+            yield f"the folder {folder} seems to be a split"
+    for name, url in sorted(top.files.items()):
+        is_crawl = name == "captions.csv" and all(folder.isdecimal() for folder in samples)
+        if _TABLE_OF_LABELS.fullmatch(name) or is_crawl:
+            yield f"{url} seems to hold labels"
+    for name, url in sorted(top.folders.items()):
+        if _OF_LABELS.fullmatch(plain_name(name)):
+            yield f"the folder {url} seems to hold labels"
+    first = list(islice(samples.values(), _N_FOLDERS))
+    for own in first:
+        beside = (f"{without_suffix(str(own[0].image))}.{suffix}" for suffix in ("json", "xml", "txt"))
+        for url in filter(files.exists, beside):
+            if not url.endswith(".txt") or not re.search(rb"[A-Za-z]{3}", files.read_range(url, 0, 200)):  # no caption
+                yield f"{url} seems to hold an image's labels"
+    yield from _signs_of_masks(dataset, [entry for own in first for entry in own])
+
+
+class _Look(NamedTuple):
+    name: str
+    size: tuple[int, int]
+    is_flat: bool  # it has as few colours as a mask has
+
+
+def _signs_of_masks(dataset: Dataset, entries: list[Entry]) -> Iterator[str]:
+    """A mask has few colours, and the size and the number of an image that has many. Or its name says what it is."""
+    for entry in entries:
         stem = _MASK_ENDING.sub("", entry.name)
         if stem != entry.name and dataset.find(stem):
             yield f"{entry.name} seems to be the mask of {stem}"
-    for own in islice(samples.values(), _N_FOLDERS):
-        beside = (f"{without_suffix(str(own[0].image))}.{suffix}" for suffix in ("json", "xml", "txt"))
-        if url := next(filter(files.exists, beside), None):
-            yield f"{url} seems to hold an image's labels"
-    top = Top.of(dataset.url)
-    for name, url in sorted(top.files.items()):
-        if _TABLE_OF_LABELS.fullmatch(name):
-            yield f"{url} seems to hold labels"
-    for name, url in sorted(top.folders.items()):
-        if _OF_LABELS.fullmatch(plain_name(name)) and posixpath.basename(url) not in dataset.top_folders():
-            yield f"the folder {name} seems to hold labels"
+    looks = []
+    for record in dataset.reader(entries, ["image"]):
+        with suppress(ImageError), opened(record.parts.get("image", b"")) as image:
+            is_flat = image.format != "JPEG" and image.getcolors(_MOST_MASK_COLOURS) is not None
+            looks.append(_Look(record.name, image.size, is_flat))
+    for mask in (look for look in looks if look.is_flat):
+        for photograph in (look for look in looks if look.size == mask.size and not look.is_flat):
+            if _go_together(mask.name, photograph.name):
+                yield f"{mask.name} seems to be the mask of {photograph.name}"
 
 
-def _bare_stem(entry: Entry) -> str:
-    return _MASK_ENDING.sub("", posixpath.basename(entry.name))
+def _go_together(first: str, second: str) -> bool:
+    """Tell whether two files have the same numbers in their names; or with none, the same name or the same folder."""
+    (first_folder, first_name), (second_folder, second_name) = posixpath.split(first), posixpath.split(second)
+    numbers = re.findall(r"\d+", first_name)
+    if numbers != re.findall(r"\d+", second_name):
+        return False
+    return bool(numbers) or first_name.startswith(second_name) or first_folder == second_folder

@@ -1,5 +1,6 @@
 """A listing of images, whatever their source. It spills to a temporary file, so its length costs no memory."""
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -125,6 +126,11 @@ class Dataset:
         """Return a listing of some of these images, in which each entry's `labels` is read as the part `part`."""
         return self.relisted(entries, partial(_read_carrying, self.reader, part))
 
+    def amended(self, amend: Callable[[Record, Any], Record], value_of: Callable[[Entry], Any]) -> "Dataset":
+        """Return a listing in which each sound record passes through `amend`, with a JSON value that its entry gave."""
+        entries = (entry._replace(extra=json.dumps([entry.extra, value_of(entry)])) for entry in self)
+        return self.relisted(entries, partial(_read_amended, self.reader, amend))
+
     def splits(self) -> dict[str, int]:
         """Return the number of images in each split."""
         query = f"SELECT split, count(*) FROM entries WHERE {self.condition} AND split IS NOT NULL GROUP BY 1"
@@ -185,6 +191,16 @@ def _read_carrying(reader: Reader, part: str, entries: Sequence[Entry], parts: S
             if entry.labels and part in parts
             else record
         )
+
+
+def _read_amended(
+    reader: Reader, amend: Callable[[Record, Any], Record], entries: Sequence[Entry], parts: Sequence[str]
+) -> Iterator[Record]:
+    extras = [json.loads(str(entry.extra)) for entry in entries]
+    inner = [entry._replace(extra=own) for entry, (own, _) in zip(entries, extras, strict=True)]
+    for record, (_, value) in zip(reader(inner, parts), extras, strict=True):
+        amended = record if record.error else amend(record, value)
+        yield amended._replace(parts={part: data for part, data in amended.parts.items() if part in parts})
 
 
 def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:

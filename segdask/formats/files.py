@@ -39,6 +39,8 @@ def absolute(where: Where) -> str:
     if not isinstance(where, str | os.PathLike):
         raise UsageError(f"A path or a URL is needed here, not {type(where).__name__}.")
     url = os.fsdecode(where).removeprefix("file://")
+    if not url:
+        raise UsageError("A path is empty. For the current folder, give a dot.")
     return url.rstrip("/") if is_remote(url) else os.path.abspath(os.path.expanduser(url))
 
 

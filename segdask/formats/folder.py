@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from segdask.core.errors import ImageError
 from segdask.core.limits import MAX_FILE_BYTES
@@ -15,7 +16,7 @@ from segdask.formats import files
 from segdask.formats.annotations import Annotations
 from segdask.formats.class_tables import read_colour_table, read_value_table
 from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to_text
-from segdask.formats.images import SUFFIXES
+from segdask.formats.images import SUFFIXES, without_suffix
 from segdask.formats.scans import holds_scans, read_with_scans
 from segdask.formats.text import read_classes
 from segdask.formats.walking import RECORD, report_strays, walk
@@ -88,9 +89,11 @@ def _list(dataset: Dataset, top: dict[str, str], annotated: bool, skip: Collecti
 
 
 def list_results(url: str) -> Dataset:
-    """List a folder of PNG results, each as its image's mask."""
-    found = ((path[:-4], size, f"{url}/{path}") for path, size in walk(url) if path.lower().endswith(".png"))
-    return Dataset(url, read_files).add(Entry(name, size, None, path) for name, size, path in found)
+    """List a folder of results, each as its image's mask. One that was saved again in another format is the result."""
+    found = (Entry(without_suffix(path), size, None, f"{url}/{path}") for path, size in walk(url, quiet=True))
+    everything = Dataset(url, read_files).add(found)
+    runs = groupby(everything.by_name(), lambda entry: entry.name)
+    return everything.relisted(max(run, key=lambda entry: not str(entry.mask).endswith(".png")) for _, run in runs)
 
 
 def layout(url: str) -> dict[str, str]:

@@ -102,6 +102,8 @@ def read_image(image: Any, max_pixels: int) -> tuple[Bytes, Shape]:
         return decode(files.read(files.absolute(image)), max_pixels)
     except ImageError as error:
         raise ImageError(f"{image}: {error}") from None
+    except OSError as error:
+        raise ImageError(f"{image} cannot be read: {error.strerror}.") from None
 
 
 def encode_png(pixels: Bytes) -> bytes:

@@ -2,20 +2,25 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+import msgspec
+
 from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.core.limits import MAX_CLASSES, MAX_CLASSES_BYTES
 from segdask.core.names import starts_with, unite_names
+from segdask.core.types import VOID
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Reader, Record
 from segdask.formats.folder import layout, list_folder, list_images
 from segdask.formats.legend import Legend, plain_legend, read_mask
 from segdask.formats.masks import declares_void
 from segdask.formats.side_tables import with_side_tables
-from segdask.formats.splits import split_name, usual_split
-from segdask.formats.text import read_classes
+from segdask.formats.splits import HELD_OUT, TRAIN, split_name, splits_of_folders, usual_split
+from segdask.formats.text import read_classes, read_text
 from segdask.formats.tools import READ
 from segdask.formats.tools.yolo import with_described_splits
 from segdask.formats.top import Top
@@ -46,7 +51,17 @@ def _is_ours(top: Top) -> bool:
 
 
 def _list_foreign(top: Top, labelled: bool) -> Dataset | None:
-    return next((dataset for kind in READ if (dataset := kind.read(top, labelled)) is not None), None)
+    """Of several formats in one folder, take the first, unless it has only held-out labels and another has more."""
+    first = None
+    for kind in READ:
+        dataset = kind.read(top, labelled)
+        if dataset is None:
+            continue
+        splits = dataset.where("labels IS NOT NULL").splits()
+        if not splits or splits.keys() - set(HELD_OUT):
+            return dataset
+        first = dataset if first is None else first
+    return first
 
 
 def _list_side_by_side(top: Top, annotated: bool, labelled: bool, depth: int) -> Dataset | None:
@@ -71,11 +86,25 @@ def _list_side_by_side(top: Top, annotated: bool, labelled: bool, depth: int) ->
             parts[posixpath.basename(url)] = list_folder(url) if dataset is None else dataset
     parts[""] = list_images(top.url, top.url, skip=list(parts))
     parts = {name: dataset for name, dataset in parts.items() if len(dataset)}
+    listed_classes = _read_classes(top) if labelled else ()
     if len(parts) == 1 and not usual_split(name := next(iter(parts))):  # a mere wrapper, such as VOCdevkit
-        return parts[name]
-    listed_classes = read_classes(url) if labelled and (url := top.find("classes.txt") or "") else ()
+        return replace(parts[name], classes=parts[name].classes or listed_classes or None)
     combined = _combine(top.url, parts, listed_classes)
     return with_described_splits(combined, top) if labelled else combined
+
+
+def _read_classes(top: Top) -> tuple[str, ...]:
+    """Return the classes that a folder lists for the datasets in it: in our way, or in the Hugging Face hub's."""
+    if url := top.find("classes.txt"):
+        return read_classes(url)
+    if not (url := top.find("id2label.json")):
+        return ()
+    try:
+        names = msgspec.json.decode(read_text(url, MAX_CLASSES_BYTES), type=dict[int, str])
+    except msgspec.DecodeError as error:
+        raise LabelError(f"{url}: it needs a class's name for each value: {error}.") from None
+    values = [value for value in names if 0 <= value < MAX_CLASSES and (value != VOID or len(names) > VOID)]
+    return tuple(names.get(value, str(value)) for value in range(max(values, default=-1) + 1))
 
 
 class _Part(NamedTuple):
@@ -85,10 +114,11 @@ class _Part(NamedTuple):
 
 def _combine(url: str, parts: dict[str, Dataset], listed: tuple[str, ...]) -> Dataset:
     """Return one listing of the datasets in some subfolders, with each image named by its subfolder."""
-    in_order = sorted(parts, key=lambda name: usual_split(name) != "train")
+    usual = dict(zip(parts, splits_of_folders(list(parts)), strict=True))
+    in_order = sorted(parts, key=lambda name: usual[name] != TRAIN)
     lists = [parts[name].classes or (listed if len(parts[name].with_masks()) else ()) for name in in_order]
     classes = unite_names(*lists) or listed
-    has_splits = any(map(usual_split, parts))
+    has_splits = any(usual.values())
     readers = {}
     category_ids: dict[str, int] = {}
     for name, own in zip(in_order, lists, strict=True):
@@ -103,8 +133,8 @@ def _combine(url: str, parts: dict[str, Dataset], listed: tuple[str, ...]) -> Da
     def entries() -> Iterator[Entry]:
         for name, dataset in parts.items():
             for entry in dataset:
-                by_folder = split_name(name) if has_splits and (usual_split(name) or not entry.split) else None
-                yield entry._replace(name=posixpath.join(name, entry.name), split=by_folder or entry.split)
+                split = usual[name] or entry.split or (split_name(name) if has_splits else None)
+                yield entry._replace(name=posixpath.join(name, entry.name), split=split)
 
     return Dataset(url, partial(_read_parts, readers), classes or None, category_ids=category_ids).add(entries())
 

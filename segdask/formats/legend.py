@@ -19,6 +19,10 @@ class Legend(NamedTuple):
     meanings: dict[int, int]  # for each value in the masks, an index into `classes`
     white: int | None = None  # the class of the highest value, in masks of white on black; else that is void
 
+    @property
+    def keeps_values(self) -> bool:
+        return self.white is None and all(value == label for value, label in self.meanings.items())
+
     def read(self, record: Record) -> Mask:
         """Return a record's mask with class indices for values."""
         legend = self._replace(white=None) if declares_void(record.parts["mask"]) else self

@@ -15,8 +15,8 @@ from segdask.core.types import VOID, Bytes, Mask, Partition, void_of
 from segdask.formats.bsds import is_bsds
 from segdask.formats.images import opened, turn_upright
 
-# In a dataset of two classes, white may be the object. A mask that we write with void in it says that it is not.
-_VOID_NOTE = b"Comment\0segdask: the highest value is void"
+# In other masks white may be the object. Ours say that it is not, with a checksum, since an editor may keep the note.
+_VOID_NOTE = b"Comment\0segdask: the highest value is void "
 
 
 def decode_mask(data: bytes, origin: str) -> Mask:
@@ -76,30 +76,31 @@ def encode_mask(labels: Mask, palette: Bytes = PALETTE, model_labelled: bool = T
     image = Image.fromarray(labels)
     if labels.dtype == np.uint8:
         image.putpalette(palette.tobytes())
-    has_void = labels.max() == void_of(labels)
-    data = _encode(image, _chunk(b"tEXt", _VOID_NOTE) if has_void else b"")
-    return data if model_labelled else _unstamped(data)
+    body = _body(image)
+    if model_labelled:
+        return _stamped(body)
+    return body + _void_note(body) + _chunk(b"IEND", b"")
 
 
 def declares_void(data: bytes) -> bool:
-    """Tell whether a mask says that its highest value is void."""
-    return _VOID_NOTE in data[-200:]
+    """Tell whether a mask is as we wrote it, so that its highest value is void for certain."""
+    body = data[: -len(_void_note(b"") + _chunk(b"IEND", b""))]
+    return is_ours(data) or data[len(body) :].startswith(_void_note(body))
 
 
-def _unstamped(data: bytes) -> bytes:
-    """Return one of our PNG files without the stamp, which says that a model made it."""
-    return data[: -len(_stamped(b""))] + _chunk(b"IEND", b"")
+def _void_note(body: bytes) -> bytes:
+    return _chunk(b"tEXt", _VOID_NOTE + b"%08x" % zlib.crc32(body))
 
 
 def encode_levels(levels: np.ndarray, model_labelled: bool = True) -> bytes:
-    data = _encode(Image.fromarray(levels))
-    return data if model_labelled else _unstamped(data)
+    body = _body(Image.fromarray(levels))
+    return _stamped(body) if model_labelled else body + _chunk(b"IEND", b"")
 
 
 def encode_regions(partition: Partition) -> bytes:
     if partition.n_regions > MAX_REGIONS:
         raise ImageError(f"its {partition.n_regions:,} regions do not fit a 16-bit PNG; choose coarser settings")
-    return _encode(Image.fromarray(partition.labels.astype(np.uint16)))
+    return encode_levels(partition.labels.astype(np.uint16))
 
 
 def decode_regions(data: bytes) -> np.ndarray:
@@ -135,9 +136,11 @@ def is_ours(data: bytes) -> bool:
     return data == _stamped(data[: -len(_stamped(b""))])
 
 
-def _encode(image: Image.Image, notes: bytes = b"") -> bytes:
-    image.save(file := io.BytesIO(), "PNG", compress_level=2)
-    return _stamped(file.getvalue().removesuffix(_chunk(b"IEND", b"")) + notes)
+def _body(image: Image.Image) -> bytes:
+    """Return a PNG file less its last chunk."""
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=2)
+    return file.getvalue().removesuffix(_chunk(b"IEND", b""))
 
 
 def _stamped(body: bytes) -> bytes:

@@ -1,15 +1,14 @@
-"""`splits.csv` and `captions.csv`, which may lie beside a dataset of any format."""
+"""`splits.csv`, lists such as `train.txt`, and `captions.csv`, which may lie beside a dataset of any format."""
 
 import json
+import posixpath
 import sqlite3
-from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from segdask.formats.annotations import report_rows, spelling
-from segdask.formats.dataset import Dataset, Entry, Reader, Record
+from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.formats.images import without_suffix
-from segdask.formats.splits import split_name, with_listed_splits
+from segdask.formats.splits import image_sets, listed_images, split_lists, split_name, with_listed_splits
 from segdask.formats.text import read_table
 from segdask.formats.top import Top
 
@@ -19,6 +18,10 @@ def with_side_tables(dataset: Dataset, top: Top, annotated: bool) -> Dataset:
     if url := top.find("splits.csv"):
         rows = ((row["image"], split_name(row["split"])) for _, row in read_table(url, ("image", "split")))
         dataset = with_listed_splits(dataset, rows, url)
+    elif not dataset.splits():
+        lists = split_lists(top, only_usual=True)
+        if len(lists) > 1 or (lists := image_sets(top, has_masks=bool(len(dataset.with_masks())))):
+            dataset = with_listed_splits(dataset, listed_images(lists), posixpath.dirname(next(iter(lists.values()))))
     if annotated and (url := top.find("captions.csv")):
         dataset = _with_captions(dataset, url)
     return dataset
@@ -33,28 +36,25 @@ def _with_captions(dataset: Dataset, url: str) -> Dataset:
         index.execute("INSERT INTO captions VALUES (?, ?, ?, ?, ?, 0)", cells)
     index.executescript("CREATE INDEX by_path ON captions (path); CREATE INDEX by_stem ON captions (stem)")
 
-    def described(entry: Entry) -> Entry:
+    def described(entry: Entry) -> dict[str, Any]:
         query = "UPDATE captions SET used = 1 WHERE {} = ? RETURNING line, caption, url"
         key = [spelling(entry.name)]
         rows = sorted(index.execute(query.format("stem"), key)) or sorted(index.execute(query.format("path"), key))
         captions = [caption for _, caption, _ in rows if caption]
         about: dict[str, Any] = {"caption": next(iter(captions), None), "more_captions": captions[1:]}
         about["url"] = next((address for _, _, address in rows if address), None)
-        return entry._replace(extra=json.dumps([entry.extra, {key: value for key, value in about.items() if value}]))
+        return {key: value for key, value in about.items() if value}
 
-    joined = dataset.relisted(map(described, dataset), partial(_read_with_captions, dataset.reader))
+    joined = dataset.amended(_add_labels, described)
     unused = index.execute("SELECT line FROM captions WHERE NOT used ORDER BY line")
     report_rows(url, "name a missing image", (f"line {line}" for (line,) in unused))
     return joined
 
 
-def _read_with_captions(reader: Reader, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
-    """Each entry's `extra` holds the inner reader's own, and what the table says of the image."""
-    extras = [json.loads(str(entry.extra)) for entry in entries]
-    inner = [entry._replace(extra=own) for entry, (own, _) in zip(entries, extras, strict=True)]
-    for record, (_, about) in zip(reader(inner, parts), extras, strict=True):
-        if about and "labels" in parts and not record.error:
-            labels = json.loads(record.parts.get("labels", b"{}")) | about
-            yield record._replace(parts=record.parts | {"labels": json.dumps(labels, sort_keys=True).encode()})
-        else:
-            yield record
+def _add_labels(record: Record, more: dict[str, Any]) -> Record:
+    labels = json.loads(record.parts.get("labels", b"{}")) | more
+    return (
+        record._replace(parts=record.parts | {"labels": json.dumps(labels, sort_keys=True).encode()})
+        if more
+        else record
+    )

@@ -4,6 +4,7 @@ import logging
 import posixpath
 import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from segdask.core.errors import LabelError, UsageError
@@ -12,15 +13,17 @@ from segdask.formats.annotations import report_rows, spelling
 from segdask.formats.dataset import Dataset, Entry
 from segdask.formats.images import without_suffix
 from segdask.formats.text import open_text
+from segdask.formats.top import Top
 
 TRAIN = "train"
 HELD_OUT = ("val", "test")  # in the order in which they are scored
 UNLISTED = "unlisted"  # the split of an image that a dataset with splits puts in none
+NO_SPLIT = "default"  # CVAT's name for it
 _ALL = "all"
 _TRAIN_AND_VAL = "trainval"
 _SPELLINGS = {
     **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
     _TRAIN_AND_VAL: _TRAIN_AND_VAL,
 }
@@ -38,26 +41,52 @@ def split_name(name: str) -> str:
     return usual_split(name) or re.sub(r"\W+", "_", plain_name(name)).strip("_") or UNLISTED
 
 
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def _contrasted(names: Sequence[str]) -> list[str | None]:
+    """Return the splits of the names that differ in nothing but a split's word, as `cars_train` and `cars_test` do."""
+    readings = [
+        {(*words[:i], "", *words[i + 1 :]): _SPELLINGS[word] for i, word in enumerate(words) if word in _SPELLINGS}
+        for words in map(_words, names)
+    ]
+    splits_by_frame = defaultdict(set)
+    for frame, split in (pair for own in readings for pair in own.items()):
+        splits_by_frame[frame].add(split)
+    return [next((own[frame] for frame in own if len(splits_by_frame[frame]) > 1), None) for own in readings]
+
+
+def splits_of_folders(names: Sequence[str]) -> list[str | None]:
+    """Return the split that each of some sibling folders is named for, if any."""
+    return [usual_split(name) or split for name, split in zip(names, _contrasted(names), strict=True)]
+
+
 def splits_of_files(paths: Sequence[str], prefixes: str = "") -> list[str | None]:
     """Return the split that each file's path names, as in `data/train-00001.parquet`; none, if no path names one.
 
     A file that names no usual split, among some that do, is in the split of its own name, less `prefixes`.
     """
-    usual = []
-    for path in paths:
-        words = re.findall(r"[a-z]+", posixpath.splitext(path)[0].lower())
-        usual.append(next((_SPELLINGS[word] for word in words if word in _SPELLINGS), None))
+    stems = [posixpath.splitext(path)[0] for path in paths]
+    last_words = [next((_SPELLINGS[w] for w in _words(stem)[::-1] if w in _SPELLINGS), None) for stem in stems]
+    usual = [
+        "test" if "test-dev" in stem else split or last  # COCO's test-dev is no split for development
+        for stem, split, last in zip(stems, _contrasted(stems), last_words, strict=True)
+    ]
     if not any(usual):
         return usual
-    stems = (posixpath.splitext(posixpath.basename(path))[0] for path in paths)
-    own = (re.sub(rf"^({prefixes})|([-_]?\d+(-of-)?)*$", "", stem) for stem in stems)
+    own = (re.sub(rf"^({prefixes})|([-_]?\d+(-of-)?)*$", "", posixpath.basename(stem)) for stem in stems)
     return [split or split_name(name) for split, name in zip(usual, own, strict=True)]
+
+
+def is_folder_of(folder: str, split: str | None) -> bool:
+    return split is not None and (split_name(folder) == split or split in map(_SPELLINGS.get, _words(folder)))
 
 
 def without_split_folder(entry: Entry) -> str:
     """Return an image's name within its split's folder, if it lies in one."""
     folder, slash, rest = entry.name.partition("/")
-    return rest if slash and split_name(folder) == entry.split else entry.name
+    return rest if slash and is_folder_of(folder, entry.split) else entry.name
 
 
 def settle_splits(dataset: Dataset) -> Dataset:
@@ -66,15 +95,53 @@ def settle_splits(dataset: Dataset) -> Dataset:
         dataset.index.execute("UPDATE entries SET split = ? WHERE split IS NULL", [UNLISTED.encode()])
         return dataset
     folders = dataset.top_folders()
-    usual = [usual_split(folder) for folder in folders]
+    usual = splits_of_folders(folders)
     if not folders or (len(set(usual) - {None}) < 2 and not all(usual)):  # beside `bus`, a `train` is a vehicle
         return dataset
+    splits = {folder: split or split_name(folder) for folder, split in zip(folders, usual, strict=True)}
 
     def placed(entry: Entry) -> Entry:
         folder, slash, _ = entry.name.partition("/")
-        return entry._replace(split=split_name(folder) if slash else UNLISTED)
+        return entry._replace(split=splits[folder] if slash else UNLISTED)
 
     return dataset.relisted(map(placed, dataset))
+
+
+def image_sets(top: Top, has_masks: bool) -> dict[str, str]:
+    """Return each split's list in PASCAL VOC's `ImageSets/`: those of segmentation if there are masks."""
+    if "imagesets" not in top.folders:
+        return {}
+    sets = Top.of(top.folders["imagesets"])
+    tasks = ("segmentation", "main") if has_masks else ("main", "segmentation")
+    folders = [*(Top.of(sets.folders[task]) for task in tasks if task in sets.folders), sets]
+    return next(filter(None, map(split_lists, folders)), {})
+
+
+def split_lists(folder: Top, only_usual: bool = False) -> dict[str, str]:
+    """Return each split's text file. The lists of single classes, such as `dog_train.txt`, and of unions, are none."""
+    lists = {}
+    urls = (
+        filter(None, (folder.find(f"{name}.txt") for name in _SPELLINGS)) if only_usual else folder.all_ending(".txt")
+    )
+    for url in urls:
+        stem = posixpath.basename(url)[: -len(".txt")]
+        is_variant = any(word in _SPELLINGS for word in _words(stem)) and not usual_split(stem)
+        if not is_variant and stem.lower() != NO_SPLIT:
+            lists[split_name(stem)] = url
+    if TRAIN in lists:
+        lists.pop(_TRAIN_AND_VAL, None)
+    return dict(sorted(lists.items(), key=lambda pair: precedence(pair[0])))
+
+
+def precedence(split: str | None) -> int:
+    """An image that is in two splits stays in the one that ranks first, so a held-out image is never learned from."""
+    order = (*HELD_OUT, TRAIN, _TRAIN_AND_VAL)
+    return order.index(split) if split in order else len(order)
+
+
+def listed_images(lists: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for split, url in lists.items():
+        yield from ((name, split) for name in read_split_list(url))
 
 
 def read_split_list(url: str) -> Iterator[str]:
@@ -91,22 +158,37 @@ def read_split_list(url: str) -> Iterator[str]:
 def with_listed_splits(dataset: Dataset, rows: Iterable[tuple[str, str]], origin: str) -> Dataset:
     """Return the dataset with splits from rows of an image's path or name, and a split.
 
-    An image that is listed twice is in the train split if either row says so, and else in the first.
+    An image that is listed twice is in the split of its first row, unless that would leave none to learn from.
     """
     finder = _Finder(dataset)
     found: dict[int, str] = {}
+    in_train = set()
     missing = []
     for image, split in rows:
-        if (number := finder.find(image)) is None:
+        number = finder.find(image)
+        if number is None:  # some lists go on with a mask's path, or a class
+            number = finder.find(re.split(r"[\s,]", image)[0])
+        if number is None:
             missing.append(image)
-        elif split == TRAIN or number not in found:
-            found[number] = split
+            continue
+        found.setdefault(number, split)
+        if split == TRAIN:
+            in_train.add(number)
+    held_out = [number for number in in_train if found[number] != TRAIN]
+    if len(held_out) == len(in_train):
+        found |= dict.fromkeys(held_out, TRAIN)
+    elif held_out:
+        warn_of_overlap(origin, len(held_out))
     report_rows(origin, "name an image that is missing, or more than one", missing)
     if not found:
         if missing:
             raise LabelError(f"{origin}: no line names an image of {dataset.url}, so its splits are in doubt.")
         return dataset
     return dataset.relisted(entry._replace(split=found.get(i, UNLISTED)) for i, entry in enumerate(dataset))
+
+
+def warn_of_overlap(origin: str, count: int) -> None:
+    log.warning(f"{origin}: {count:,} images are both in the train split and in a held-out one. They stay held out.")
 
 
 class _Finder:
@@ -160,14 +242,14 @@ def training_split(dataset: Dataset) -> str | None:
     sizes = dataset.splits()
     if len(sizes) < 2:
         return None
-    labelled = list(dataset.where("mask IS NOT NULL OR labels IS NOT NULL").splits())
-    fitting = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes][:1] or labelled
-    if len(fitting) != 1:
-        raise UsageError(f"{dataset.url} has no train split, but {describe(sizes)}. Choose with --split.")
-    split = fitting[0]
-    others = describe({name: size for name, size in sizes.items() if name != split})
-    log.info(f"{dataset.url}: taking the {sizes[split]:,} images of the split {split}, and not {others}; see --split.")
-    return split
+    chosen = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes] or [n for n in sizes if n not in HELD_OUT]
+    if not chosen:
+        raise UsageError(f"{dataset.url} has only held-out splits: {describe(sizes)}. Choose one with --split.")
+    count = sum(sizes[name] for name in chosen)
+    others = describe({name: size for name, size in sizes.items() if name not in chosen})
+    taken = f"{dataset.url}: taking the {count:,} images of the split {' and '.join(chosen)}"
+    log.info(f"{taken}, and not {others}; see --split." if others else f"{taken}.")
+    return ",".join(chosen)
 
 
 def describe(sizes: dict[str, int]) -> str:

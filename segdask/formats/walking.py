@@ -10,6 +10,7 @@ from itertools import islice
 from segdask.formats import files
 from segdask.formats.images import SUFFIXES
 from segdask.formats.locks import OUR_FOLDER
+from segdask.formats.masks import is_ours
 
 RECORD = f"{OUR_FOLDER}/run.json"  # marks a folder that we have written results into
 UNFINISHED = f"{OUR_FOLDER}/unfinished"  # marks an export that is still being written
@@ -27,7 +28,7 @@ RESULT_FOLDERS = {
     },
     "regions": {"regions": "regions"},
 }
-_NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model cache".split())  # noqa: SIM905
+_NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model cache labels ply".split())  # noqa: SIM905
 
 log = logging.getLogger("segdask")
 
@@ -43,9 +44,9 @@ def walk(
     n_passed_over = 0
     example = ""
     only_archives = True  # a folder of nothing but those is read as WebDataset
-    pending: list[tuple[str, tuple[str, ...]]] = [("", ())]
+    pending: list[tuple[str, tuple[str, ...], bool]] = [("", (), False)]
     while pending:
-        prefix, above = pending.pop()
+        prefix, above, among_results = pending.pop()
         folder = f"{url}/{prefix}".removesuffix("/")
         real = folder if files.is_remote(folder) else os.path.realpath(folder)
         if real in above:  # a link back up
@@ -55,17 +56,19 @@ def walk(
             if not quiet:
                 log.info(f"{folder} is passed over, since it is {reason}.")
             continue
-        left_out = result_folders(folder) if has_records else set()
-        left_out.update(() if prefix else skip)
+        results = result_folders(folder) if has_records else set()
+        # Masks may have been corrected. In the other folders, only a stamp tells our files from someone's images.
+        left_out = {*results.intersection(RESULT_FOLDERS), *(() if prefix else skip)}
         for name, is_folder, size in files.listing(folder):
             suffix = name.rpartition(".")[2].lower()
             if name.startswith(".") or (is_folder and name in left_out):
                 continue
             if is_folder:
-                pending.append((f"{prefix}{name}/", (*above, real)))
+                pending.append((f"{prefix}{name}/", (*above, real), among_results or name in results))
             elif suffix in suffixes and "." in name:
-                only_archives = False
-                yield prefix + name, size
+                if not (among_results and is_ours(files.read_if_present(f"{folder}/{name}") or b"")):
+                    only_archives = False
+                    yield prefix + name, size
             elif suffix not in _NOT_IMAGES:
                 n_passed_over += 1
                 example = prefix + name

@@ -18,7 +18,7 @@ from segdask.formats.text import safe_name
 
 TEXT_FIELDS = ("json", "txt", "cls")
 OTHER_PARTS = {"instances": "instances.png", "objects": "objects.json"}  # the field of each
-_MASK_WORDS = ("mask", "seg", "segmentation", "label", "labels", "annotation", "gt")
+_MASK_WORDS = ("mask", "seg", "segmentation", "label", "labels", "annotation", "gt", "target", "output")
 _BLOCK = tarfile.BLOCKSIZE
 
 _Sample = dict[str, tarfile.TarInfo]
@@ -127,6 +127,15 @@ def labels_of_sample(texts: Mapping[str, bytes]) -> str | None:
     if not fields.get("caption") and "txt" in texts:
         fields["caption"] = texts["txt"].decode(errors="replace")
     return encode_labels(fields)
+
+
+def with_class_names(entry: Entry, classes: Sequence[str] | None) -> Entry:
+    """Return an entry in which a tag that is a number, as in a `.cls` file, is that line of the list of classes."""
+    labels = json.loads(entry.labels) if classes and entry.labels else {}
+    if not (classes and any(tag.isdecimal() and tag not in classes for tag in labels.get("tags", ()))):
+        return entry
+    tags = [classes[int(tag)] if tag.isdecimal() and int(tag) < len(classes) else tag for tag in labels["tags"]]
+    return entry._replace(labels=json.dumps(labels | {"tags": tags}, sort_keys=True))
 
 
 def read_members(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

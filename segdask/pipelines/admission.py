@@ -8,11 +8,12 @@ import numpy as np
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.names import plain_name
+from segdask.core.types import VOID
 from segdask.formats.bsds import is_bsds
 from segdask.formats.dataset import Record
 from segdask.formats.images import verify
 from segdask.formats.legend import Legend, read_mask
-from segdask.formats.masks import decode_mask
+from segdask.formats.masks import declares_void, decode_mask
 from segdask.store.collection import Held, Store
 from segdask.store.shards import StoredShard
 
@@ -23,7 +24,7 @@ class Admission(NamedTuple):
     store: Store
     held: dict[str, Held]  # of one shard's names
     split: str | None
-    legend: Legend | None  # if the source numbers its classes otherwise than the store
+    legend: Legend | None  # from the source's values to the store's classes
     overwrite: bool
 
     def admit(self, record: Record) -> dict[str, bytes]:
@@ -42,15 +43,17 @@ class Admission(NamedTuple):
 
     def _admit(self, record: Record) -> dict[str, bytes]:
         parts = dict(record.parts)
-        if self.legend and "mask" in parts:
+        has_values = "mask" in parts and not is_bsds(parts["mask"])
+        is_renumbered = has_values and self.legend is not None and not self.legend.keeps_values
+        if self.legend and is_renumbered:
             parts["mask"] = self.legend.rewrite(record)
         old = self.held.get(record.name)
         stays_in_split = old is not None and old.split == self.split_of(record.name)
         if old and stays_in_split and old.digests == {part: digest(data) for part, data in parts.items()}:
             return {}
         verify(parts["image"])
-        if "mask" in parts and not is_bsds(parts["mask"]):
-            read_mask(record)
+        if has_values and not is_renumbered:
+            (self.legend.read if self.legend else read_mask)(record)
         if not old or self.overwrite:
             return parts
         if old.digests["image"] != digest(parts["image"]):
@@ -100,6 +103,9 @@ def _includes(whole: Any, part: Any, key: str) -> bool:
 
 
 def _same_values(first: bytes, second: bytes) -> bool:
+    """The first may be white on black, as stores of earlier versions keep it."""
     if is_bsds(first) or is_bsds(second):
         return False
-    return np.array_equal(decode_mask(first, "the store's mask"), decode_mask(second, "the new mask"))
+    stored = decode_mask(first, "the store's mask")
+    new = decode_mask(second, "the new mask")
+    return np.array_equal(stored, new) or (not declares_void(first) and np.array_equal(stored, VOID * (new == 1)))

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain, islice, zip_longest
 from numbers import Integral
 from typing import Any
@@ -18,7 +17,7 @@ from segdask.core.types import Floats
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Reader, Record
+from segdask.formats.dataset import Dataset, Record
 from segdask.formats.tools.native import Folder
 from segdask.pipelines import collection as collections
 from segdask.pipelines.catalogue import Catalogue
@@ -59,7 +58,7 @@ def collect(
         raise UsageError("A training set needs tags, or images that it should be like, and a count from 1.")
     settings = make_config(config, changes)
     source = collections.dataset_of(collection, split)
-    folder = NewFolder(files.absolute(out), source.url, "collect")
+    folder = NewFolder(files.absolute(out), source.url, "collect --masks" if masks else "collect")
     with current_session() as session:
         catalogue = open_catalogue(session, source, settings)
         miner = Miner(catalogue)
@@ -91,22 +90,22 @@ def _remove_earlier_masks(url: str) -> None:
 def _listing(catalogue: Catalogue, chosen: list[int], tags: list[int]) -> Dataset:
     """List the chosen images with their captions and URLs, and with only these tags for labels."""
 
-    def entry(number: int) -> Entry:
-        own = catalogue.image(number)[0]
-        names = [catalogue.names[tag] for tag in tags if tag in catalogue.lists.of(number)]
-        return own._replace(split=None, extra=json.dumps([own.extra, names]))
-
+    entries = {number: catalogue.image(number)[0]._replace(split=None) for number in chosen}
+    names = {
+        entry.name: [catalogue.names[tag] for tag in tags if tag in catalogue.lists.of(number)]
+        for number, entry in entries.items()
+    }
     classes = unite_names([BACKGROUND], (catalogue.names[tag] for tag in tags))
-    return Dataset(catalogue.url, partial(_read_tagged, catalogue.reader), classes).add(map(entry, chosen))
+    return (
+        Dataset(catalogue.url, catalogue.reader, classes)
+        .add(entries.values())
+        .amended(_tagged, lambda e: names[e.name])
+    )
 
 
-def _read_tagged(reader: Reader, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
-    extras = [json.loads(str(entry.extra)) for entry in entries]
-    inner = [entry._replace(extra=own) for entry, (own, _) in zip(entries, extras, strict=True)]
-    for record, (_, tags) in zip(reader(inner, [p for p in parts if p in ("image", "labels")]), extras, strict=True):
-        found = about_the_image(record.parts)
-        labels = json.loads(found.get("labels", b"{}")) | {"tags": tags}
-        yield record._replace(parts=found | {"labels": json.dumps(labels).encode()})
+def _tagged(record: Record, tags: list[str]) -> Record:
+    labels = json.loads(about_the_image(record.parts).get("labels", b"{}")) | {"tags": tags}
+    return record._replace(parts={"image": record.parts.get("image", b""), "labels": json.dumps(labels).encode()})
 
 
 def _described(session: Session, catalogue: Catalogue, images: collections.Data | None) -> Iterator[tuple[Any, Floats]]:

@@ -109,6 +109,8 @@ def _list_results(url: str, true: Dataset) -> tuple[str, Dataset]:
     require_source(url)
     require_finished(url)
     contents = Store(url).contents()
+    if contents and contents.kind == "values":
+        raise UsageError(f"{url} holds the results of `map`. Give `evaluate` the mapped collection itself.")
     kinds = [contents.kind] if contents else [kind for kind in ("masks", "regions") if files.is_folder(f"{url}/{kind}")]
     truth_is_regions = any(str(entry.mask).lower().endswith(".mat") for entry in islice(true.with_masks(), 1))
     kind = "regions" if "regions" in kinds and ("masks" not in kinds or truth_is_regions) else "masks"

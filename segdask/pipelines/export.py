@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import reprlib
 import sqlite3
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
 from segdask.formats import files
 from segdask.formats.annotations import split_tags
+from segdask.formats.class_folders import tagged_by_folder
 from segdask.formats.dataset import Dataset, Entry, Record, to_bytes
 from segdask.formats.images import read_shape, suffix_of, upright_copy, verify
 from segdask.formats.legend import Legend, Wanted, choose_classes, read_mask, require_same_size
@@ -44,6 +46,7 @@ from segdask.pipelines.writing import CONFIDENCES
 _OF_THE_MODEL = ("found", "instances", "confidence")  # parts that no longer hold once a result has been corrected
 _PARTS = ("image", "mask", "labels", "objects", "tags", CONFIDENCES, *_OF_THE_MODEL)
 _SHARD_SIZE = 256
+_LONGEST_STEP = 240  # bytes of a file's name, which leaves room for a suffix within the usual 255
 _LOSSES = {
     "tags": "tags",
     "ignored": "crowds and difficult objects, which are left out",
@@ -63,11 +66,13 @@ def export(
     """
     kind = FORMATS.get(str(format).lower())
     if kind is None:
-        raise UsageError(f"There is no format {format!r}. {suggest(str(format), FORMATS)}")
+        raise UsageError(f"There is no format {reprlib.repr(format)}. {suggest(str(format), FORMATS)}")
     images = collection.dataset_of(source, split)
     folder = NewFolder(files.absolute(out), images.url, f"export {kind.__name__}")
     with current_session() as session:
         dataset = images.listing(annotated=True)
+        if classes is not None:
+            dataset = tagged_by_folder(dataset)
         with folder.writing():
             return write_dataset(session, dataset, folder, kind, classes)
 
@@ -131,7 +136,8 @@ class _Namer:
         path = f"{entry.split}/{without_split_folder(entry)}" if self.with_split_folder else entry.name
         # A byte that is no UTF-8, as in a name in Latin-1, is written as in a URL. So is a line break or a tab.
         text = re.sub("[\udc80-\udcff\x00-\x1f]", lambda found: f"%{to_bytes(found[0])[0]:02X}", safe_name(path))
-        stem = "/".join(step.strip().lstrip(".") or "_" for step in text.split("/"))
+        steps = (step.encode()[:_LONGEST_STEP].decode(errors="ignore") for step in text.split("/"))
+        stem = "/".join(step.strip().lstrip(".") or "_" for step in steps)
         names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         return next(filter(self._take, names))
 

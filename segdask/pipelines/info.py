@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from segdask.core.errors import SegdaskError
 from segdask.dataflow.sources import require_source
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
@@ -38,12 +39,22 @@ def info(path: files.Where, split: str | None = None) -> dict[str, Any]:
         run = list(runs.values())[-1]
         facts = {"kind": f"folder of {' and '.join(runs)}", "source": ", ".join(run.sources), "finished": run.finished}
         n_results = sum(path.endswith(".png") for path in files.every_file(f"{url}/{run.kind}"))
-        return facts | {"images": n_results, "failed": run.n_failed, "classes": run.classes}
+        facts |= {"images": n_results, "failed": run.n_failed, "classes": run.classes}
+        return facts | {"problems": _problems_of_masks(url)} if run.kind == "masks" and run.finished else facts
     with _warnings() as problems:
         dataset = collection.open(url, split).listing(annotated=True)
     if not contents:
         facts["with tags or boxes"] = len(dataset.where("labels IS NOT NULL"))
     return facts | _count(dataset) | {"problems": problems + find_problems(dataset)}
+
+
+def _problems_of_masks(url: str) -> list[str]:
+    try:
+        with _warnings() as problems:
+            dataset = collection.open(url).listing(annotated=True)
+    except SegdaskError as error:
+        return [str(error).rstrip(".")]
+    return problems + find_problems(dataset)
 
 
 def _count(dataset: Dataset) -> dict[str, Any]:

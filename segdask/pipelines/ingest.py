@@ -11,7 +11,7 @@ import msgspec
 
 from segdask.core.digests import digest, digest_of
 from segdask.core.errors import LabelError, SegdaskError
-from segdask.core.names import starts_with, unite_names
+from segdask.core.names import unite_names
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, Task
@@ -66,7 +66,7 @@ def ingest(
             summary = _Appender(session, target, dataset, overwrite).run(statuses)
             if statuses:
                 statuses.write(summary)
-            notes.list_failures(summary)
+            notes.list_failures(summary, notes.earlier_failures(dataset))
     summary.conclude()
     return summary
 
@@ -152,15 +152,16 @@ class _Appender:
         self.target.commit(self.contents)
 
     def _settle_classes(self) -> tuple[tuple[str, ...] | None, Legend | None]:
-        """Return the store's classes from now on, and the legend of the new masks if they must be renumbered.
+        """Return the store's classes from now on, and the legend of the new masks, if they have classes.
 
         The store's masks stay as they are, so no value may change its meaning.
         """
         old = self.contents.classes or ()
         new = self.dataset.classes or ()
         classes = unite_names(old, new)
+        legend = read_legend(self.dataset, self.session).within(classes) if new else None
         if not self.contents.members:
-            return classes or None, None
+            return classes or None, legend
         stored = self.target.list(msgspec.structs.replace(self.contents, complete=True)).with_masks()
         masked = self.dataset.with_masks()
         if new and not old and not all(self.dataset.find(entry.name) for entry in stored):
@@ -169,9 +170,7 @@ class _Appender:
             raise self._refusal("has masks with no classes.txt, and the store has a list of classes")
         if len(old) == 2 < len(classes) and read_legend(stored, self.session).white is not None:
             raise self._refusal("has more classes, and in the store's masks white is the second of two")
-        if not new or (starts_with(classes, new) and not len(new) == 2 < len(classes)):
-            return classes or None, None
-        return classes, read_legend(self.dataset, self.session).within(classes)
+        return classes or None, legend
 
     def _refusal(self, cause: str) -> LabelError:
         return LabelError(f"{self.dataset.url} {cause}. Give it another store than {self.target.url}.")

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError, SegdaskError
@@ -46,9 +46,26 @@ class _Pair(NamedTuple):
 
 def list_labelled(url: str, annotated: bool = False) -> Dataset:
     run = Notes.read(url).runs.get("masks") if files.is_folder(url) else None
-    if not run or url in run.sources or layout(url):
+    if not run:
         return list_source(url, annotated)
-    return _list_results(url, run, annotated)
+    if not layout(url):
+        return _list_results(url, run, annotated)
+    manifest = Manifest(url, "masks")  # the results lie in a dataset's own folder
+    return list_source(url, annotated).amended(_checked_against, lambda entry: manifest.history(entry.name))
+
+
+def _checked_against(record: Record, history: Sequence[Sequence[Any]]) -> Record:
+    """Fail a record whose mask was made from another image. Else add the model's confidences to it."""
+    parts = record.parts
+    line = origin_of([Line(*cells) for cells in history], digest(parts["mask"])) if "mask" in parts else None
+    if line and "image" in parts and digest(parts["image"]) != line.image:
+        cause = (
+            "it has changed since its mask was made, or the mask was made after `map`; predict again, with --overwrite"
+        )
+        return record._replace(parts={}, error=cause)
+    if line and CONFIDENCES in line.facts:
+        return record._replace(parts=parts | {CONFIDENCES: line.facts[CONFIDENCES].encode()})
+    return record
 
 
 def _list_results(url: str, run: Run, annotated: bool) -> Dataset:
@@ -60,6 +77,10 @@ def _list_results(url: str, run: Run, annotated: bool) -> Dataset:
         raise SegdaskError(
             f"{url} holds the masks of {run.source}, which is gone. Put it back, or run `predict` on the images "
             "where they are now, into this same output."
+        )
+    if not manifest:
+        log.warning(
+            f"{url} has no record of its images, so one that has changed since its mask was made is not noticed."
         )
     if not annotated:
         log.info(f"{url} holds model-labelled masks of {', '.join(run.sources[number] for number in sources)}.")
@@ -132,15 +153,14 @@ def _with_mask(source: Reader, results: Reader, pairs: list[_Pair], parts: Seque
     images = source([pair.image for pair in pairs], [part for part in parts if part in _OF_THE_SOURCE])
     masks = results([pair.result for pair in pairs], [part for part in parts if part not in _OF_THE_SOURCE])
     for pair, image, mask in zip(pairs, images, masks, strict=True):
-        found = about_the_image(image.parts) | mask.parts
-        error = image.error or mask.error
-        if line := origin_of(pair.history, digest(found.get("mask", b""))):
-            if "image" in found and digest(found["image"]) != line.image:
-                error = "it has changed since its mask was made; run `predict` again, with --overwrite"
-            if CONFIDENCES in parts and CONFIDENCES in line.facts:
-                found[CONFIDENCES] = line.facts[CONFIDENCES].encode()
         origins = {"image": image.origins.get("image", "")} | image.origins | mask.origins
-        yield Record(image.name, {} if error else found, origins, error)
+        if error := image.error or mask.error:
+            yield Record(image.name, {}, origins, error)
+        else:
+            record = _checked_against(
+                Record(image.name, about_the_image(image.parts) | mask.parts, origins), pair.history
+            )
+            yield record._replace(parts={part: data for part, data in record.parts.items() if part in parts})
 
 
 def _with_image(source: Reader, results: Reader, pairs: list[_Pair], parts: Sequence[str]) -> Iterator[Record]:

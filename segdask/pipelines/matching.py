@@ -8,7 +8,7 @@ from typing import NamedTuple
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError, UsageError
 from segdask.formats.dataset import Dataset
-from segdask.formats.splits import HELD_OUT, TRAIN, describe, split_name, usual_split
+from segdask.formats.splits import HELD_OUT, TRAIN, describe, is_folder_of, split_name, usual_split
 from segdask.pipelines.manifest import Manifest
 from segdask.pipelines.results import result_name
 
@@ -61,11 +61,11 @@ def _namings(results: Dataset, true: Dataset, manifest: Manifest | None) -> Iter
     """
     splits = list(true.splits())
     own_folders = true.top_folders()
-    is_in_folder = len(splits) == len(own_folders) == 1 and split_name(own_folders[0]) == splits[0]
+    is_in_folder = len(splits) == len(own_folders) == 1 and is_folder_of(own_folders[0], splits[0])
     true_folders = ["", f"{own_folders[0]}/"] if is_in_folder else [""]
     expected = splits[0] if splits else split_name(posixpath.basename(true.url))
-    folders = [name for name in results.top_folders() if usual_split(name) or split_name(name) == expected]
-    fitting = [name for name in folders if split_name(name) == expected]
+    folders = [name for name in results.top_folders() if usual_split(name) or is_folder_of(name, expected)]
+    fitting = [name for name in folders if is_folder_of(name, expected)]
     result_folders = ["", *(f"{name}/" for name in fitting or ([] if usual_split(expected) else folders))]
     for naming in ((first, second) for first in true_folders for second in result_folders):
         first_match = next((entry for entry in true if results.find(result_name(entry.name, naming))), None)

@@ -56,7 +56,8 @@ class NewFolder:
         for item in list(files.listing(f"{self.url}/{_JOURNAL}")):
             journal = f"{self.url}/{_JOURNAL}/{item.name}"
             for path in json.loads(files.read(journal)) if item.name.endswith(".json") else ():
-                files.remove(f"{self.url}/{safe_name(path)}")
+                if files.exists(url := f"{self.url}/{safe_name(path)}"):
+                    files.remove(url)
             files.remove(journal)
         for path in list(files.every_file(self.url)):
             if path.endswith(files.PARTIAL):

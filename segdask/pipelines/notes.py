@@ -12,8 +12,9 @@ from segdask.core.errors import DamageError, SegdaskError
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Failure
 from segdask.formats import files
+from segdask.formats.dataset import Dataset
 from segdask.formats.legend import Legend
-from segdask.formats.text import format_table
+from segdask.formats.text import format_table, read_table
 from segdask.formats.walking import RECORD
 
 
@@ -99,6 +100,14 @@ class Notes(msgspec.Struct):
     def remove(self, name: str) -> None:
         if self.owns(name):
             files.remove(f"{self.url}/{name}")
+
+    def earlier_failures(self, dataset: Dataset) -> list[Failure]:
+        """Return the failures of other files than this dataset's, if those are still there."""
+        url = f"{self.url}/failed.csv"
+        rows = read_table(url, Failure._fields) if files.exists(url) else ()
+        failures = (Failure(row["image"], row["file"], row["cause"]) for _, row in rows)
+        others = (one for one in failures if not dataset.find(one.image))
+        return [one for one in others if one.file and not one.file.startswith("http") and files.exists(one.file)]
 
     def list_failures(self, summary: Summary, earlier: Iterable[Failure] = ()) -> None:
         """Write `failed.csv`. `earlier` are the failures of other runs that still stand."""

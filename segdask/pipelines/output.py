@@ -16,14 +16,14 @@ from segdask.core.errors import SegdaskError, UsageError
 from segdask.core.names import starts_with, unite_names
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Failure, Job, Task
+from segdask.dataflow.task import Job, Task
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, lot, to_bytes
-from segdask.formats.images import verify
+from segdask.formats.images import verify, without_suffix
 from segdask.formats.legend import plain_legend
 from segdask.formats.locks import OUR_FOLDER, locked
 from segdask.formats.masks import is_ours
-from segdask.formats.text import format_lines, read_classes, read_table
+from segdask.formats.text import format_lines, read_classes
 from segdask.formats.walking import RESULT_FOLDERS
 from segdask.pipelines.manifest import Line, Manifest, line_of, origin_of
 from segdask.pipelines.notes import Notes, Run, not_ours
@@ -56,14 +56,32 @@ class Output:
         for name in ("failed", *run.tables):
             self.notes.require_writable(f"{name}.csv")
         self._check_place()
+        self._check_twins()
         self.has_results = next(self._names(), None) is not None
         self.replacing = bool(self.previous and self.previous.model != run.model and self.has_results)
         if self.replacing and not self.overwrite:
-            made_by = {"masks": "another model", "regions": "another segmenter", "values": "another function"}
             raise SegdaskError(
-                f"{self.url} holds the {self.kind} of {made_by[self.kind]}, or of other settings. Choose another "
-                "output, or give --overwrite to replace them."
+                f"{self.url} holds {self._describe_earlier()}. Choose another output, or give --overwrite to replace "
+                "what it holds."
             )
+
+    def _describe_earlier(self) -> str:
+        if not self.manifest:
+            return f"{self.kind} with no record of what made them, as earlier versions of segdask wrote them"
+        made_by = {"masks": "another model", "regions": "another segmenter", "values": "another function"}
+        return f"the {self.kind} of {made_by[self.kind]}, or of other settings"
+
+    def _check_twins(self) -> None:
+        """Once `a.jpg` has joined `a.png`, both keep their suffixes, and the result named `a` would be neither's."""
+        for entry in self.dataset if self.manifest else ():
+            stem = without_suffix(entry.name)
+            history = self.manifest.history(stem) if stem != entry.name and not self.dataset.find(stem) else []
+            is_twin = history and self.previous and self.previous.sources[history[-1].source] == self.run.source
+            if is_twin and self._digest(stem) and not self.manifest.history(entry.name):
+                raise SegdaskError(
+                    f"{self.url} holds a result of the name {stem}, which two images now share. Rename the newer "
+                    "image, or choose another output."
+                )
 
     def changed_images(self, session: Session) -> Iterator[tuple[str, str]]:
         """Yield the name and the digest of each image that is not the one that its name was used for."""
@@ -135,7 +153,7 @@ class Output:
             if n_old := len(self.failed.intersection(self.staying)):
                 log.warning(f"{n_old:,} images failed, and keep the results that they had before.")
         self._write_tables()
-        self.notes.list_failures(summary, self._earlier_failures())
+        self.notes.list_failures(summary, () if self.replacing else self.notes.earlier_failures(self.dataset))
         run.n_done = summary.n_done
         run.n_reused = summary.n_reused
         run.n_failed = summary.n_failed
@@ -147,6 +165,10 @@ class Output:
 
     def _continue(self, previous: Run) -> None:
         run = self.run
+        if previous.sources and not (previous.finished or self.replacing) and previous.source != run.source:
+            log.warning(
+                f"{self.url}: the run on {previous.source} was stopped. Run it again for the rest of its results."
+            )
         run.sources = list(dict.fromkeys([*previous.sources, run.source]))
         is_resumed = not previous.finished and previous.source == run.source and previous.model == run.model
         run.generation = previous.generation + (0 if is_resumed else 1)
@@ -159,8 +181,10 @@ class Output:
 
     def _settle_classes(self, own: tuple[str, ...]) -> tuple[str, ...]:
         """Return the output's classes from now on. No value in a mask that stays may change its meaning."""
-        stays = bool(self.staying) if self.replacing else self.has_results
-        return unite_names(self._classes() if stays else (), own)
+        return unite_names(self._classes() if self._keeps_any() else (), own)
+
+    def _keeps_any(self) -> bool:
+        return bool(self.staying) if self.replacing else self.has_results
 
     def _heard(self, written: Iterable[Written], summary: Summary) -> Iterator[Written]:
         """Pass on what the tasks tell, and take note of it."""
@@ -182,17 +206,9 @@ class Output:
         manifest = Manifest(self.url, self.kind) if self.run.tables else self.manifest
         for name, table in TABLES.items():
             if name in self.run.tables and self.notes.owns(f"{name}.csv"):
-                self.notes.write(f"{name}.csv", table.format(manifest.latest()))
+                self.notes.write(f"{name}.csv", table.format(x for x in manifest.latest() if self._is_there(x)))
             elif name not in self.run.tables and self.replacing and self.kind == "masks":
                 self.notes.remove(f"{name}.csv")
-
-    def _earlier_failures(self) -> list[Failure]:
-        """Return the failures of other images than this run's, if their files are still there."""
-        url = f"{self.url}/failed.csv"
-        if self.replacing or not files.exists(url):
-            return []
-        rows = (Failure(row["image"], row["file"], row["cause"]) for _, row in read_table(url, Failure._fields))
-        return [row for row in rows if not self.dataset.find(row.image) and row.file and files.exists(row.file)]
 
     def _check_place(self) -> None:
         """Refuse if the results would land on something that is not ours."""
@@ -205,6 +221,10 @@ class Output:
     def _digest(self, name: str) -> str | None:
         """Return the digest of a result, if it is there."""
         raise NotImplementedError
+
+    def _is_there(self, line: Line) -> bool:
+        """Tell whether a line's result is still there, after the run."""
+        return True
 
     def _is_ours(self, name: str) -> bool:
         """Tell whether a result is as we wrote it."""
@@ -239,6 +259,11 @@ class FolderOutput(Output):
         if self.previous is None:  # whatever is there, and even if a model made it, the user put it there
             for name in filter(self.dataset.find, self._names()):
                 raise not_ours(result_url(self.url, self.main_folder, name))
+            if self.kind == "masks" and not self._classes() and next(self._names(), None):
+                raise SegdaskError(
+                    f"{self.url}/masks holds masks with no classes.txt, and ours would change what they mean. Choose "
+                    "another output."
+                )
 
     def _names(self) -> Iterator[str]:
         paths = files.every_file(f"{self.url}/{self.main_folder}")
@@ -252,21 +277,45 @@ class FolderOutput(Output):
         data = files.read(result_url(self.url, self.main_folder, name))
         if history := self.manifest.history(name):
             return line_of(history, digest(data)) is not None
-        return is_ours(data) and (not self.manifest or self.dataset.find(name) is not None)
+        return is_ours(data) and self.dataset.find(name) is not None
+
+    def _is_there(self, line: Line) -> bool:
+        return files.exists(result_url(self.url, self.main_folder, line.name))
+
+    def _keeps_any(self) -> bool:
+        """A corrected mask may have been saved in another format."""
+        paths = files.every_file(f"{self.url}/{self.main_folder}")
+        others = (path for path in paths if not path.endswith(".png") and without_suffix(path) != path)
+        return super()._keeps_any() or next(others, None) is not None
 
     def _classes(self) -> tuple[str, ...]:
         url = f"{self.url}/classes.txt"
         return read_classes(url) if files.exists(url) else (self.previous and self.previous.classes) or ()
 
     def _settle_classes(self, own: tuple[str, ...]) -> tuple[str, ...]:
+        self._require_known_classes()
         if self.notes.owns("classes.txt"):
             return super()._settle_classes(own)
         # The user's own list stays, as where the output is a dataset's folder, or a class was added for corrections.
         listed = self._classes()
         earlier = self.previous.classes if self.previous and self.has_results else own
         if unite_names(listed, own) != listed or not starts_with(listed, earlier or ()):
-            raise not_ours(f"{self.url}/classes.txt")
+            raise SegdaskError(
+                f"{self.url}/classes.txt is not as segdask wrote it, and does not fit the model's classes, so it is "
+                "kept. Choose another output."
+            )
         return listed
+
+    def _require_known_classes(self) -> None:
+        """A stopped replacement has left masks of two lists of classes, and a corrected one may be of either."""
+        previous = self.previous
+        if previous and not previous.finished and not starts_with(self._classes(), previous.classes or ()):
+            for name in self.staying:
+                if self.manifest.history(name) and not self._is_ours(name):
+                    raise SegdaskError(
+                        f"{result_url(self.url, self.main_folder, name)} was changed while one model's masks were "
+                        "replacing another's, so its classes are in doubt. Move it away, and run this again."
+                    )
 
     def _begin(self) -> None:
         if self.previous and not self.previous.finished:
@@ -274,7 +323,7 @@ class FolderOutput(Output):
                 for path in list(files.every_file(f"{self.url}/{folder}")):
                     if path.endswith(files.PARTIAL):  # left by a writer that was killed
                         files.remove(f"{self.url}/{folder}/{path}")
-        if self.staying or not self.replacing:
+        if self._keeps_any() or not self.replacing:
             self._write_classes()
 
     def _write_classes(self) -> None:

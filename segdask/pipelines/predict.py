@@ -52,6 +52,7 @@ def predict(
     how likely each pixel and each image is to be right. With `own_labels`, a weak model labels the images that have
     tags or boxes and no mask, each under its own. `split` picks one of a dataset's splits; by default all are labelled.
     """
+    detections = None if detections is None else files.absolute(detections)
     known = model if isinstance(model, Model) else load(model)
     settings = make_config(config if isinstance(config, Config) else known.config(read_changes(config)), changes)
     known = known.adjusted(settings)
@@ -62,7 +63,8 @@ def predict(
             raise UsageError(
                 f"{source.url} is labelled in tiles, which goes with no detections, confidence, split or map."
             )
-        return HugeMask(known, source.url, settings.tiles, recipe)
+        window = settings.tiles.window
+        return HugeMask(known, source.url, settings.tiles, digest_of(recipe, window) if window else recipe)
     key = make_key("predict", digest(known.packed), confidence, versions(known.settings.kept()))
 
     def stage(session: Session) -> Stage:
@@ -70,13 +72,14 @@ def predict(
         return Stage(key, label, batched=network_on_gpu(session, known.settings.description), recipe=recipe)
 
     masks = source.then("masks", "predict", stage)
-    masks.classes_out, masks.tables = known.classes, (*known.recogniser.tables, *["confidence"] * confidence)
+    masks.classes_out = known.classes
+    masks.tables = (*known.recogniser.tables, "confidence") if confidence else known.recogniser.tables
     if known.settings.uses_scans:
         masks.parts += scans.PARTS
     if detections:
         if "detection_strength" not in known.recogniser.uses:
             raise UsageError(f"A model of the method {known.settings.method} takes no detections.")
-        require_source(url := files.absolute(detections))
+        require_source(url := detections)
         masks.lister = lambda own: with_detections(own.listing(labelled=False), url, known.classes)
         masks.parts += ("detections",)
     if own_labels:

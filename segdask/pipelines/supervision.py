@@ -81,7 +81,7 @@ def select(sources: list[Collection], settings: Learning, split: str | None = No
             raise SegdaskError(
                 f"{source.url}: no image{f' of the split {chosen}' if chosen else ''} has {wanted}. A dataset holds "
                 "images/<name>.jpg, with masks/<name>.png, tags.csv or boxes.csv; or else a folder of images for each "
-                "class."
+                f"class.{' --split chooses another split.' if chosen else ''}"
             )
         if n_bare := len(everything) - len(labelled):
             log.warning(

@@ -12,17 +12,20 @@ from segdask.core.types import VOID, Mask, void_of
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import Job, results
-from segdask.formats.dataset import Dataset, Record
+from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.legend import Legend, plain_legend, read_mask
 from segdask.formats.masks import count_values, declares_void
 from segdask.store.values import pack
 
 UNNAMED_BINARY = (BACKGROUND, "object")
 _N_NAMED = 3  # masks of each kind, in a message
+_N_GLANCED = 64  # masks, where a list of three classes or more leaves little doubt
 _LEAST_GREY = 32  # a lower value looks black, so it was not chosen as a shade of grey
 _MOST_SHADES = 8  # that someone would give to classes
 _LEAST_SOFT_LEVELS = 3  # between black and white, along a soft edge
 _TABLE = "give each value's class in classes.csv, with the header value,class"
+
+log = logging.getLogger("segdask")
 
 
 @dataclass
@@ -33,6 +36,7 @@ class _Survey:
     white  it has only black and white
     mixed  it has white and another value
     plain  it has another value, and no white
+    sure   it has only black, or we wrote it
     """
 
     values: set[int] = field(default_factory=set)  # less the highest of the type
@@ -44,6 +48,10 @@ class _Survey:
         self.counts.update(other.counts)
         for kind, files in other.examples.items():
             self.examples[kind] = [*self.examples.get(kind, ()), *files][:_N_NAMED]
+
+    @property
+    def is_mostly_white(self) -> bool:
+        return self.counts["white"] > self.counts["mixed"] + self.counts["plain"]
 
     def name(self, *kinds: str) -> str:
         """Return the first few masks of these kinds."""
@@ -60,8 +68,9 @@ def read_legend(dataset: Dataset, session: Session, only_present: bool = False) 
     listed = dataset.classes or ()
     masked = dataset.with_masks()
     cut_down = only_present and len(listed) > VOID
-    if len(listed) > 2 and not cut_down:
-        return plain_legend(listed)
+    is_glance = len(listed) > 2 and not cut_down
+    if is_glance:
+        masked = sample([masked], _N_GLANCED)[0]
     survey = _Survey()
     if len(masked):
         job = Job("survey", ("mask",), then=_look, finish=_gather)
@@ -69,7 +78,12 @@ def read_legend(dataset: Dataset, session: Session, only_present: bool = False) 
             survey.add(some)
     if cut_down:
         return plain_legend(listed).of_values(survey.values)
-    if not len(masked):
+    if is_glance and survey.is_mostly_white:
+        raise LabelError(
+            f"White may be a class or void in {survey.name('white')}, which hold only 0 and 255, beside a list of "
+            f"{len(listed)} classes. To say which, {_TABLE}."
+        )
+    if is_glance or not len(masked):
         return plain_legend(listed)
     if survey.counts["soft"]:
         raise LabelError(
@@ -86,6 +100,8 @@ def _is_white_on_black(survey: _Survey) -> bool:
     """Tell whether white is the object in masks of two classes, and not void."""
     n_white, n_mixed, n_plain = (survey.counts[kind] for kind in ("white", "mixed", "plain"))
     if n_white <= n_mixed:  # white stands beside the object as often as alone
+        if 0 < n_white + n_mixed <= _N_NAMED < n_plain + survey.counts["sure"]:
+            log.warning(f"White is taken for void in {survey.name('mixed', 'white')}, where the object is 1.")
         return False
     if n_mixed or n_plain > n_white:
         raise LabelError(
@@ -94,22 +110,23 @@ def _is_white_on_black(survey: _Survey) -> bool:
             "void."
         )
     if n_plain:
-        logging.getLogger("segdask").info(f"The object is white in most masks, and 1 in {survey.name('plain')}.")
+        log.info(f"The object is white in most masks, and 1 in {survey.name('plain')}.")
     return True
 
 
 def _name_by_value(survey: _Survey) -> tuple[str, ...]:
     values = sorted(survey.values - {VOID}) or [0]
     if values[-1] > VOID:
-        raise LabelError(f"{survey.name('plain', 'mixed')}: values past {VOID} need a list of classes, classes.txt.")
+        raise LabelError(
+            f"{survey.name('plain', 'mixed', 'sure')}: values past {VOID} need a list of classes, classes.txt."
+        )
     has_white = survey.counts["mixed"] or survey.counts["white"]
     shades = [value for value in values if value]
     are_greys = 0 < len(shades) < _MOST_SHADES and shades[0] >= _LEAST_GREY
-    mostly_white = survey.counts["white"] > survey.counts["mixed"] + survey.counts["plain"]
-    if mostly_white or (has_white and are_greys):
+    if survey.is_mostly_white or (has_white and are_greys):
         raise LabelError(
-            f"White may be a class or void in {survey.name('white', 'mixed')}, beside values such as {shades[0]} "
-            f"in {survey.name('mixed', 'plain')}. To say which, {_TABLE}."
+            f"White may be a class or void in {survey.name('white', 'mixed')}, beside values such as {values[-1]} "
+            f"in {survey.name('mixed', 'plain', 'sure')}. To say which, {_TABLE}."
         )
     return tuple(map(str, range(values[-1] + 1)))
 
@@ -119,13 +136,14 @@ def _look(record: Record) -> dict[str, bytes]:
     values = set(count_values(mask))
     whites = values & {VOID, void_of(mask)}
     others = values - whites - {0}
-    has_white = bool(whites) and not declares_void(record.parts["mask"])
-    if _has_soft_edges(mask, others):
+    if declares_void(record.parts["mask"]):
+        kind = "sure"
+    elif _has_soft_edges(mask, others):
         kind = "soft"
     elif others:
-        kind = "mixed" if has_white else "plain"
+        kind = "mixed" if whites else "plain"
     else:
-        kind = "white" if has_white else "empty"
+        kind = "white" if whites else "sure"
     return {"value": pack([sorted(values - {void_of(mask)}), kind])}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 
 from segdask.core.centres import centre_sums, move, rough_kmeans
-from segdask.core.errors import UsageError
+from segdask.core.errors import UsageError, takes_arrays
 from segdask.core.types import Doubles, Floats
 from segdask.vocabulary.steps import step
 
@@ -17,6 +17,7 @@ _SAMPLE_ROWS_PER_CENTRE = 400
 _FAN_IN = 8
 
 
+@takes_arrays
 def kmeans(points: Any, k: int, seed: int = 0, steps: int = 2) -> Floats:
     """Return `k` centres, (k, d), of the rows of a NumPy or Dask array. Both give the same bytes.
 

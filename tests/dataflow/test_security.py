@@ -30,7 +30,7 @@ def test_only_holders_of_the_certificate_are_served(cli, scenes):
         with running(*COMMAND, "worker", address, "--workers", 1, *tls):
             job = "segment", scenes / "test", "--scheduler", address, "--set"
             cli(*job, "cluster.certificates=ours", "-o", "out")
-        assert len(contents("out")) == 6
+        assert len(contents("out/regions")) == 6
         assert not served(port, None)
         assert not served(port, "theirs")
         assert served(port, "ours")

@@ -99,7 +99,7 @@ def test_a_model_finds_its_weights_in_a_new_place_and_refuses_others(cli, scenes
     job = "predict", "m.model", scenes / "test", "--work", "fresh", "-o"
     assert "other weights than the model was trained with" in cli(*job, "wrong", status=1).err
     cli(*job, "second", "--set", "description.words.0.model=./moved")
-    assert contents("second") == contents("first")
+    assert contents("second/masks") == contents("first/masks")
 
 
 def test_the_network_looks_more_closely_where_the_masks_hold_small_objects():

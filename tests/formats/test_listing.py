@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import segdask
+from segdask.formats.splits import splits_of_files
 from tests.tools import encode, listed, write_swatches
 
 IMAGE = encode(np.zeros((20, 30, 3), np.uint8))
+PHOTOGRAPH = encode(np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8))
 
 
 def write(files):
@@ -48,7 +50,10 @@ def test_info_names_photographs_that_cannot_be_read(cli):
     [
         images("leftImg8bit/train/a_leftImg8bit.png", "gtFine/train/a_gtFine_labelIds.png"),
         images("images/training/a.png", "annotations/training/a.png"),
-        images("photos/a.png", "masks/a.png"),
+        {"photos/a.png": PHOTOGRAPH, "masks/a.png": IMAGE},
+        {"input/im1.png": PHOTOGRAPH, "target/out1.png": IMAGE},
+        {"2019/7.jpg": PHOTOGRAPH, "2019/7.png": IMAGE, "2020/8.jpg": PHOTOGRAPH},
+        images("cars_train/a.png", "cars_test/b.png"),
         images("monday/a.png", "monday/a_mask.png", "tuesday/b.png"),
         images("monday/a.png", "tuesday/b.png") | {"monday/a.json": "{}"},
         images("monday/a.png", "tuesday/b.png") | {"labels.csv": "file,class\n"},
@@ -72,6 +77,41 @@ def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
 def test_class_folders_are_classes_whatever_their_names(patchwork, paths, classes):
     write(dict(zip(paths, map(Path.read_bytes, sorted(patchwork.glob("test/images/*"))), strict=False)))
     assert segdask.train("data", config="fast").classes == classes
+
+
+def test_a_list_of_classes_vouches_for_folders(patchwork):
+    write(
+        dict(
+            zip(["labels/a.png", "bottles/b.png"], map(Path.read_bytes, patchwork.glob("test/images/*")), strict=False)
+        )
+    )
+    write({"classes.txt": "bottles\nlabels\n"})
+    assert segdask.train("data", config="fast").classes == ("background", "bottles", "labels")
+
+
+@pytest.mark.parametrize(
+    ("paths", "splits"),
+    [
+        (["crash_test_train.json", "crash_test_val.json"], ["train", "val"]),
+        (["trainSet.json", "valSet.json", "instances_pool.json"], ["train", "val", "pool"]),
+        (["instances_val2017.json", "image_info_test-dev2017.json"], ["val", "test"]),
+        (["00000.tar", "00001.tar"], [None, None]),
+    ],
+)
+def test_files_name_their_splits_by_the_word_that_differs(paths, splits):
+    assert splits_of_files(paths, "instances_") == splits
+
+
+def test_an_image_in_two_splits_stays_held_out(caplog):
+    lists = {"train.txt": "images/a.png masks/a.png\nimages/b.png masks/b.png\n", "Val.txt": "b\n"}
+    write(images("images/a.png", "images/b.png", "masks/a.png", "masks/b.png") | lists)
+    assert [one.split for one in listed("data")[1].values()] == ["train", "val"]
+    assert "1 images are both in the train split and in a held-out one" in caplog.text
+
+
+def test_a_held_out_split_is_not_learned_from_unasked(cli):
+    write(images("images/val/a.png", "images/test/b.png", "masks/val/a.png"))
+    assert "only held-out splits" in cli("train", "data", "-o", "m.model", status=2).err
 
 
 def test_datasets_side_by_side_keep_the_meanings_of_their_own_masks(scenes):

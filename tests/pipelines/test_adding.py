@@ -193,3 +193,32 @@ def test_a_project_that_has_moved_still_trains_and_exports(cli, model_path):
     assert "which is gone" in cli("export", "elsewhere/out", "-o", "again", status=1).err
     cli("predict", model_path, "apart", "-o", "elsewhere/out")
     cli("export", "elsewhere/out", "-o", "again")
+
+
+@pytest.mark.parametrize("folder", ["monday", "monday/images"])
+def test_results_in_their_sources_own_folder_are_exported_and_checked(cli, model_path, folder):
+    Path(folder).mkdir(exist_ok=True)
+    for image in Path("monday").glob("*.png"):
+        image.rename(Path(folder, image.name))
+    cli("predict", model_path, "monday", "-o", "monday")
+    shutil.copy("tuesday/102.png", f"{folder}/100.png")
+    cli("export", "monday", "-o", "copy", status=3)
+    assert list(contents("copy/masks")) == ["101.png"]
+
+
+def test_a_correction_that_was_saved_in_another_format_is_the_result(cli, model_path, other_model_path):
+    cli("predict", model_path, "monday", "-o", "out")
+    Image.fromarray(np.full((160, 240), 5, np.uint8)).save("out/masks/100.tif")
+    cli("predict", other_model_path, "monday", "-o", "out", "--overwrite")
+    assert set(listed("out")[1]["100"].mask.ravel()) == {"sheep"}
+
+
+def test_masks_of_unknown_classes_are_not_given_ours(cli, model_path, scenes):
+    shutil.copytree(scenes / "train/masks", "out/masks")
+    assert "no classes.txt" in cli("predict", model_path, "monday", "-o", "out", status=1).err
+
+
+def test_a_twin_does_not_detach_a_result_from_its_image(cli, model_path):
+    cli("predict", model_path, "monday", "-o", "out")
+    Image.open("tuesday/102.png").save("monday/100.jpg")
+    assert "two images now share" in cli("predict", model_path, "monday", "-o", "out", status=1).err

@@ -55,6 +55,29 @@ def test_soft_edges_are_named(cli, binary, has_classes):
     assert "masks/103.png: the edges are soft" in cli("train", binary, "-o", "m.model", status=1).err
 
 
+def test_white_masks_beside_a_longer_list_of_classes_are_named(cli, binary):
+    (binary / "classes.txt").write_text("ground\nsky\ncow\n")
+    save_with_ones(binary / "masks/102.png")
+    assert "masks/100.png" in cli("train", binary, "-o", "m.model", status=1).err
+
+
+def test_a_white_correction_among_predictions_is_the_object(binary):
+    segdask.predict(segdask.train(binary, config="fast"), binary).write("out")
+    shutil.copy(binary / "masks/100.png", "out/masks")
+    segdask.export("out", "copy")
+    assert (read("copy/masks/100.png") == read(binary / "masks/100.png") // 255).all()
+
+
+def test_white_masks_and_masks_of_ones_can_share_a_store(binary):
+    segdask.ingest(binary, "all.zarr")
+    save_with_ones(*(binary / "masks").iterdir())
+    for path in list(binary.glob("*/*.png")):
+        path.rename(path.with_stem(f"more{path.stem}"))
+    segdask.ingest(binary, "all.zarr")
+    found = listed("all.zarr")[1]
+    assert (found["100"].mask == found["more100"].mask).all()
+
+
 def test_white_beside_shades_of_grey_is_not_taken_for_void(cli, binary):
     (binary / "classes.txt").unlink()
     for path in (binary / "masks").iterdir():

@@ -70,6 +70,9 @@ def test_boxes_do_not_go_with_an_image_that_a_map_has_resized():
         lambda: segdask.load(b"model"),
         lambda: segdask.segment([[1, 2], [3]]),
         lambda: segdask.search(".", np.zeros((4, 4)), "ten"),
+        lambda: segdask.segment("nowhere.png"),
+        lambda: segdask.vocabulary.kmeans(np.eye(3), None),
+        lambda: segdask.evaluation.probabilistic_rand(np.eye(3), None),
         lambda: segdask.Estimator().fit(None, None),
     ],
 )

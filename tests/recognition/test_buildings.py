@@ -129,7 +129,7 @@ def test_a_bad_scan_is_named_and_the_other_frames_are_done(cli, town):
 def test_the_plane_descriptor_lets_the_recogniser_see_what_colour_cannot(town):
     scores = []
     for words in ([{"name": "colour", "size": 1}], [{"name": "planes", "weight": 3}]):
-        segdask.predict(segdask.train(town / "train", description={"words": words}), town / "test").write("out")
+        segdask.predict(segdask.train(town / "train", description={"words": words}), town / "test").write("out", True)
         scores.append(segdask.evaluate("out", town / "test").mean_iou)
     assert scores[1] > scores[0] + 5
 

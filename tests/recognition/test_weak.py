@@ -25,7 +25,7 @@ def tagged(patchwork):
 
 
 def accuracy(model, test):
-    segdask.predict(model, test).write("out")
+    segdask.predict(model, test).write("out", overwrite=True)
     return segdask.evaluate("out", test).global_accuracy
 
 
@@ -84,7 +84,8 @@ def test_class_folders_are_tags_on_a_background(rng):
 def test_a_folder_of_splits_is_not_taken_for_classes(cli, scenes):
     for split in ("train", "test"):
         shutil.copytree(scenes / split, f"splits/{split}")
-    assert "holds whole datasets" in cli("train", "splits", "-o", "m.model", status=1).err
+    assert "20 images done" in cli("train", "splits", "-o", "m.model", "--config", "fast").out
+    assert segdask.load("m.model").classes == segdask.open(scenes / "train").classes
 
 
 def test_tags_that_cannot_be_learned_are_named(cli, tagged):

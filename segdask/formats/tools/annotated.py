@@ -21,7 +21,7 @@ from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
 from segdask.formats.folder import list_images, read_files
 from segdask.formats.images import read_shape, without_suffix
 from segdask.formats.masks import decode_instances, encode_mask
-from segdask.formats.splits import TRAIN, split_name
+from segdask.formats.splits import HELD_OUT, TRAIN, is_folder_of, warn_of_overlap
 from segdask.formats.tools.shapes import Annotation, Shaped, draw, encode_runs, in_pixels
 from segdask.formats.walking import report_strays
 
@@ -44,6 +44,7 @@ class Annotated:
         self.is_drawn = False  # some object has more than a box, so there are masks
         self.has_background = False
         self.n_marked: Counter[str | None] = Counter()  # images with any label, by split
+        self.n_in_two_splits = 0
         self._has_keys = False
 
     def add(self, annotation: Annotation, stem: str | None = None, path: str | None = None) -> None:
@@ -59,7 +60,10 @@ class Annotated:
 
     def add_to(self, name: str, annotation: Annotation) -> None:
         place = f"{name} in {annotation.origin}"
-        annotation.objects = [one for one in annotation.objects if self._is_sound(one, place)]
+        sound = [one for one in annotation.objects if self._is_sound(one, place)]
+        if annotation.objects and not (sound or annotation.mask or annotation.tags):
+            annotation.is_labelled = False  # it has objects that cannot be drawn, so it is no empty scene
+        annotation.objects = sound
         if not self._supersedes(annotation, self._annotation_of(name), name):
             return
         self.names |= {one.label for one in annotation.objects if not one.void}
@@ -85,6 +89,8 @@ class Annotated:
     def finish(self, classes: tuple[str, ...]) -> Dataset:
         for fault, places in self.skipped.items():
             report_rows(self.url, fault, places, "labels")
+        if self.n_in_two_splits:
+            warn_of_overlap(self.url, self.n_in_two_splits)
         can_be_empty = BACKGROUND in number_names(classes)
 
         def attach(entry: Entry) -> Entry:
@@ -100,21 +106,28 @@ class Annotated:
             mask = own.mask or (_DRAWN if is_drawn else None)
             return entry._replace(mask=mask, labels=own.origin, split=own.split, extra=text)
 
-        return replace(self.dataset.relisted(map(attach, self.dataset), partial(_read, classes)), classes=classes)
+        has_only_tags = classes == (BACKGROUND,) and not self.is_drawn
+        return replace(
+            self.dataset.relisted(map(attach, self.dataset), partial(_read, classes)),
+            classes=None if has_only_tags else classes,
+        )
 
     def _annotation_of(self, name: str) -> Annotation | None:
         row = self.index.execute("SELECT note FROM notes WHERE name = ?", (to_bytes(name),)).fetchone()
         return row and msgspec.convert(json.loads(row[0]), Annotation)
 
     def _supersedes(self, new: Annotation, old: Annotation | None, name: str) -> bool:
-        """Of two annotations of one image, one must be empty or both the same."""
+        """Of two annotations of one image, one must be empty or both the same. The first one's split stands."""
         if old is None:
             return True
         if new.objects and old.objects and new.objects != old.objects:
             raise LabelError(
                 f"{old.origin} and {new.origin} give the image {name} different objects. Keep only one of them here."
             )
-        return bool(new.objects) and (not old.objects or new.split == TRAIN)
+        if old.split in HELD_OUT and new.split == TRAIN:
+            self.n_in_two_splits += 1
+        new.split = old.split
+        return bool(new.objects) and not old.objects
 
     def _find(self, stem: str, path: str, annotation: Annotation) -> bytes | None:
         """Return the name of the image that fits best, among those with that file name in any folder."""
@@ -131,7 +144,7 @@ class Annotated:
                 spelling(without_suffix(own)).endswith(b"/" + spelling(stem)),
                 spelling(stem).endswith(b"/" + spelling(without_suffix(own))) and bool(folder),
                 bool(folder) and plain_name(folder) in plain_name(posixpath.basename(annotation.origin)),
-                split_name(folder.partition("/")[0]) == annotation.split,
+                is_folder_of(folder.partition("/")[0], annotation.split),
                 _last_step(path) == _last_step(own),
             )
 

@@ -14,7 +14,7 @@ from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.names import plain_name
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
-from segdask.formats.splits import splits_of_files
+from segdask.formats.splits import TRAIN, precedence, splits_of_files
 from segdask.formats.text import read_text, safe_name
 from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Files, Format, Note, Notes
@@ -37,6 +37,7 @@ class _Image(msgspec.Struct):
     width: int | None = 0
     coco_url: str | None = None
     flickr_url: str | None = None
+    not_exhaustive_category_ids: Any = None  # LVIS: classes of which some objects are not outlined
     # The rest are our additions, which other tools pass over.
     caption: Any = None
     more_captions: Any = None
@@ -79,16 +80,16 @@ class Coco(Format):
         urls = _find_files(top) + (_find_files(Top.of(inner)) if inner else [])
         if not urls:
             return None
-        segments = [url.removesuffix(".json") for url in urls if posixpath.dirname(url) == top.url]
-        panoptic = [url for url in segments if posixpath.basename(url).lower().startswith("panoptic")]
+        panoptic = [url for name, url in top.folders.items() if name.startswith("panoptic")]
         images = Annotated(top.url, top.folders.get("images", top.url), [*filter(None, [inner]), *panoptic])
         if not labelled:
             return images.dataset
-        urls = _choose_task(urls)
-        splits = splits_of_files([posixpath.basename(url) for url in urls], _PREFIXES)
-        # A file for train and val together is read last, so that it gives its split to no image of theirs.
-        ordered = sorted(zip(urls, splits, strict=True), key=lambda pair: pair[1] == "trainval")
-        categories = [category for url, split in ordered for category in _read_file(url, split, images)]
+        splits = dict(zip(urls, splits_of_files(list(map(posixpath.basename, urls)), _PREFIXES), strict=True))
+        ordered = sorted(_choose_task(splits), key=lambda url: precedence(splits[url]))
+        found = {url: _read_file(url, splits[url], images) for url in ordered}
+        categories = [
+            category for url in sorted(found, key=lambda url: splits[url] != TRAIN) for category in found[url]
+        ]
         ids = {plain_name(one.name): one.id for one in categories if isinstance(one.id, int)}
         return replace(images.finish(images.classes(one.name for one in categories)), category_ids=ids)
 
@@ -172,16 +173,20 @@ def _is_coco(url: str) -> bool:
     size = files.size(url)
     ends = files.read_range(url, 0, 2**16) + files.read_range(url, max(0, size - 2**16), size)
     ends = ends.replace(b"\0", b"")  # so that another encoding is refused by name, and not passed over
-    return sum(key in ends for key in _KEYS) >= 2
+    is_list_of_results = ends.lstrip().startswith(b"[")
+    return not is_list_of_results and sum(key in ends for key in _KEYS) >= 2
 
 
-def _choose_task(urls: list[str]) -> list[str]:
+def _choose_task(splits: dict[str, str | None]) -> list[str]:
+    """Return the files of the first task that has a file for the train split, or else of the first that has any."""
+
     def rank(url: str) -> int:
         name = posixpath.basename(url).lower()
         return next((i for i, task in enumerate(_LESSER_TASKS, 1) if name.startswith(task)), 0)
 
-    best = min((rank(url) for url in urls if not _lists_only_images(url)), default=0)
-    return [url for url in urls if rank(url) == best or _lists_only_images(url)]
+    labelled = [url for url in splits if not _lists_only_images(url)]
+    best = min(map(rank, [url for url in labelled if splits[url] == TRAIN] or labelled), default=0)
+    return [url for url in splits if rank(url) == best or _lists_only_images(url)]
 
 
 def _lists_only_images(url: str) -> bool:
@@ -196,12 +201,13 @@ def _read_file(url: str, split: str | None, images: Annotated) -> Iterable[_Cate
     names = {category.id: category.name for category in file.categories}
     objects = defaultdict(list)
     segments = {}
+    folder = _find_segments(url)
     for one in file.annotations:
         if one.segments_info is None:
             objects[one.image_id].append(_shaped(one, names, url))
         else:
             objects[one.image_id] += [_shaped(segment, names, url, segment.id) for segment in one.segments_info]
-            segments[one.image_id] = _find_segments(url, one.file_name)
+            segments[one.image_id] = f"{folder}/{safe_name(one.file_name)}"
     used = {one.label for own in objects.values() for one in own}
     for image in file.images:
         annotation = Annotation(url, objects.pop(image.id, []), segments=segments.get(image.id), split=split)
@@ -223,6 +229,7 @@ def _describe(annotation: Annotation, image: _Image) -> None:
     about = {"url": image.coco_url or image.flickr_url, "caption": image.caption, "more_captions": image.more_captions}
     annotation.about = {key: value for key, value in about.items() if value} | {"coco_id": image.id}
     annotation.tags = [tag for tag in image.tags if isinstance(tag, str)] if isinstance(image.tags, list) else []
+    annotation.is_exhaustive = not image.not_exhaustive_category_ids
     annotation.model_labelled = image.model_labelled is True
     if isinstance(image.void, dict):
         annotation.objects.append(Shaped("", runs=image.void, void=True))
@@ -245,6 +252,8 @@ def _shaped(one: _Object, names: dict[int | str, str], url: str, segment: int | 
     return shaped
 
 
-def _find_segments(url: str, file_name: str) -> str:
-    """The panoptic images lie in a folder that has the name of their JSON file."""
-    return f"{url[: -len('.json')]}/{safe_name(file_name)}"
+def _find_segments(url: str) -> str:
+    """Return the folder of panoptic images. It has the name of its JSON file, and lies beside that or one step up."""
+    beside = url[: -len(".json")]
+    above = f"{posixpath.dirname(posixpath.dirname(beside))}/{posixpath.basename(beside)}"
+    return above if not files.is_folder(beside) and files.is_folder(above) else beside

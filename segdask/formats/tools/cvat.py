@@ -10,7 +10,7 @@ from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.pixels import Shape, require_within_limit
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
-from segdask.formats.splits import split_name
+from segdask.formats.splits import NO_SPLIT, split_name
 from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.shapes import Annotation, Shaped, ellipse, place_patch
@@ -64,8 +64,8 @@ def _read_image(url: str, image: Element) -> Annotation:
             objects += [Shaped(one.attrib["label"], stroke=point) for point in _points(one).tolist()]
         else:
             objects.append(_shaped(one, shape))
-    subset = image.get("subset", "default")
-    split = None if subset == "default" else split_name(subset)
+    subset = image.get("subset", NO_SPLIT)
+    split = None if subset == NO_SPLIT else split_name(subset)
     return Annotation(url, objects, shape, tags=[one.attrib["label"] for one in image.iterfind("tag")], split=split)
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -13,7 +14,7 @@ from segdask.formats import files
 from segdask.formats.annotations import ABOUT_THE_IMAGE, encode_labels
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.formats.images import without_suffix
-from segdask.formats.splits import splits_of_files
+from segdask.formats.splits import split_name, splits_of_files
 from segdask.formats.text import read_classes, safe_name
 from segdask.formats.tools.format import Files, Format
 from segdask.formats.tools.items import Item
@@ -29,7 +30,7 @@ _FILE_COLUMNS = {
     "instances": ("instances",),
     "objects": ("shapes",),
 }
-_SMALL_COLUMNS = ("name", "key", "text", "tags", "boxes", "ignored", *ABOUT_THE_IMAGE)
+_SMALL_COLUMNS = ("name", "key", "split", "text", "tags", "boxes", "ignored", *ABOUT_THE_IMAGE)
 
 log = logging.getLogger("segdask")
 
@@ -140,7 +141,9 @@ def list_tables(url: str, urls: Sequence[str], listed: str | None = None) -> Dat
 def _pictures(table: Any) -> dict[str, str]:
     """Return the columns that hold the files of the images and of their labels."""
     found = {field.name.lower(): field.name for field in table.schema_arrow if "binary" in str(field.type)}
-    return {part: found[name] for part, names in _FILE_COLUMNS.items() for name in names[::-1] if name in found}
+    columns = {part: found[name] for part, names in _FILE_COLUMNS.items() for name in names[::-1] if name in found}
+    likely_masks = [found[name] for name in found if re.search("mask|seg|label|annot", name) and "inst" not in name]
+    return {"mask": likely_masks[0]} | columns if len(likely_masks) == 1 else columns
 
 
 def _class_column(table: Any) -> _ClassColumn | None:
@@ -181,8 +184,9 @@ def _entries(url: str, split: str | None) -> Iterator[Entry]:
             row["caption"] = row.get("caption") or row.get("text")
             if column and row.get("tags") is None:
                 row["tags"] = column.tags(cells[column.name], f"{url}, row {number + 1}")
+            own_split = split_name(str(row["split"])) if row.get("split") else split
             mask = url if cells.get(pictures.get("mask", "")) else None
-            yield Entry(name or f"{stem}/{number:06}", size, url, mask, number, encode_labels(row), split=split)
+            yield Entry(name or f"{stem}/{number:06}", size, url, mask, number, encode_labels(row), split=own_split)
 
 
 def _read(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:

@@ -53,13 +53,14 @@ class Annotation(msgspec.Struct, omit_defaults=True):
     segments: str | None = None  # of a panoptic image
     split: str | None = None
     is_labelled: bool = True  # else it only lists the image
+    is_exhaustive: bool = True  # it has every object
     model_labelled: bool = False
 
     @property
     def has_background(self) -> bool:
         """Tell whether the pixels outside its shapes are background. Around scribbles nothing is known."""
         only_scribbles = any(one.stroke for one in self.objects) and not any(one.is_outlined for one in self.objects)
-        return not (only_scribbles or self.segments)
+        return self.is_exhaustive and not (only_scribbles or self.segments)
 
 
 def in_pixels(one: Shaped, shape: Shape) -> Shaped:

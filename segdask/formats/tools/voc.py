@@ -2,16 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from xml.etree import ElementTree
 
 import numpy as np
 
 from segdask.core.errors import LabelError
-from segdask.core.names import plain_name
+from segdask.core.names import BACKGROUND, plain_name
 from segdask.core.types import VOID, Bytes, void_of
 from segdask.formats import files
 from segdask.formats.annotations import read_number
@@ -19,7 +18,7 @@ from segdask.formats.class_tables import VOC_COLOURS, VOID_NAME, read_colour_tab
 from segdask.formats.dataset import Dataset
 from segdask.formats.images import without_suffix
 from segdask.formats.masks import encode_levels, encode_mask
-from segdask.formats.splits import read_split_list, split_name, usual_split, with_listed_splits
+from segdask.formats.splits import NO_SPLIT
 from segdask.formats.text import format_lines, read_classes
 from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Files, Format, Notes
@@ -37,7 +36,6 @@ _NAMES = (
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")  # the second is labelme2voc's
 _LABEL_FOLDERS = ("annotations", "segmentationclass", "segmentationobject", "imagesets")  # as their names start
-_NO_SPLIT = "default"  # CVAT's name for it
 
 
 class Voc(Format):
@@ -46,7 +44,8 @@ class Voc(Format):
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:
         folders = top.folders
-        boxes = next(filter(_holds_boxes, [top, *map(Top.of, filter(None, [folders.get("annotations")]))]), None)
+        inner = (Top.of(folders[name]) for name in ("annotations", "labels") if name in folders)
+        boxes = next(filter(_holds_boxes, chain([top], inner)), None)
         masks = folders.get("segmentationclasspng") or folders.get("segmentationclass")
         has_sets = "jpegimages" in folders and "imagesets" in folders
         if not (boxes or masks or has_sets):
@@ -60,7 +59,7 @@ class Voc(Format):
             return images.dataset
         instances = folders.get("segmentationobjectpng") or folders.get("segmentationobject")
         _add_annotations(images, boxes and boxes.url, masks, instances)
-        return _with_image_sets(_with_classes(top, images, has_masks=bool(masks)), top, has_masks=bool(masks))
+        return _with_classes(top, images, has_masks=bool(masks))
 
     def write(self, item: Item) -> Files:
         yield f"JPEGImages/{item.path}", item.image
@@ -79,7 +78,7 @@ class Voc(Format):
     def _image_sets(self, notes: Notes, *tasks: str) -> Files:
         for split in self.splits:
             names = format_lines(note.name for note in notes() if note.split == split)
-            yield from ((f"ImageSets/{task}/{split or _NO_SPLIT}.txt", names) for task in tasks)
+            yield from ((f"ImageSets/{task}/{split or NO_SPLIT}.txt", names) for task in tasks)
 
 
 class Cvat(Voc):
@@ -94,6 +93,8 @@ class Cvat(Voc):
 
     def finish(self, notes: Notes) -> Files:
         named = zip([*self.classes, VOID_NAME], self._colours().tolist(), strict=True)
+        if not self.classes:
+            named = zip([BACKGROUND], [[0, 0, 0]], strict=True)
         rows = (f"{name.replace(':', ' ')}:{','.join(map(str, colour))}::" for name, colour in named)
         yield "labelmap.txt", format_lines(["# label:color_rgb:parts:actions", *rows])
         yield from self._image_sets(notes, "Segmentation")
@@ -181,33 +182,3 @@ def _with_classes(top: Top, images: Annotated, has_masks: bool) -> Dataset:
             "in the masks. List them in classes.txt, in the order of their values."
         )
     return images.finish(images.classes(sorted(images.names) if own else _NAMES))
-
-
-def _with_image_sets(dataset: Dataset, top: Top, has_masks: bool) -> Dataset:
-    """Put the images in the splits of `ImageSets/`: those of segmentation if there are masks."""
-    if "imagesets" not in top.folders:
-        return dataset
-    sets = Top.of(top.folders["imagesets"])
-    tasks = ("segmentation", "main") if has_masks else ("main", "segmentation")
-    for folder in [*(Top.of(sets.folders[task]) for task in tasks if task in sets.folders), sets]:
-        if lists := _split_lists(folder):
-            return with_listed_splits(dataset, _listed_images(lists), folder.url)
-    return dataset
-
-
-def _split_lists(folder: Top) -> dict[str, str]:
-    """Return each split's file. The lists of single classes, such as `dog_train.txt`, and of unions, are none."""
-    lists = {}
-    for url in folder.all_ending(".txt"):
-        stem = posixpath.basename(url)[: -len(".txt")]
-        is_variant = any(map(usual_split, re.split("[-_]", stem))) and not usual_split(stem)
-        if not is_variant and stem.lower() != _NO_SPLIT:
-            lists[split_name(stem)] = url
-    if "train" in lists:
-        lists.pop("trainval", None)
-    return dict(sorted(lists.items(), key=lambda pair: (pair[0] != "val", usual_split(pair[0]) is None)))
-
-
-def _listed_images(lists: dict[str, str]) -> Iterator[tuple[str, str]]:
-    for split, url in lists.items():
-        yield from ((name, split) for name in read_split_list(url))

@@ -3,6 +3,7 @@
 import json
 import posixpath
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,12 @@ from segdask.formats.splits import (
     HELD_OUT,
     TRAIN,
     UNLISTED,
+    is_folder_of,
+    precedence,
     read_split_list,
     settle_splits,
+    split_lists,
+    split_name,
     usual_split,
     with_listed_splits,
 )
@@ -54,7 +59,11 @@ class Yolo(Format):
         beside = folders.get("obj_train_data", top.url)  # as Darknet and LabelImg have it
         if {"images", "labels"} <= folders.keys() and next(walk(folders["labels"], _TEXTS), None):
             pictures, texts = folders["images"], folders["labels"]
-        elif _find_description(top) and _has_texts_beside_images(Top.of(beside)):
+        elif not _find_description(top):
+            return None
+        elif "obj" in folders and _has_texts_beside_images(Top.of(folders["obj"])):
+            pictures = texts = folders["obj"]
+        elif _has_texts_beside_images(Top.of(beside)):
             # CVAT gives each split a folder, such as obj_valid_data.
             pictures = texts = top.url if sum(name.startswith("obj_") for name in folders) > 1 else beside
         else:
@@ -63,7 +72,8 @@ class Yolo(Format):
         if not labelled:
             return images.dataset
         # A split's own folder takes its classes from the dataset that holds it.
-        places = (Top.of(url) for url in (top.url, texts, posixpath.dirname(top.url)))
+        above = posixpath.dirname(top.url)
+        places = (Top.of(url) for url in (top.url, texts, above, posixpath.dirname(above)))
         url = next(filter(None, map(_find_description, places)), None)
         description = _read_description(url) if url else _Description(top.url, [])
         _add_annotations(images, texts, description, settle_splits(with_described_splits(images.dataset, top)))
@@ -117,27 +127,25 @@ def _centred(one: Thing) -> np.ndarray:
 def with_described_splits(dataset: Dataset, top: Top) -> Dataset:
     """Put the images in the splits that a folder's `data.yaml` gives, or that Darknet's `train.txt` and others list."""
     url = _find_description(top)
-    if not url:
-        return dataset
-    splits = _read_description(url).splits if url.lower().endswith((".yaml", ".yml")) else {}
-    if not splits:
-        lists = ((usual_split(posixpath.basename(url)[:-4]), url) for url in top.all_ending(".txt"))
-        splits = {split: [posixpath.basename(url)] for split, url in lists if split}
+    splits = _read_description(url).splits if url and url.lower().endswith((".yaml", ".yml")) else {}
+    splits = splits or {split: [posixpath.basename(url)] for split, url in split_lists(top, only_usual=True).items()}
     places = {split: [_find_place(top, place) for place in own] for split, own in splits.items()}
     if not any(any(own) for own in places.values()):
         return dataset
-    listed = with_listed_splits(dataset, _listed_images(dataset, places), url)
+    listed = with_listed_splits(dataset, _listed_images(dataset, places), url or top.url)
 
-    def settled(pair: tuple[Entry, Entry]) -> Entry:
+    sizes = listed.splits()
+    if list(sizes) == [TRAIN]:  # train and val are the same images
+        return dataset
+    has_split_folders = all(is_folder_of(folder, TRAIN) for folder in listed.in_splits(TRAIN).top_folders() or [""])
+
+    def settled(entry: Entry) -> Entry:
         """Outside the places that are described, an image's folder may still name its split."""
-        described, by_folder = pair
-        is_free = described.split == UNLISTED and by_folder.split and by_folder.split not in listed_splits
-        return by_folder if is_free else described
+        folder, slash, _ = entry.name.partition("/")
+        is_free = has_split_folders and slash and entry.split == UNLISTED and split_name(folder) not in sizes
+        return entry._replace(split=split_name(folder)) if is_free else entry
 
-    listed_splits = listed.splits()
-    if list(listed_splits) == [TRAIN]:  # train and val are the same images
-        return dataset.relisted(entry._replace(split=TRAIN) for entry in dataset)
-    return dataset.relisted(map(settled, zip(listed, settle_splits(dataset), strict=True)))
+    return listed.relisted(map(settled, listed))
 
 
 def _find_place(top: Top, place: str) -> str | None:
@@ -149,7 +157,11 @@ def _find_place(top: Top, place: str) -> str | None:
 
 def _listed_images(dataset: Dataset, places: dict[str, list[str | None]]) -> Iterator[tuple[str, str]]:
     # Where `val` repeats `test`, as when there is no other held-out split, the folder's own name holds.
-    for split in sorted(places, key=lambda split: not any(f"/{split}" in str(url) for url in places[split])):
+    def rank(split: str) -> tuple[bool, int]:
+        is_named = any(is_folder_of(step, split) for url in places[split] for step in str(url).split("/")[-2:])
+        return split == "val" and not is_named and places[split] == places.get("test"), precedence(split)
+
+    for split in sorted(places, key=rank):
         for url in filter(None, places[split]):
             if files.is_folder(url):
                 yield from ((entry.name, split) for entry in dataset if str(entry.image).startswith(f"{url}/"))
@@ -186,7 +198,8 @@ def _has_texts_beside_images(top: Top) -> bool:
 
 def _find_description(top: Top) -> str | None:
     others = (url for url in top.ending(".yaml")[:8] + top.ending(".yml")[:8] if _names_classes(url))
-    return top.find("data.yaml", "dataset.yaml") or next(others, None) or top.find("classes.txt", "obj.names")
+    lists = [*filter(None, [top.find("classes.txt", "obj.names", "_darknet.labels")]), *top.ending(".names")]
+    return top.find("data.yaml", "dataset.yaml") or next(chain(others, lists), None)
 
 
 def _names_classes(url: str) -> bool:
@@ -201,11 +214,16 @@ def _read_description(url: str) -> _Description:
     text = read_text(url, MAX_CLASSES_BYTES)
     try:
         table = yaml.load(text, yaml.BaseLoader)  # which makes nothing but text, lists and tables
-        names = table["names"]
+    except (yaml.YAMLError, RecursionError) as error:
+        raise LabelError(f"{url}: this is not sound YAML: {' '.join(str(error).split())}.") from None
+    try:
+        names = [] if "nc" in table and "names" not in table else table["names"]
         listed = names if isinstance(names, list) else [names[str(number)] for number in range(len(names))]
         classes = [name.strip() for name in listed]
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
+    except (KeyError, TypeError, AttributeError):
         raise LabelError(f"{url}: it needs `names`: a list of the classes, or a table of them from 0.") from None
+    if not all(classes):
+        raise LabelError(f"{url}: the class {classes.index('')} has no name.")
     keys = ((usual_split(key), value) for key, value in table.items())
     splits = {split: _as_places(value) for split, value in keys if split in (TRAIN, *HELD_OUT)}
     described = {str(split): places for split, places in splits.items() if places}
