@@ -19,7 +19,10 @@ from segdask.formats.text import read_classes
 from segdask.formats.top import Top
 
 _OF_IMAGES = re.compile(r"(jpeg ?|raw |input )?(images|imgs|img dir)( ?\d*| png| jpg)|img|leftimg8bit")
-_OF_LABELS = re.compile(r"labels|annotations?|ann dir|gts?|ground ?truths?|gtfine|gtcoarse|trimaps|segmentation\w*")
+_OF_LABELS = re.compile(
+    r"labels|annotations?|ann dir|gts?|ground ?truths?|gtfine|gtcoarse|trimaps|segmentation\w*"
+    r"|.* (anno|annotations?|ground ?truths?)"
+)
 _OF_SHARDS = re.compile(r".*\d-of-\d+")
 _MASK_ENDING = re.compile(r"[-_.](mask|seg|segmentation|label|labelids|gt)$", re.IGNORECASE)
 _TABLE_OF_LABELS = re.compile(r".*(label|annot|metadata|train|val|test|box|tags).*\.(csv|tsv|jsonl?|xml|ya?ml|mat)")
@@ -90,6 +93,9 @@ def _signs_of_labels(dataset: Dataset, top: Top) -> Iterator[str]:
     for name, url in sorted(top.folders.items()):
         if _OF_LABELS.fullmatch(plain_name(name)):
             yield f"the folder {url} seems to hold labels"
+    for url in sorted(top.folders.values())[:_N_FOLDERS]:
+        if files.is_folder(f"{url}/masks"):
+            yield f"the folder {url}/masks seems to hold labels"
     first = list(islice(samples.values(), _N_FOLDERS))
     for own in first:
         beside = (f"{without_suffix(str(own[0].image))}.{suffix}" for suffix in ("json", "xml", "txt"))

@@ -241,6 +241,8 @@ def training_split(dataset: Dataset) -> str | None:
     """Return the split to learn from when none is asked for, or nothing if there is no choice."""
     sizes = dataset.splits()
     if len(sizes) < 2:
+        for name in sizes.keys() & HELD_OUT:
+            log.info(f"{dataset.url}: taking its only split, {name}.")
         return None
     chosen = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes] or [n for n in sizes if n not in HELD_OUT]
     if not chosen:

@@ -28,7 +28,7 @@ RESULT_FOLDERS = {
     },
     "regions": {"regions": "regions"},
 }
-_NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model cache labels ply".split())  # noqa: SIM905
+_NOT_IMAGES = frozenset("txt csv json xml md html parquet db ini toml yaml names model cache labels data ply".split())  # noqa: SIM905
 
 log = logging.getLogger("segdask")
 

@@ -102,7 +102,7 @@ def test_each_command_takes_the_right_split(cli, lay_out):
 
 
 def test_supervision_sees_exactly_the_true_objects_of_an_export():
-    sizes = {"train": 100, "val": 0, "test": 0}
+    sizes = {"train": 0, "val": 100, "test": 0}
     as_voc(Path("data"), sizes)
     segdask.export("data", "copy", "coco")
     dataset = supervision.DetectionDataset.from_coco("copy/images", "copy/instances.json")
