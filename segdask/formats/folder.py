@@ -19,7 +19,7 @@ from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to
 from segdask.formats.images import SUFFIXES, without_suffix
 from segdask.formats.scans import holds_scans, read_with_scans
 from segdask.formats.text import read_classes
-from segdask.formats.walking import RECORD, report_strays, walk
+from segdask.formats.walking import report_strays, result_folders, walk
 
 _LABELS = (
     *("classes.txt", "classes.csv", "labelmap.txt", "masks", "instances", "groundtruth"),
@@ -109,7 +109,7 @@ def layout(url: str) -> dict[str, str]:
     if "scans" in top and not holds_scans(top["scans"]):  # scanned photographs, say
         del top["scans"]
     labels = top.keys() - {"images"}
-    if files.exists(f"{url}/{RECORD}"):  # then these may be our own results, and prove nothing
+    if "masks" in result_folders(url):  # then these may be our own results, and prove nothing
         labels -= {"classes.txt", "masks", "instances"}
     if labels:
         return top

@@ -13,7 +13,6 @@ from segdask.core.errors import ImageError, LabelError, SegdaskError
 from segdask.core.limits import MAX_CLASSES, MAX_CLASSES_BYTES
 from segdask.core.names import starts_with, unite_names
 from segdask.core.types import VOID
-from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Reader, Record
 from segdask.formats.folder import layout, list_folder, list_images
 from segdask.formats.legend import Legend, plain_legend, read_mask
@@ -24,7 +23,7 @@ from segdask.formats.text import read_classes, read_text
 from segdask.formats.tools import READ
 from segdask.formats.tools.yolo import with_described_splits
 from segdask.formats.top import Top
-from segdask.formats.walking import RECORD, result_folders, why_passed_over
+from segdask.formats.walking import result_folders, why_passed_over
 
 _MOST_DEPTH = 3  # as in downloads/VOCdevkit/VOC2012
 _MOST_TRIED = 12  # subfolders of one folder, besides those of splits, before it is taken to hold no dataset
@@ -46,7 +45,7 @@ def list_dataset(url: str, annotated: bool, labelled: bool, depth: int = 0) -> D
 
 def _is_ours(top: Top) -> bool:
     """Our own layout comes first, so a folder that has several kinds of label is read by ours."""
-    has_masks = "masks" in top.folders and not files.exists(f"{top.url}/{RECORD}")
+    has_masks = "masks" in top.folders and "masks" not in result_folders(top.url)
     return "images" in top.folders and bool(has_masks or top.find("tags.csv", "boxes.csv"))
 
 

@@ -35,9 +35,11 @@ def run(*command, cores=ONE_CORE, cwd=None):
 
 
 def ours(scratch, *arguments, cores=ONE_CORE, fresh=True):
-    """Time a segdask command, with an empty work store if `fresh`."""
+    """Time a segdask command, with an empty work store and a new output if `fresh`."""
     if fresh:
         shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
+        if arguments[0] in ("predict", "segment", "mine"):
+            shutil.rmtree(scratch / arguments[arguments.index("-o") + 1], ignore_errors=True)
     return run(*SEGDASK, *arguments, cores=cores, cwd=scratch)[0]
 
 

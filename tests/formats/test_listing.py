@@ -159,6 +159,13 @@ def test_two_coco_files_that_disagree_about_an_image_are_named():
         listed("data")
 
 
+def test_an_image_with_no_scribble_yet_is_unlabelled():
+    line = {"label": "cow", "shape_type": "line", "points": [[1, 1], [9, 9]]}
+    write(images("a.png", "b.png") | {"a.json": json.dumps({"shapes": [line]}), "b.json": json.dumps({"shapes": []})})
+    classes, found = listed("data")
+    assert (classes, found["a"].mask[5, 5], found["b"].mask, found["b"].labels) == (("cow",), "cow", None, {})
+
+
 def test_cvats_masks_ellipses_and_layers_are_drawn():
     shapes = [
         '<polygon label="top" points="0,0;4,0;4,4;0,4" z_order="2"/>',

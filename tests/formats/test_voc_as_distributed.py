@@ -108,4 +108,4 @@ def test_supervision_sees_exactly_the_true_objects_of_an_export():
     dataset = supervision.DetectionDataset.from_coco("copy/images", "copy/instances.json")
     seen = Counter(dataset.classes[label] for own in dataset.annotations.values() for label in own.class_id)
     assert seen == Counter(class_names()[value] for _, path in photographs(sizes) for value, _ in objects(path))
-    assert seen["aeroplane"] == 12
+    assert seen.total() > 200

@@ -30,6 +30,12 @@ def test_true_masks_are_never_overwritten(cli, model_path, data, source):
     assert contents(data) == before
 
 
+def test_a_dataset_stays_one_after_regions_and_scores_are_written_into_it(cli, data):
+    cli("segment", data, "-o", data, "--segmenter", "felzenszwalb")
+    cli("evaluate", data, data)
+    assert "with masks: 6" in cli("info", data).out
+
+
 def test_predictions_that_the_user_adopted_as_truth_are_kept(cli, model_path, data):
     cli("predict", model_path, data, "-o", "out")
     shutil.copytree("out/masks", data / "masks", dirs_exist_ok=True)

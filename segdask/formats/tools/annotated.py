@@ -98,7 +98,9 @@ class Annotated:
                 return entry
             # A split with no label at all is one whose labels are withheld, not one of empty scenes.
             own.is_labelled = own.is_labelled and bool(self.n_marked[own.split])
-            is_empty = can_be_empty and not (own.objects or own.tags)
+            is_empty = not (own.objects or own.tags or own.mask or own.segments)
+            if is_empty and self.is_drawn and not can_be_empty:  # among scribbles, it has not been drawn on yet
+                own.is_labelled = False
             is_drawn = self.is_drawn and (is_empty or any(one.is_outlined or one.stroke for one in own.objects))
             text = json.dumps(msgspec.to_builtins(own))
             if not own.is_labelled:
