@@ -17,17 +17,15 @@ import re
 import sys
 import sysconfig
 import threading
-import time
 import types
 import uuid
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
-from functools import cache, cached_property, lru_cache, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from importlib.machinery import EXTENSION_SUFFIXES
 from itertools import takewhile
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -35,8 +33,8 @@ from segdask.core import plugins
 from segdask.core.digests import code_version, digest, digest_of
 from segdask.core.errors import SegdaskError
 from segdask.core.settings import Settings
+from segdask.dataflow.stamps import Uncertain, file_stamp, package_places, site_of, site_stamps, source_stamp
 
-_MOST_BYTES = 2**26  # of a file that is known by its contents; a larger one is known by its size and date
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "DLLs"))
 _SCALARS = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
@@ -64,15 +62,13 @@ _BOOKKEEPING = {
 log = logging.getLogger("segdask")
 
 
-class _Uncertain(Exception):
-    """The same digest might stand for other behaviour."""
-
-
 def fingerprint(value: Any) -> str:
     """Return a digest that changes whenever the value's behaviour may have."""
     walk = _Walk()
     try:
-        return digest_of(sys.version, code_version(), walk.describe(value), walk.libraries(), walk.files())
+        return digest_of(
+            sys.version, code_version(), walk.describe(value), walk.libraries(), walk.files(), walk.variables()
+        )
     except Exception as error:  # objects raise what they like when they cannot be pickled
         log.info(f"Results will not be reused, since a change to the function could be missed: {error}.")
         return digest(uuid.uuid4().bytes)
@@ -109,13 +105,17 @@ class _Walk:
         """Return the state of the libraries that were met, and of those that they require."""
         stamps: set[str] = set()
         for site in set(filter(None, self.packages.values())):
-            stamps |= _site_stamps(site, [name for name, home in self.packages.items() if home == site])
+            stamps |= site_stamps(site, [name for name, home in self.packages.items() if home == site])
         return sorted(stamps)
 
     def files(self) -> dict[str, str]:
         """Return the state of the files that were named, unless the code writes: its log would never be the same."""
         paths = [] if self.writes else filter(os.path.isfile, self.strings)
-        return {path: _file_stamp(path) for path in paths}
+        return {path: file_stamp(path) for path in paths}
+
+    def variables(self) -> dict[str, str]:
+        """Return the environment variables that were named."""
+        return {name: os.environ[name] for name in self.strings & os.environ.keys()}
 
     def _describe_member(self, value: Any) -> str:
         """A set's order differs between processes, so no member's description may depend on another's."""
@@ -129,7 +129,7 @@ class _Walk:
         """Return what a value's behaviour rests on."""
         kind = type(value)
         if any(value is loader for loader in _LOADERS) or isinstance(value, ctypes.CDLL):
-            raise _Uncertain("it finds code at run time")
+            raise Uncertain("it finds code at run time")
         if kind is list:
             return value
         if kind in (dict, types.MappingProxyType):
@@ -176,7 +176,7 @@ class _Walk:
         if isinstance(reduced, str):  # pickled by name, as compiled functions are
             module = sys.modules.get(getattr(value, "__module__", ""))
             if not module or not _is_compiled(module):
-                raise _Uncertain(f"{reduced} cannot be read")
+                raise Uncertain(f"{reduced} cannot be read")
             return [reduced, module, getattr(value, "__self__", None)]
         items = [list(iterator or ()) for iterator in reduced[3:5]]  # those of a list, and those of a dict
         parts = [kind, *reduced[:3], items, *reduced[5:]]
@@ -194,7 +194,7 @@ class _Walk:
     def _module(self, module: types.ModuleType) -> list[Any]:
         if sys.modules.get(module.__name__) is module and self._is_library(module.__name__):
             return [module.__name__, self._patches(vars(module))]
-        return [type(module), _source_stamp(vars(module)), _members(module)]
+        return [type(module), source_stamp(vars(module)), _members(module)]
 
     def _class(self, kind: type) -> list[Any]:
         module = sys.modules.get(kind.__module__)
@@ -218,13 +218,13 @@ class _Walk:
         if self._is_library(home) and function.__code__.co_filename != "<string>":
             return [home, function.__code__.co_qualname, function.__code__.co_code, *held]
         scope = function.__globals__
-        return [function.__name__, _source_stamp(scope), self._code(function.__code__, scope), *held]
+        return [function.__name__, source_stamp(scope), self._code(function.__code__, scope), *held]
 
     def _code(self, code: types.CodeType, scope: dict[str, Any]) -> tuple[Any, ...]:
         """Return the instructions, and the globals and the imports that they name."""
         names = set(code.co_names)
         if names & _LOADING_NAMES or names >= {"sys", "modules"}:
-            raise _Uncertain(f"{code.co_name} finds code at run time")
+            raise Uncertain(f"{code.co_name} finds code at run time")
         self.writes |= bool(names & _WRITING_NAMES) or ("open" in names and any(map(_is_write_mode, code.co_consts)))
         constants = [self._code(c, scope) if isinstance(c, types.CodeType) else c for c in code.co_consts]
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -249,7 +249,7 @@ class _Walk:
             module = value
             value = getattr(module, attribute)
             if not self._is_library(module.__name__):
-                stamps.append(_source_stamp(vars(module)))
+                stamps.append(source_stamp(vars(module)))
             elif not self._is_setting(value):  # such as sys.stderr, or a method of NumPy's global generator
                 return (module.__name__, attribute)
         return (value, *stamps)
@@ -293,13 +293,13 @@ class _Walk:
         package = module_name.partition(".")[0]
         if package == "segdask":
             return True
-        places = _places(package)
+        places = package_places(package)
         if places is None:
             return False
         if package in sys.stdlib_module_names and all(place.startswith(_STANDARD_LIBRARY) for place in places):
             return True
         if package not in self.packages:
-            self.packages[package] = _site_of(package, places)
+            self.packages[package] = site_of(package, places)
         return self.packages[package] is not None
 
 
@@ -313,117 +313,3 @@ def _is_write_mode(constant: Any) -> bool:
 
 def _is_compiled(module: types.ModuleType) -> bool:
     return str(vars(module).get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))
-
-
-def _source_stamp(scope: dict[str, Any]) -> str | None:
-    """Return what the file of a user's module adds to the module in memory."""
-    path = scope.get("__file__")
-    if not path or scope.get("__name__") == "__main__" or not os.path.isfile(path):
-        return None
-    edited = os.path.getmtime(path) > _process_start()
-    compiled = path.endswith(tuple(EXTENSION_SUFFIXES))
-    if edited and compiled:
-        raise _Uncertain(f"{path} has changed since Python started")
-    return _file_stamp(path) if edited or compiled else None  # a worker would import the edited file
-
-
-def _file_stamp(path: str) -> str:
-    status = os.stat(path)
-    return (
-        digest(Path(path).read_bytes()) if status.st_size <= _MOST_BYTES else f"{status.st_size} {status.st_mtime_ns}"
-    )
-
-
-@cache
-def _process_start() -> float:
-    """Return a time before which this process cannot have imported anything."""
-    import psutil
-
-    start = psutil.Process().create_time()
-    if sys.platform == "linux":  # there it counts from a time of booting that is rounded to seconds
-        start += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
-    return start + 0.02  # two ticks of the clock that counts it
-
-
-def _places(package: str) -> list[str] | None:
-    """Return a package's folders or a module's file; none if it is built in, and nothing if it has no origin."""
-    if package in ("", "__main__"):
-        return None
-    spec = (
-        getattr(sys.modules[package], "__spec__", None) if package in sys.modules else importlib.util.find_spec(package)
-    )
-    if spec is None:
-        return None
-    return list(spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))
-
-
-class _Distribution(NamedTuple):
-    stamp: str
-    installed_at: float
-    packages: frozenset[str]  # none if it was installed from the user's folder or repository
-    requires: list[str]
-
-
-def _site_of(package: str, places: list[str]) -> Path | None:
-    """Return the folder in which a library is installed; nothing for a package of the user's."""
-    sites = {Path(place).parent for place in places}
-    if len(sites) != 1:
-        return None
-    site = sites.pop()
-    if site.name not in ("site-packages", "dist-packages"):
-        return None
-    return site if any(package in found.packages for found in _distributions(site).values()) else None
-
-
-def _site_stamps(site: Path, packages: list[str]) -> set[str]:
-    distributions = _distributions(site)
-    # Libraries import more than they declare, so whatever is installed beside them counts.
-    stamps = {found.stamp for found in distributions.values()}
-    if any(found.installed_at > _process_start() for found in distributions.values()):
-        stamps.add(str(_process_start()))  # this process may hold what was there before
-    names = [name for name, found in distributions.items() if found.packages.intersection(packages)]
-    for name in names:
-        names += [other for other in distributions[name].requires if other in distributions and other not in names]
-    wanted = {package for name in names for package in distributions[name].packages}
-    for entry in os.scandir(site):
-        if entry.name.partition(".")[0] in wanted and not entry.name.endswith("-info"):
-            stamps.add(digest_of(entry.name, sorted(_sizes_and_dates(entry))))
-    return stamps
-
-
-def _sizes_and_dates(entry: os.DirEntry[str]) -> Iterator[tuple[str, int, int]]:
-    if not entry.is_dir():
-        status = entry.stat()
-        if status.st_mtime > _process_start():
-            raise _Uncertain(f"{entry.path} has changed since Python started")
-        yield entry.name, status.st_size, status.st_mtime_ns
-    elif entry.name not in ("__pycache__", "tests"):
-        for inner in os.scandir(entry):
-            yield from _sizes_and_dates(inner)
-
-
-def _distributions(site: Path) -> dict[str, _Distribution]:
-    return _read_site(site, site.stat().st_mtime_ns)
-
-
-@lru_cache(8)
-def _read_site(site: Path, changed_at: int) -> dict[str, _Distribution]:
-    """`importlib.metadata` takes ten times as long."""
-    return {_normalised(folder.name.partition("-")[0]): _read_distribution(folder) for folder in site.glob("*-info")}
-
-
-def _read_distribution(folder: Path) -> _Distribution:
-    def read(name: str) -> str:
-        return (folder / name).read_text("utf-8", "replace") if (folder / name).is_file() else ""
-
-    paths = re.findall(r"\n(\w+)[/.]", "\n" + read("RECORD"))
-    packages = frozenset(paths or read("top_level.txt").split()) - {"__pycache__"}
-    is_own = re.search(r'"(dir|vcs)_info"', read("direct_url.json")) and "conda" not in read("INSTALLER")
-    requires = re.findall(r"\nRequires-Dist: ([\w.-]+)(?!.*extra ==)", read("METADATA"))
-    status = folder.stat()
-    stamp = f"{folder.name} {status.st_mtime_ns}"
-    return _Distribution(stamp, status.st_mtime, frozenset() if is_own else packages, list(map(_normalised, requires)))
-
-
-def _normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "_", name).lower()

@@ -40,7 +40,7 @@ class Stage:
     function: Function
     wanted: tuple[str, ...] | None = None  # the parts that the task itself needs, if not all
     batched: Batched | None = None  # its last bits differ from the function's own, so it is part of the key
-    recipe: str = ""  # a digest of the model or function that the user chose, which outlasts an upgrade of our code
+    recipe: str = ""  # a digest of the model or function that the user chose, by which an output knows its own
 
     def run(
         self,

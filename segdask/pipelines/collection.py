@@ -26,7 +26,7 @@ from segdask.formats.splits import choose_split
 from segdask.pipelines import frames
 from segdask.pipelines.labelled import list_labelled, with_new_images, with_new_masks
 from segdask.pipelines.notes import Run
-from segdask.pipelines.output import open_output
+from segdask.pipelines.opening import open_output
 from segdask.store.collection import read_rows
 from segdask.store.values import pack, unpack
 
@@ -82,7 +82,7 @@ class Collection:
 
         It may return numbers, text, arrays, and lists and dicts of them. Results are kept until the image,
         the function or anything that it refers to changes. Change `version` when something that cannot be
-        seen from here does, such as an environment variable.
+        seen from here does, such as a web page that it reads.
         """
         if not callable(function):
             raise UsageError(f"`map` takes a function, not {type(function).__name__}.")

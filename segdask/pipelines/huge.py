@@ -27,7 +27,7 @@ from segdask.formats.masks import decode_mask, encode_mask, encode_mask_in_strip
 from segdask.formats.rasters import is_tiff, is_zarr_array, open_raster
 from segdask.pipelines.model import Model, load_once, publish
 from segdask.pipelines.notes import Run
-from segdask.pipelines.output import open_output
+from segdask.pipelines.opening import open_output
 from segdask.recognition.windows import Span, Tiles, label_tile
 from segdask.store.values import pack, unpack
 

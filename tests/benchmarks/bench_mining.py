@@ -40,7 +40,7 @@ SAME = {
 
 
 def mined(scratch, collection, config, *options):
-    job = "mine", collection, MSRC / "test/images", "-o", "mined", "--config", config, *options
+    job = "mine", collection, MSRC / "test/images", "-o", "mined", "--config", config, "--overwrite", *options
     ours(scratch, *job, fresh=False)
     return accuracy(score(scratch, "mined", MSRC / "test"))
 

@@ -247,3 +247,11 @@ def test_a_random_fingerprint_does_not_make_a_models_settings_differ(no_plugins)
     assert segmenting(unreadable) != trained
     assert with_versions_of(trained, segmenting(unreadable)) == trained
     assert with_versions_of(trained, segmenting(abs)) != trained
+
+
+def test_an_environment_variable_that_is_named_counts(monkeypatch):
+    marks = []
+    for gain in "121":
+        monkeypatch.setenv("SEGDASK_TEST_GAIN", gain)
+        marks.append(fingerprint(lambda: os.getenv("SEGDASK_TEST_GAIN")))
+    assert marks[0] == marks[2] != marks[1]
