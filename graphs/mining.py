@@ -15,8 +15,8 @@ import segdask
 from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.pipelines.config import make_config
-from segdask.pipelines.indexing import open_catalogue
-from segdask.pipelines.miner import Miner
+from segdask.pipelines.mining.indexing import open_catalogue
+from segdask.pipelines.mining.miner import Miner
 
 
 def write(folder, data, rows):
@@ -31,15 +31,22 @@ def write(folder, data, rows):
 def f1_of_means(found, true):
     """Precision and recall are averaged over the true tags, as papers on Corel-5k do."""
     tags = sorted(set().union(*true))
-    given, right = (np.array([[tag in own for tag in tags] for own in sets]) for sets in (found, true))
-    precision, recall = (((given & right).sum(0) / np.maximum(table.sum(0), 1)).mean() for table in (given, right))
+    given, right = (
+        np.array([[tag in own for tag in tags] for own in sets]) for sets in (found, true)
+    )
+    precision, recall = (
+        ((given & right).sum(0) / np.maximum(table.sum(0), 1)).mean() for table in (given, right)
+    )
     return 2 * precision * recall / (precision + recall)
 
 
 def main(data, config=None):
     with open(f"{data}/tags.csv", newline="") as file:
         rows = list(csv.reader(file))[1:]
-    held_out, rest = rows[::10], [rows[i] for i in np.random.default_rng(0).permutation(len(rows)) if i % 10]
+    held_out, rest = (
+        rows[::10],
+        [rows[i] for i in np.random.default_rng(0).permutation(len(rows)) if i % 10],
+    )
     truth = {Path(name).stem: set(tags.split("|")) for name, tags in held_out}
     print(
         "| Images | The nearest has a right tag | Only right tags | The best tag is right | F1 |\n|---|---|---|---|---|"
@@ -48,7 +55,9 @@ def main(data, config=None):
         queries = list_source(write(f"{scratch}/queries", data, held_out))
         for size in (len(rest) // 16, len(rest) // 4, len(rest)):
             catalogue = open_catalogue(
-                session, segdask.open(write(f"{scratch}/{size}", data, rest[:size])), make_config(config)
+                session,
+                segdask.open(write(f"{scratch}/{size}", data, rest[:size])),
+                make_config(config),
             )
             miner, hits, found, true = Miner(catalogue), [], [], []
             for entry, vector in catalogue.vectors(session, queries, Summary()):

@@ -16,7 +16,10 @@ from segdask.core.picture import Picture
 from segdask.evaluation import Scores, confusion
 
 WAYS = {
-    "All 18, equation 7.1": {"combination": "mean", "smoothing": {"name": "contrast", "strength": 0}},
+    "All 18, equation 7.1": {
+        "combination": "mean",
+        "smoothing": {"name": "contrast", "strength": 0},
+    },
     "Homogeneity weights, equation 7.2": {"smoothing.strength": 0},
     "The same with the random field, equation 8.5": {},
 }
@@ -26,14 +29,20 @@ def compare(model, path):
     """Return one image's confusion matrix under each single segmentation, then under each way of combining them."""
     picture = Picture(np.asarray(Image.open(path).convert("RGB")))
     truth = np.asarray(Image.open(path.parents[1] / f"masks/{path.stem}.png"))
-    cells, layout, table = described = model.settings.description(picture, model.recogniser.vocabularies)
+    superpixels, layout, table = described = model.settings.extractor(
+        picture, model.recogniser.vocabularies
+    )
     maps = [
-        labels[cells.labels] for labels in model.recogniser.classifier(table).argmax(1).astype(np.uint8)[layout.regions]
+        labels[superpixels.labels]
+        for labels in model.recogniser.classifier(table).argmax(1).astype(np.uint8)[layout.regions]
     ]
     maps += [
-        model.adjusted(model.config(way)).recogniser.label(described, picture.shape).labels for way in WAYS.values()
+        model.adjusted(model.config(way)).recogniser.label(described, picture.shape).labels
+        for way in WAYS.values()
     ]
-    return np.array([confusion(truth, labels) for labels in maps])  # of counters, which add up one by one
+    return np.array(
+        [confusion(truth, labels) for labels in maps]
+    )  # of counters, which add up one by one
 
 
 def main(data, n_workers=None):
@@ -41,14 +50,19 @@ def main(data, n_workers=None):
     with Client(n_workers=n_workers and int(n_workers), **options) as client:
         print("Dashboard:", client.dashboard_link)
         model = segdask.train(
-            [f"{data}/train", f"{data}/val"], config="thesis", combination="homogeneity", smoothing="learned"
+            [f"{data}/train", f"{data}/val"],
+            config="thesis",
+            combination="homogeneity",
+            smoothing="learned",
         )
         shared = client.scatter(model, broadcast=True)
         paths = sorted(Path(data).resolve().glob("test/images/*"))
-        totals = dask.delayed(np.sum)([dask.delayed(compare)(shared, path) for path in paths], 0).compute()
+        totals = dask.delayed(np.sum)(
+            [dask.delayed(compare)(shared, path) for path in paths], 0
+        ).compute()
     names = [
         f"`{s.__struct_config__.tag}` {i + 1}, at scale {s.image_scale}"
-        for i, s in enumerate(model.settings.description.segmenters)
+        for i, s in enumerate(model.settings.extractor.segmenters)
     ]
     for name, counts in zip([*names, *WAYS], totals, strict=True):
         scores = Scores(model.classes, counts)

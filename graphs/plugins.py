@@ -21,7 +21,9 @@ def superpixels(image, count=150):
 def roughness(image):
     """A descriptor takes an RGB array, and gives a map of features: here colour, and detail at two scales."""
     grey = image.mean(2)
-    details = [abs(grey - ndimage.gaussian_filter(grey, sigma)) / 20 for sigma in ((0, 2), (2, 0), 4)]
+    details = [
+        abs(grey - ndimage.gaussian_filter(grey, sigma)) / 20 for sigma in ((0, 2), (2, 0), 4)
+    ]
     return np.dstack([image / 255, *details])
 
 
@@ -29,11 +31,13 @@ def main(train, test, out):
     with segdask.Session(workers=2):
         model = segdask.train(
             train,
-            description={"segmenters": [superpixels], "words": [roughness, {"name": "colour"}]},
+            extractor={"segmenters": [superpixels], "words": [roughness, {"name": "colour"}]},
             classifier=ExtraTreesClassifier(40, min_samples_leaf=3),
         )
         model.save(f"{out}/plugged.model")
-        segdask.predict(segdask.load(f"{out}/plugged.model", plugins=[superpixels, roughness]), test).write(out)
+        segdask.predict(
+            segdask.load(f"{out}/plugged.model", plugins=[superpixels, roughness]), test
+        ).write(out)
         print(repr(segdask.evaluate(out, test)))
 
 

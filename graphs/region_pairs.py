@@ -22,14 +22,21 @@ MEASURES = ("pixel_error_with_object", "equal_error_rate", "box_average_precisio
 def blind_error(data):
     """Return the error of laying the mean training mask on every test image that has the object."""
     train, test = (
-        [m for p in Path(data, s, "masks").iterdir() if np.any(m := Image.open(p))] for s in ("train", "test")
+        [m for p in Path(data, s, "masks").iterdir() if np.any(m := Image.open(p))]
+        for s in ("train", "test")
     )
-    mean = Image.fromarray(np.mean([np.asarray(mask.resize((300, 200))) for mask in train], 0, np.float32))
-    return 100 * np.mean([np.mean((np.asarray(mean.resize(mask.size)) > 0.5) != np.asarray(mask)) for mask in test])
+    mean = Image.fromarray(
+        np.mean([np.asarray(mask.resize((300, 200))) for mask in train], 0, np.float32)
+    )
+    return 100 * np.mean(
+        [np.mean((np.asarray(mean.resize(mask.size)) > 0.5) != np.asarray(mask)) for mask in test]
+    )
 
 
 def main(data, out):
-    print(f"| | {' | '.join(MEASURES)} |\n| The mean mask, laid blindly | {blind_error(data):.1f} |")
+    print(
+        f"| | {' | '.join(MEASURES)} |\n| The mean mask, laid blindly | {blind_error(data):.1f} |"
+    )
     for i, (name, settings) in enumerate(WAYS.items()):
         model = segdask.train(f"{data}/train", "pairs", pairs=settings)
         segdask.predict(model, f"{data}/test").write(f"{out}/{i}")

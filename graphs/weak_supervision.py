@@ -15,7 +15,11 @@ from PIL import Image
 import segdask
 from segdask.evaluation import average_precision, precision_recall
 
-TEXTON, MODE, CONTEXT = ({"name": "texton", "size": 200}, {"name": "texton_mode"}, {"name": "context", "size": 50})
+TEXTON, MODE, CONTEXT = (
+    {"name": "texton", "size": 200},
+    {"name": "texton_mode"},
+    {"name": "context", "size": 50},
+)
 NO_FIELD = {"weak.learner.field": 0}
 WAYS = {
     "Texton histograms (TR)": NO_FIELD | {"description.words": [TEXTON]},
@@ -36,19 +40,27 @@ def scored(model, path):
 
 def main(data, picture, *chosen):
     """Measures are means over the classes. `chosen` are words, such as 8.1, that pick some of the ways."""
-    paths, axes = dask.bag.from_sequence(sorted(Path(data, "test/images").iterdir())), Figure().subplots()
+    paths, axes = (
+        dask.bag.from_sequence(sorted(Path(data, "test/images").iterdir())),
+        Figure().subplots(),
+    )
     print("| | Average precision | Precision, over recalls of 0.1 to 0.9 |\n|---|---|---|")
     for name, changes in WAYS.items():
         if chosen and not any(word in name for word in chosen):
             continue
         settings = {"weak.labels": ["tags"]} | (changes or {})
-        model = segdask.train(f"{data}/train", "weak", None if changes is None else "thesis-weak", **settings)
+        model = segdask.train(
+            f"{data}/train", "weak", None if changes is None else "thesis-weak", **settings
+        )
         scores, truth = map(
-            np.hstack, zip(*paths.map(partial(scored, model)).compute(scheduler="threads"), strict=True)
+            np.hstack,
+            zip(*paths.map(partial(scored, model)).compute(scheduler="threads"), strict=True),
         )
         labels = [label for label in np.unique(truth) if model.classes[label] != "background"]
         curves = (precision_recall(scores[label], truth == label) for label in labels)
-        precisions = np.mean([np.interp(RECALLS, curve.recall, curve.precision) for curve in curves], axis=0)
+        precisions = np.mean(
+            [np.interp(RECALLS, curve.recall, curve.precision) for curve in curves], axis=0
+        )
         average = np.mean([average_precision(scores[label], truth == label) for label in labels])
         print(f"| {name} | {average:.2f} | {precisions[9:90].mean():.3f} |", flush=True)
         axes.plot(RECALLS, precisions, label=name)

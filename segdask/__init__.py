@@ -12,19 +12,19 @@ if TYPE_CHECKING:
     from segdask import evaluation, vocabulary
     from segdask.core.errors import SegdaskError
     from segdask.dataflow.session import Session
-    from segdask.pipelines.collect import collect
     from segdask.pipelines.collection import Collection, open
+    from segdask.pipelines.datasets.export import export
+    from segdask.pipelines.datasets.ingest import ingest
     from segdask.pipelines.estimator import Estimator
-    from segdask.pipelines.evaluate import evaluate
-    from segdask.pipelines.export import export
-    from segdask.pipelines.ingest import ingest
-    from segdask.pipelines.mine import mine
+    from segdask.pipelines.evaluation.evaluate import evaluate
+    from segdask.pipelines.mining.collect import collect
+    from segdask.pipelines.mining.mine import mine
+    from segdask.pipelines.mining.search import search
     from segdask.pipelines.model import Model, load
     from segdask.pipelines.predict import predict
-    from segdask.pipelines.search import search
     from segdask.pipelines.segment import segment
-    from segdask.pipelines.train import train
-    from segdask.pipelines.validate import validate
+    from segdask.pipelines.training.train import train
+    from segdask.pipelines.training.validate import validate
     from segdask.report import write_report
 
 _HOMES = {
@@ -32,19 +32,19 @@ _HOMES = {
     "Model": "pipelines.model",
     "SegdaskError": "core.errors",
     "Session": "dataflow.session",
-    "evaluate": "pipelines.evaluate",
-    "ingest": "pipelines.ingest",
+    "evaluate": "pipelines.evaluation.evaluate",
+    "ingest": "pipelines.datasets.ingest",
     "load": "pipelines.model",
-    "mine": "pipelines.mine",
-    "collect": "pipelines.collect",
-    "search": "pipelines.search",
-    "export": "pipelines.export",
+    "mine": "pipelines.mining.mine",
+    "collect": "pipelines.mining.collect",
+    "search": "pipelines.mining.search",
+    "export": "pipelines.datasets.export",
     "Estimator": "pipelines.estimator",
-    "validate": "pipelines.validate",
+    "validate": "pipelines.training.validate",
     "open": "pipelines.collection",
     "predict": "pipelines.predict",
     "segment": "pipelines.segment",
-    "train": "pipelines.train",
+    "train": "pipelines.training.train",
     "write_report": "report",
 }
 
@@ -76,7 +76,9 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'segdask' has no attribute {name!r}")
     return (
-        getattr(import_module(f"segdask.{_HOMES[name]}"), name) if name in _HOMES else import_module(f"segdask.{name}")
+        getattr(import_module(f"segdask.{_HOMES[name]}"), name)
+        if name in _HOMES
+        else import_module(f"segdask.{name}")
     )
 
 

@@ -80,7 +80,9 @@ def cli(capfd, monkeypatch):
     def run(*arguments, status=0):
         capfd.readouterr()
         for attribute in ("handlers", "propagate"):  # so that they are put back
-            monkeypatch.setattr(logger := logging.getLogger("segdask"), attribute, getattr(logger, attribute))
+            monkeypatch.setattr(
+                logger := logging.getLogger("segdask"), attribute, getattr(logger, attribute)
+            )
         monkeypatch.setattr(sys, "argv", ["segdask", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
@@ -96,5 +98,8 @@ def patchwork(tmp_path_factory):
     """A folder with train/ and test/, which have masks, and tagged/, which has train's images with only tags."""
     folder = tmp_path_factory.mktemp("patchwork")
     write_patchwork(folder / "test", range(100, 108))
-    write_tags(without_masks(write_patchwork(folder / "train", range(48)), folder / "tagged"), folder / "train/masks")
+    write_tags(
+        without_masks(write_patchwork(folder / "train", range(48)), folder / "tagged"),
+        folder / "train/masks",
+    )
     return folder

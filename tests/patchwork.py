@@ -24,7 +24,9 @@ def write_patchwork(folder, seeds):
         cloths = rng.permutation(len(CLOTHS))[: rng.integers(2, 4)].astype(np.uint8)
         ys, xs = np.indices((64, 96))
         mask = cloths[
-            ((xs + rng.uniform(-0.4, 0.4) * (ys - 32)) * len(cloths) // 96).clip(0, len(cloths) - 1).astype(int)
+            ((xs + rng.uniform(-0.4, 0.4) * (ys - 32)) * len(cloths) // 96)
+            .clip(0, len(cloths) - 1)
+            .astype(int)
         ]
         colours = rng.normal(list(CLOTHS.values()), 8)
         Image.fromarray(rng.normal(colours[mask], 10).clip(0, 255).astype(np.uint8)).save(

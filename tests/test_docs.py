@@ -33,7 +33,9 @@ def users_files(patchwork):
 
 @pytest.mark.parametrize("page", sorted(path.name for path in DOCS.glob("tutorials/*.md")))
 def test_a_tutorial_can_be_followed(cli, page):
-    lines = [line for block in blocks(DOCS / "tutorials" / page, "sh") for line in block.splitlines()]
+    lines = [
+        line for block in blocks(DOCS / "tutorials" / page, "sh") for line in block.splitlines()
+    ]
     assert len(lines) > 3
     for line in lines:
         if line.startswith("segdask "):
@@ -45,14 +47,23 @@ def test_a_tutorial_can_be_followed(cli, page):
 def test_the_python_examples_run():
     images, masks = (sorted(Path("scenes/test", kind).iterdir()) for kind in ("images", "masks"))
     labels = read(masks[0])
-    names = {"image": images[0], "images": images, "masks": masks, "points": np.eye(4), "k": 2, "truths": [labels]}
+    names = {
+        "image": images[0],
+        "images": images,
+        "masks": masks,
+        "points": np.eye(4),
+        "k": 2,
+        "truths": [labels],
+    }
     for block in (*blocks(DOCS / "python.md", "python"), *blocks(DOCS / "outputs.md", "python")):
         exec(block, names := names | {"__name__": "example"})
     assert names["image"].size == labels.shape[::-1]
 
 
 def test_the_reference_is_current_and_links_lead_somewhere():
-    printed = subprocess.run([sys.executable, ROOT / "scripts/reference"], capture_output=True, text=True, check=True)
+    printed = subprocess.run(
+        [sys.executable, ROOT / "scripts/reference"], capture_output=True, text=True, check=True
+    )
     assert printed.stdout.splitlines() == (DOCS / "reference.md").read_text().splitlines()
     for page in (ROOT / "README.md", *DOCS.glob("**/*.md")):
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import segdask
-from segdask.formats.legend import read_mask
+from segdask.formats.labels.legend import read_mask
 
 COMMAND = [sys.executable, "-m", "segdask"]
 
@@ -41,7 +41,9 @@ def encode(image, kind="PNG", **options):
 
 def contents(folder, pattern="**/*"):
     """Return every file's bytes by its path, less the record of the run, which holds times."""
-    paths = (path for path in Path(folder).glob(pattern) if path.is_file() and path.name != "run.json")
+    paths = (
+        path for path in Path(folder).glob(pattern) if path.is_file() and path.name != "run.json"
+    )
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
@@ -57,7 +59,9 @@ def listed(source, split=None, parts=("mask", "labels")):
             values = read_mask(record)
             names = dataset.classes or tuple(map(str, range(255)))
             mask = np.array([*names, "void"])[np.minimum(values, len(names))]
-        found[record.name] = Listed(splits[record.name], mask, json.loads(record.parts.get("labels", "{}")))
+        found[record.name] = Listed(
+            splits[record.name], mask, json.loads(record.parts.get("labels", "{}"))
+        )
     return dataset.classes, found
 
 
@@ -65,7 +69,9 @@ def write_swatches(folder, numbers, size=8):
     """Write tiny images whose red level is their number."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number in numbers:
-        Image.new("RGB", (size, size), (number % 256, number // 256, 0)).save(f"{folder}/{number:04}.png")
+        Image.new("RGB", (size, size), (number % 256, number // 256, 0)).save(
+            f"{folder}/{number:04}.png"
+        )
     return folder
 
 
@@ -95,7 +101,9 @@ def answers(port):
 def running(*command, **options):
     """Run a server for the length of the block, then kill it and its children."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(list(map(str, command)), start_new_session=True, **(quiet | options)) as process:
+    with subprocess.Popen(
+        list(map(str, command)), start_new_session=True, **(quiet | options)
+    ) as process:
         try:
             yield process
         finally:
@@ -114,7 +122,10 @@ def calibration_error(out, data):
     for path in Path(data, "masks").iterdir():
         known = (truth := read(path)) != 255
         sure, labels = (read(Path(out, kind, path.name))[known] for kind in ("confidence", "masks"))
-        gaps, count = gaps + np.bincount(sure // 16, (labels == truth[known]) - sure / 255, 16), count + known.sum()
+        gaps, count = (
+            gaps + np.bincount(sure // 16, (labels == truth[known]) - sure / 255, 16),
+            count + known.sum(),
+        )
     return abs(gaps).sum() / count
 
 

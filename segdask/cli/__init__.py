@@ -13,7 +13,9 @@ def main() -> None:
 
 def _run() -> None:
     start_quickly()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a name that the terminal cannot show must not end the command
         sys.stdout.reconfigure(errors="backslashreplace")
     from segdask.cli.commands import segdask
     from segdask.core.errors import SegdaskError, UsageError
@@ -24,5 +26,8 @@ def _run() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:
-        print(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}", file=sys.stderr)
+        print(
+            f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}",
+            file=sys.stderr,
+        )
         sys.exit(1)

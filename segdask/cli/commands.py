@@ -12,7 +12,14 @@ import segdask as api
 from segdask.cli import steps
 from segdask.cli.members import certificates, scheduler, worker
 from segdask.cli.mining import collect, mine, search
-from segdask.cli.options import Options, classes_option, computes, overwrite_option, split_option, work_option
+from segdask.cli.options import (
+    Options,
+    classes_option,
+    computes,
+    overwrite_option,
+    split_option,
+    work_option,
+)
 from segdask.cli.progress import show_messages
 
 
@@ -51,7 +58,10 @@ def demo(options: Options, out: str, overwrite: bool) -> int:
         write_scenes(files.absolute(train), range(40))
         write_scenes(files.absolute(test), range(100, 112))
         return steps.follow(
-            Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out), options.config(), (), overwrite
+            Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out),
+            options.config(),
+            (),
+            overwrite,
         )
 
 
@@ -60,7 +70,9 @@ def demo(options: Options, out: str, overwrite: bool) -> int:
 @click.option("-o", "--output", "store", metavar="STORE", required=True)
 @split_option("all")
 @click.option(
-    "--overwrite", is_flag=True, help="Replace the images and labels that the store has under the same names."
+    "--overwrite",
+    is_flag=True,
+    help="Replace the images and labels that the store has under the same names.",
 )
 @computes
 def ingest(options: Options, source: str, store: str, split: str | None, overwrite: bool) -> int:
@@ -75,19 +87,37 @@ def ingest(options: Options, source: str, store: str, split: str | None, overwri
 
 @segdask.command()
 @click.argument("images")
-@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
-@click.option("--segmenter", metavar="NAME", help="Such as felzenszwalb; --set scale=300 then adjusts it.")
+@click.option(
+    "-o",
+    "--output",
+    "out",
+    metavar="OUT",
+    required=True,
+    help="A folder, or a store ending in .zarr.",
+)
+@click.option(
+    "--segmenter", metavar="NAME", help="Such as felzenszwalb; --set scale=300 then adjusts it."
+)
 @split_option("all")
 @overwrite_option
 @computes
-def segment(options: Options, images: str, out: str, segmenter: str | None, split: str | None, overwrite: bool) -> int:
+def segment(
+    options: Options,
+    images: str,
+    out: str,
+    segmenter: str | None,
+    split: str | None,
+    overwrite: bool,
+) -> int:
     """Cut images into regions: OUT/regions/<name>.png."""
     from segdask.pipelines.config import Config
 
     assignments = {"segmenter": segmenter.lower().replace("-", "_")} if segmenter else {}
     for key, value in options.assignments.items():
         assignments[
-            key if key.partition(".")[0] in Config.__struct_fields__ and key != "seed" else f"segmenter.{key}"
+            key
+            if key.partition(".")[0] in Config.__struct_fields__ and key != "seed"
+            else f"segmenter.{key}"
         ] = value
     options = replace(options, assignments=assignments)
     with options.session():
@@ -103,8 +133,15 @@ def segment(options: Options, images: str, out: str, segmenter: str | None, spli
     metavar="NAME",
     help="multiseg (the default from masks), weak (if some images have only tags or boxes), pairs or orientogram.",
 )
-@click.option("--labels", "labels_out", metavar="OUT", help="Also write the masks inferred from tags and boxes.")
-@click.option("--validate", is_flag=True, help="First print cross-validated scores, split by image.")
+@click.option(
+    "--labels",
+    "labels_out",
+    metavar="OUT",
+    help="Also write the masks inferred from tags and boxes.",
+)
+@click.option(
+    "--validate", is_flag=True, help="First print cross-validated scores, split by image."
+)
 @split_option("train")
 @classes_option
 @overwrite_option
@@ -124,12 +161,20 @@ def train(
     choices: dict[str, Any] = {"split": split, "classes": classes or None}
     with options.session():
         if validate:
-            click.echo(f"Cross-validated:\n{api.validate(data, method, options.config(), **choices)}\n")
+            click.echo(
+                f"Cross-validated:\n{api.validate(data, method, options.config(), **choices)}\n"
+            )
         n_failed = steps.train(data, model, method, options.config(), **choices)
         for i, source in enumerate(data if labels_out else ()):
             out = os.path.join(str(labels_out), str(i + 1)) if len(data) > 1 else str(labels_out)
             n_failed += steps.predict(
-                model, source, out, (), overwrite, own_labels=True, split=split if len(data) == 1 else None
+                model,
+                source,
+                out,
+                (),
+                overwrite,
+                own_labels=True,
+                split=split if len(data) == 1 else None,
             )
         return n_failed
 
@@ -137,9 +182,24 @@ def train(
 @segdask.command()
 @click.argument("model")
 @click.argument("images")
-@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A folder, or a store ending in .zarr.")
-@click.option("--detections", metavar="CSV", help="A detector's boxes, as priors: image,label,x0,y0,x1,y1,score.")
-@click.option("--confidence", is_flag=True, help="Also write OUT/confidence/, and confidence.csv, least sure first.")
+@click.option(
+    "-o",
+    "--output",
+    "out",
+    metavar="OUT",
+    required=True,
+    help="A folder, or a store ending in .zarr.",
+)
+@click.option(
+    "--detections",
+    metavar="CSV",
+    help="A detector's boxes, as priors: image,label,x0,y0,x1,y1,score.",
+)
+@click.option(
+    "--confidence",
+    is_flag=True,
+    help="Also write OUT/confidence/, and confidence.csv, least sure first.",
+)
 @split_option("all")
 @overwrite_option
 @computes
@@ -163,7 +223,9 @@ def predict(options: Options, model: str, images: str, out: str, **own: Any) -> 
 @split_option("all, kept apart")
 @classes_option
 @computes
-def export(options: Options, source: str, out: str, name: str, split: str | None, classes: tuple[str, ...]) -> int:
+def export(
+    options: Options, source: str, out: str, name: str, split: str | None, classes: tuple[str, ...]
+) -> int:
     """Write a dataset, a store or a run's results, with their images, in another tool's format."""
     with options.session():
         summary = api.export(source, out, name, split, classes or None)
@@ -177,7 +239,14 @@ def export(options: Options, source: str, out: str, name: str, split: str | None
 @split_option("val, or else test")
 @classes_option
 @computes
-def evaluate(options: Options, out: str, data: str, as_json: bool, split: str | None, classes: tuple[str, ...]) -> int:
+def evaluate(
+    options: Options,
+    out: str,
+    data: str,
+    as_json: bool,
+    split: str | None,
+    classes: tuple[str, ...],
+) -> int:
     """Score the results in OUT against the truth in DATA."""
     with options.session():
         return steps.evaluate(out, data, as_json, split=split, classes=classes or None)
@@ -185,7 +254,11 @@ def evaluate(options: Options, out: str, data: str, as_json: bool, split: str | 
 
 @segdask.command()
 @click.argument("out")
-@click.option("--compare", metavar="OTHER", help="The output of another run on the same images, to show beside it.")
+@click.option(
+    "--compare",
+    metavar="OTHER",
+    help="The output of another run on the same images, to show beside it.",
+)
 def report(out: str, compare: str | None) -> int:
     """Write OUT/report.html: overlays, scores, failures and times."""
     return steps.report(out, compare)
@@ -211,7 +284,7 @@ def run(options: Options, config: str, split: str | None, overwrite: bool) -> in
 @split_option("all")
 def info(path: str, as_json: bool, split: str | None) -> None:
     """Say what a model, a store or a folder holds."""
-    from segdask.pipelines.info import info
+    from segdask.pipelines.datasets.info import info
 
     facts = info(path, split)
     if as_json:
@@ -219,7 +292,9 @@ def info(path: str, as_json: bool, split: str | None) -> None:
         return
     for key, value in (facts | facts.pop("settings", {})).items():
         if key == "problems":
-            click.echo("\n".join(f"problem: {problem}" for problem in value) or "problems: none found")
+            click.echo(
+                "\n".join(f"problem: {problem}" for problem in value) or "problems: none found"
+            )
             continue
         if isinstance(value, dict):
             value = json.dumps(value)

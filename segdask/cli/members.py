@@ -7,25 +7,46 @@ from typing import Any, NoReturn
 import click
 
 certificates_option = click.option(
-    "--certificates", "folder", metavar="DIR", default="", help="Their folder, if not the default one."
+    "--certificates",
+    "folder",
+    metavar="DIR",
+    default="",
+    help="Their folder, if not the default one.",
 )
 
 
 @click.command()
 @click.option(
-    "-o", "--output", "folder", metavar="DIR", default="", help="Where to put them, if not the default folder."
+    "-o",
+    "--output",
+    "folder",
+    metavar="DIR",
+    default="",
+    help="Where to put them, if not the default folder.",
 )
 def certificates(folder: str) -> None:
     """Make the TLS certificates that a cluster's members share."""
     from segdask.dataflow.security import make_certificates
 
-    click.echo(f"Wrote {make_certificates(folder)}. It is valid for a year. Every machine needs it at the same path.")
+    click.echo(
+        f"Wrote {make_certificates(folder)}. It is valid for a year. Every machine needs it at the same path."
+    )
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, it requires the certificates.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Beyond loopback, it requires the certificates.",
+)
 @click.option("--port", default=8786, show_default=True)
-@click.option("--dashboard-port", default=8787, show_default=True, help="On loopback only: reach it through a tunnel.")
+@click.option(
+    "--dashboard-port",
+    default=8787,
+    show_default=True,
+    help="On loopback only: reach it through a tunnel.",
+)
 @certificates_option
 def scheduler(host: str, port: int, dashboard_port: int, folder: str) -> None:
     """Run a Dask scheduler, for --scheduler to join."""
@@ -39,16 +60,25 @@ def scheduler(host: str, port: int, dashboard_port: int, folder: str) -> None:
 @click.command()
 @click.argument("address")
 @click.option(
-    "--workers", type=click.IntRange(1), metavar="N", help="Processes to start.  [default: one for each core]"
+    "--workers",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Processes to start.  [default: one for each core]",
 )
-@click.option("--gpu", is_flag=True, help="Start one worker, which runs the network on the first visible GPU.")
+@click.option(
+    "--gpu", is_flag=True, help="Start one worker, which runs the network on the first visible GPU."
+)
 @certificates_option
 def worker(address: str, workers: int | None, gpu: bool, folder: str) -> None:
     """Run Dask workers for the scheduler at ADDRESS."""
     from segdask.dataflow.executors import count_cores
     from segdask.dataflow.security import config_to_reach
 
-    shape = [f"--nworkers={workers or (1 if gpu else count_cores())}", "--nthreads=1", "--memory-limit=0"]
+    shape = [
+        f"--nworkers={workers or (1 if gpu else count_cores())}",
+        "--nthreads=1",
+        "--memory-limit=0",
+    ]
     shape += ["--resources=GPU=1"] * gpu
     _become(
         "dask_worker",

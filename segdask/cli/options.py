@@ -15,19 +15,30 @@ if TYPE_CHECKING:
     from segdask.pipelines.config import Config
 
 work_option = click.option(
-    "--work", metavar="PATH|URL", default="segdask-work", show_default=True, help="Where results are kept for reuse."
+    "--work",
+    metavar="PATH|URL",
+    default="segdask-work",
+    show_default=True,
+    help="Where results are kept for reuse.",
 )
 overwrite_option = click.option(
-    "--overwrite", is_flag=True, help="Replace the results of another model, or of other images of the same names."
+    "--overwrite",
+    is_flag=True,
+    help="Replace the results of another model, or of other images of the same names.",
 )
 classes_option = click.option(
-    "--classes", metavar="A,B", multiple=True, help="Keep only these classes; the others become background."
+    "--classes",
+    metavar="A,B",
+    multiple=True,
+    help="Keep only these classes; the others become background.",
 )
 
 
 def split_option(default: str) -> Callable[..., Any]:
     return click.option(
-        "--split", metavar="NAME", help=f"The dataset's split, several as A,B, or all.  [default: {default}]"
+        "--split",
+        metavar="NAME",
+        help=f"The dataset's split, several as A,B, or all.  [default: {default}]",
     )
 
 
@@ -56,20 +67,39 @@ class Options:
 
         # The other settings may only make sense on top of a model's own.
         own = ("cluster", "timeout")
-        changes = ({key: some[key] for key in some if key.strip().lower().startswith(own)} for some in self.changes())
+        changes = (
+            {key: some[key] for key in some if key.strip().lower().startswith(own)}
+            for some in self.changes()
+        )
         config = make_config(None, *changes)
-        return Session(self.workers or "all", self.scheduler, self.work, config.cluster, config.timeout, progress)
+        return Session(
+            self.workers or "all",
+            self.scheduler,
+            self.work,
+            config.cluster,
+            config.timeout,
+            progress,
+        )
 
 
 def computes(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command the shared options, as its first argument."""
 
     @click.option(
-        "--config", "configs", metavar="NAME|FILE", multiple=True, help="A named config, such as fast, or a TOML file."
+        "--config",
+        "configs",
+        metavar="NAME|FILE",
+        multiple=True,
+        help="A named config, such as fast, or a TOML file.",
     )
-    @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Override one setting.")
     @click.option(
-        "--workers", type=click.IntRange(1), metavar="N", help="Cores to use on this machine.  [default: all]"
+        "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Override one setting."
+    )
+    @click.option(
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Cores to use on this machine.  [default: all]",
     )
     @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
     @work_option
@@ -83,12 +113,16 @@ def computes(command: Callable[..., Any]) -> Callable[..., Any]:
         **own: Any,
     ) -> Any:
         if workers and scheduler:
-            raise click.UsageError("--workers counts cores on this machine, so it does not go with --scheduler.")
+            raise click.UsageError(
+                "--workers counts cores on this machine, so it does not go with --scheduler."
+            )
         if workers and workers > 1:  # now, while this process has yet to import anything
             from segdask.dataflow.forking import start_fork_server
 
             start_fork_server(["segdask.pipelines.preload"])
-        return command(Options(configs, dict(map(_parse, assignments)), workers, scheduler, work), **own)
+        return command(
+            Options(configs, dict(map(_parse, assignments)), workers, scheduler, work), **own
+        )
 
     return with_options
 
@@ -96,7 +130,9 @@ def computes(command: Callable[..., Any]) -> Callable[..., Any]:
 def _parse(assignment: str) -> tuple[str, Any]:
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
-        raise click.UsageError(f"--set takes KEY=VALUE, as in smoothing.strength=0, not {assignment!r}.")
+        raise click.UsageError(
+            f"--set takes KEY=VALUE, as in smoothing.strength=0, not {assignment!r}."
+        )
     try:
         return key, tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:  # a word without quotes

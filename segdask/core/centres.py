@@ -12,7 +12,9 @@ _SPARE_CENTRES = 500
 def rough_kmeans(points: Floats, k: int, seed: int) -> Floats:
     """Return centres from mini-batches alone. Their inertia is within a few percent of the best."""
     rng = np.random.default_rng(seed)
-    origin = points[:: max(1, len(points) // 1000)].mean(0)  # far from the origin, float32 products lose the distances
+    origin = points[:: max(1, len(points) // 1000)].mean(
+        0
+    )  # far from the origin, float32 products lose the distances
     points = points - origin
     # Spare centres find the clusters that seeding would miss, and merging then drops those least needed.
     n_seeds = min(len(points), k + min(k, _SPARE_CENTRES))
@@ -26,19 +28,31 @@ def lloyd(points: Floats, k: int, steps: int) -> Floats:
     centres, everyone = points[:k].copy(), np.arange(len(points), dtype=np.int32)
     for _ in range(steps):
         counts = np.bincount(words := nearest(points, centres), minlength=k)[:, None]
-        np.divide(sum_rows(points, everyone, words, k), counts, out=centres, where=counts > 0, casting="unsafe")
+        np.divide(
+            sum_rows(points, everyone, words, k),
+            counts,
+            out=centres,
+            where=counts > 0,
+            casting="unsafe",
+        )
     return centres
 
 
-def _descend(points: Floats, centres: Floats, n_batches: int, rng: np.random.Generator) -> tuple[Floats, Doubles]:
+def _descend(
+    points: Floats, centres: Floats, n_batches: int, rng: np.random.Generator
+) -> tuple[Floats, Doubles]:
     """Mini-batch K-means (Sculley, 2010); return the centres and how many points each has drawn of late."""
     counts = np.zeros(len(centres))
     size = min(len(points), max(6 * len(centres), 1000))
     for _ in range(n_batches):
-        sums = centre_sums(points.take(rng.choice(len(points), size, replace=False), axis=0), centres)
+        sums = centre_sums(
+            points.take(rng.choice(len(points), size, replace=False), axis=0), centres
+        )
         # Old batches were assigned to centres that have since moved, so they fade.
         counts = 0.8 * counts + sums[:, 0]
-        centres += ((sums[:, 1:] - sums[:, :1] * centres) / np.maximum(counts, 1)[:, None]).astype(np.float32)
+        centres += ((sums[:, 1:] - sums[:, :1] * centres) / np.maximum(counts, 1)[:, None]).astype(
+            np.float32
+        )
     return centres, counts
 
 
@@ -47,9 +61,9 @@ def _merge_down(centres: Floats, counts: Doubles, k: int) -> Floats:
     counts = counts + 1e-3
     while len(centres) > k:
         norms = np.einsum("kd,kd->k", centres, centres)
-        costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (1 / counts[:, None] + 1 / counts).astype(
-            np.float32
-        )
+        costs = (norms[:, None] + norms - 2 * centres @ centres.T) / (
+            1 / counts[:, None] + 1 / counts
+        ).astype(np.float32)
         np.fill_diagonal(costs, np.inf)
         free, kept = np.ones(len(centres), bool), np.ones(len(centres), bool)
         partners = costs.argmin(1)
@@ -69,7 +83,9 @@ def _spread(points: Floats, k: int, rng: np.random.Generator) -> Floats:
     gaps = np.full(len(points), np.inf, np.float32)
     candidates, chosen = np.zeros(1, np.intp), []
     for _ in range(k):
-        trials = np.minimum(gaps, np.maximum(points[candidates] @ columns + norms + norms[candidates, None], 0))
+        trials = np.minimum(
+            gaps, np.maximum(points[candidates] @ columns + norms + norms[candidates, None], 0)
+        )
         best = trials.sum(1).argmin()
         chosen.append(candidates[best])
         gaps = trials[best]

@@ -7,11 +7,17 @@ from segdask.core.types import Bytes, Floats
 
 _STEPS = 16384
 _encoded = np.arange(256) / 255
-_LINEAR = np.where(_encoded > 0.04045, ((_encoded + 0.055) / 1.055) ** 2.4, _encoded / 12.92).astype(np.float32)
-_XYZ = np.array([[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]])
+_LINEAR = np.where(
+    _encoded > 0.04045, ((_encoded + 0.055) / 1.055) ** 2.4, _encoded / 12.92
+).astype(np.float32)
+_XYZ = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
 _TO_STEPS = (_XYZ / _XYZ.sum(1, keepdims=True) * _STEPS).astype(np.float32)
 _ratio = (np.arange(_STEPS + 1) + 0.5) / _STEPS
-_CUBE_ROOT = np.where(_ratio > 0.008856, np.cbrt(_ratio), 7.787 * _ratio + 16 / 116).astype(np.float32)
+_CUBE_ROOT = np.where(_ratio > 0.008856, np.cbrt(_ratio), 7.787 * _ratio + 16 / 116).astype(
+    np.float32
+)
 
 
 def to_lab(image: Bytes) -> Floats:

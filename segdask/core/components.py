@@ -17,13 +17,17 @@ class Components(NamedTuple):
     def whitening(self, power: float = 0.5) -> Floats:
         """Return the projection that divides each axis by a power of its variance, without blowing up noise."""
         floor = 1e-4 * self.variances.max(initial=1e-4)
-        return np.ascontiguousarray(self.axes / np.maximum(self.variances, floor) ** power, np.float32)
+        return np.ascontiguousarray(
+            self.axes / np.maximum(self.variances, floor) ** power, np.float32
+        )
 
 
 def principal_components(rows: Floats, count: int, seed: int = 0) -> Components:
     """Return the first `count`, or as many as there can be."""
     mean, basis = rows.mean(0, dtype=np.float64).astype(np.float32), None
-    if min(rows.shape) > _MOST_EXACT:  # randomised subspace iteration (Halko, 2011), which copies no row
+    if (
+        min(rows.shape) > _MOST_EXACT
+    ):  # randomised subspace iteration (Halko, 2011), which copies no row
         basis = np.random.default_rng(seed).standard_normal((rows.shape[1], count + 16), np.float32)
         for _ in range(2):
             basis = np.linalg.qr(rows.T @ (rows @ basis - mean @ basis))[0]

@@ -26,13 +26,17 @@ def colour_of(label: int) -> str:
 
 
 def data_url(pixels: Bytes | Image.Image) -> str:
-    Image.fromarray(np.asarray(pixels)).save(file := io.BytesIO(), "JPEG", quality=82, subsampling=0)
+    Image.fromarray(np.asarray(pixels)).save(
+        file := io.BytesIO(), "JPEG", quality=82, subsampling=0
+    )
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def overlay(image: Bytes | None, labels: np.ndarray, coloured: bool = True) -> Bytes:
     """Draw the outlines of the labels on an image, and tint classes with their colours."""
-    labels = stretch(labels, fit_within(labels.shape, THUMBNAIL_PIXELS) if image is None else image.shape[:2])
+    labels = stretch(
+        labels, fit_within(labels.shape, THUMBNAIL_PIXELS) if image is None else image.shape[:2]
+    )
     picture = np.full((*labels.shape, 3), 128.0) if image is None else image.astype(float)
     if coloured:
         grey = picture.mean(2, keepdims=True)  # the image's own colours would falsify the legend's
@@ -47,7 +51,9 @@ def heat(image: Bytes | None, levels: Bytes) -> Bytes:
     """Tint an image from blue to red by a map of levels from 0 to 255."""
     levels = stretch(levels, levels.shape if image is None else image.shape[:2])[..., None] / 255
     grey = 128 if image is None else image.mean(2, keepdims=True)
-    return (0.4 * grey + 0.6 * (levels * [255, 40, 0] + (1 - levels) * [0, 60, 200])).astype(np.uint8)
+    return (0.4 * grey + 0.6 * (levels * [255, 40, 0] + (1 - levels) * [0, 60, 200])).astype(
+        np.uint8
+    )
 
 
 def chip(name: str, label: int) -> str:

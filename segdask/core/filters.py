@@ -47,7 +47,11 @@ def _convolve(planes: Floats, taps: Floats) -> Floats:
             for x in range(width):
                 row[x] = taps[0] * source[x]
             for k in range(1, radius + 1):
-                above, below, tap = (planes[c, _mirror(y - k, height)], planes[c, _mirror(y + k, height)], taps[k])
+                above, below, tap = (
+                    planes[c, _mirror(y - k, height)],
+                    planes[c, _mirror(y + k, height)],
+                    taps[k],
+                )
                 for x in range(width):
                     row[x] += tap * (above[x] + below[x])
             for k in range(1, radius + 1):
@@ -69,9 +73,15 @@ def halve(planes: Floats) -> Floats:
     out = np.empty((n_planes, (height + 1) // 2, (width + 1) // 2), np.float32)
     for c in range(n_planes):
         for y in range(out.shape[1]):
-            upper, lower, target = planes[c, 2 * y], planes[c, min(2 * y + 1, height - 1)], out[c, y]
+            upper, lower, target = (
+                planes[c, 2 * y],
+                planes[c, min(2 * y + 1, height - 1)],
+                out[c, y],
+            )
             for x in range(width // 2):
-                target[x] = np.float32(0.25) * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
+                target[x] = np.float32(0.25) * (
+                    upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
+                )
             if width % 2:
                 target[-1] = np.float32(0.5) * (upper[-1] + lower[-1])
     return out
@@ -103,12 +113,20 @@ def derivatives(plane: Floats) -> Floats:
 def gradient_magnitude(planes: Floats) -> Floats:
     """Return the length of the gradient, taken over all planes, as (H, W)."""
     n_planes, height, width = planes.shape
-    out, padded, half = np.zeros((height, width), np.float32), np.empty(width + 2, np.float32), np.float32(0.5)
+    out, padded, half = (
+        np.zeros((height, width), np.float32),
+        np.empty(width + 2, np.float32),
+        np.float32(0.5),
+    )
     row, right = padded[1:], padded[2:]
     for y in range(height):
         target = out[y]
         for c in range(n_planes):
-            above, source, below = planes[c, max(y - 1, 0)], planes[c, y], planes[c, min(y + 1, height - 1)]
+            above, source, below = (
+                planes[c, max(y - 1, 0)],
+                planes[c, y],
+                planes[c, min(y + 1, height - 1)],
+            )
             for x in range(width):
                 row[x] = source[x]
             padded[0], padded[-1] = source[0], source[-1]

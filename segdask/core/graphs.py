@@ -10,7 +10,9 @@ def region_graph(partition: Partition, boundaries: Floats) -> RegionGraph:
     """Return which regions share a side of a pixel, with the map `boundaries` summed along each border."""
     pairs, length, strength = _pixel_borders(partition.labels, boundaries)
     identity = np.arange(partition.n_regions, dtype=np.int32)
-    return contract(RegionGraph(partition.n_regions, pairs, length, strength), identity, partition.n_regions)
+    return contract(
+        RegionGraph(partition.n_regions, pairs, length, strength), identity, partition.n_regions
+    )
 
 
 def renumber(labels: Labels, n_values: int) -> Partition:
@@ -22,7 +24,9 @@ def renumber(labels: Labels, n_values: int) -> Partition:
 
 def contract(graph: RegionGraph, groups: Labels, n_groups: int) -> RegionGraph:
     """Return the graph of the groups that the regions belong to."""
-    return RegionGraph(n_groups, *_contract(graph.pairs, graph.length, graph.strength, groups, n_groups))
+    return RegionGraph(
+        n_groups, *_contract(graph.pairs, graph.length, graph.strength, groups, n_groups)
+    )
 
 
 @kernel

@@ -36,7 +36,10 @@ def _cache_folder() -> Path:
 def _cache_lock() -> Iterator[None]:
     """Numba's cache takes no lock, and workers on one machine share it."""
     folder, outermost = _cache_folder(), not global_compiler_lock.is_locked()
-    with global_compiler_lock, FileLock(folder / "lock") if outermost and os.access(folder, os.W_OK) else nullcontext():
+    with (
+        global_compiler_lock,
+        FileLock(folder / "lock") if outermost and os.access(folder, os.W_OK) else nullcontext(),
+    ):
         yield
 
 
@@ -46,7 +49,9 @@ class _SayWhyWeWait(event.Listener):
     def on_start(self, event: Any) -> None:
         if not self.said:
             self.said = True
-            logging.getLogger("segdask").info("Compiling kernels for this processor; later runs skip this.")
+            logging.getLogger("segdask").info(
+                "Compiling kernels for this processor; later runs skip this."
+            )
 
     def on_end(self, event: Any) -> None:
         """The next progress line shows that the wait is over."""

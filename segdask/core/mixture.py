@@ -21,10 +21,17 @@ class Mixture(NamedTuple):
         precisions, d = np.linalg.inv(self.covariances), self.means.shape[1]
         linear = np.einsum("kij,kj->ki", precisions, self.means)
         spread = (
-            np.einsum("ki,ki->k", linear, self.means) + np.linalg.slogdet(self.covariances)[1] + d * np.log(2 * np.pi)
+            np.einsum("ki,ki->k", linear, self.means)
+            + np.linalg.slogdet(self.covariances)[1]
+            + d * np.log(2 * np.pi)
         )
         quadratic = (-precisions * (1 - np.eye(d) / 2))[:, *np.triu_indices(d)]
-        return np.column_stack([np.log(self.weights) - spread / 2, linear, quadratic]).astype(terms.dtype) @ terms
+        return (
+            np.column_stack([np.log(self.weights) - spread / 2, linear, quadratic]).astype(
+                terms.dtype
+            )
+            @ terms
+        )
 
     @property
     def n_parameters(self) -> int:
@@ -65,7 +72,9 @@ def split(mixture: Mixture, count: int) -> Mixture:
     weights, means, covariances = (array.copy() for array in mixture)
     variances, axes = np.linalg.eigh(covariances)
     chosen = np.argsort(-weights * variances[:, -1], kind="stable")[:count]
-    offsets = 0.8 * np.sqrt(variances[chosen, -1:]) * axes[chosen, :, -1]  # the mean of half a normal
+    offsets = (
+        0.8 * np.sqrt(variances[chosen, -1:]) * axes[chosen, :, -1]
+    )  # the mean of half a normal
     weights[chosen] /= 2
     covariances[chosen] -= offsets[:, :, None] * offsets[:, None, :]
     means[chosen] -= offsets

@@ -23,7 +23,9 @@ def nearest(points: Floats, centres: Floats) -> Labels:
     labels = np.empty(len(points), np.int32)
     step = max(256, _BLOCK_SCORES // len(centres) // 64 * 64)
     for start in range(0, len(points), step):
-        _best_rows(centres @ points[start : start + step].T, half_norms, labels[start : start + step])
+        _best_rows(
+            centres @ points[start : start + step].T, half_norms, labels[start : start + step]
+        )
     return labels
 
 

@@ -29,7 +29,9 @@ class Picture:
             self._derived[key] = function(self, *arguments)
         return self._derived[key]
 
-    def supply(self, value: Derived, function: Callable[..., Derived], *arguments: Hashable) -> None:
+    def supply(
+        self, value: Derived, function: Callable[..., Derived], *arguments: Hashable
+    ) -> None:
         """Take `value` for what `derive` would compute."""
         self._derived[function, *arguments] = value
 

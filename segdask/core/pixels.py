@@ -27,10 +27,19 @@ def as_rgb(image: Any) -> Bytes:
     try:
         array = np.asarray(image)
     except ValueError:
-        raise ImageError("An image is numbers of shape (H, W) or (H, W, 1 to 4), and these rows differ.") from None
+        raise ImageError(
+            "An image is numbers of shape (H, W) or (H, W, 1 to 4), and these rows differ."
+        ) from None
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    if array.ndim not in (2, 3) or array.shape[2:] > (4,) or not array.size or array.dtype.kind not in "buif":
-        raise ImageError(f"An image is numbers of shape (H, W) or (H, W, 1 to 4), not {array.dtype} of {array.shape}.")
+    if (
+        array.ndim not in (2, 3)
+        or array.shape[2:] > (4,)
+        or not array.size
+        or array.dtype.kind not in "buif"
+    ):
+        raise ImageError(
+            f"An image is numbers of shape (H, W) or (H, W, 1 to 4), not {array.dtype} of {array.shape}."
+        )
     require_within_limit(array.shape[:2])
     array = _to_bytes(array)
     return array if array.shape[2:] == (3,) else np.asarray(flatten(Image.fromarray(array)))
@@ -52,7 +61,9 @@ def flatten(image: Image.Image) -> Image.Image:
 def fit_within(shape: Shape, max_pixels: int) -> Shape:
     """Return `shape`, shrunk in proportion if it has more than `max_pixels`."""
     scale = min(1.0, math.sqrt(max_pixels / (shape[0] * shape[1])))
-    return max(1, min(round(shape[0] * scale), max_pixels)), max(1, min(round(shape[1] * scale), max_pixels))
+    return max(1, min(round(shape[0] * scale), max_pixels)), max(
+        1, min(round(shape[1] * scale), max_pixels)
+    )
 
 
 def shrink(image: Bytes | Image.Image, shape: Shape) -> Bytes:
@@ -78,6 +89,10 @@ def _to_bytes(samples: np.ndarray) -> Bytes:
         raise ImageError("some of its values are not finite")
     ranges = (1, 255, 65535) if samples.dtype.kind in "bf" else (255, 65535)
     margin = 0.25 * (samples.dtype.kind == "f")
-    if top := next((top for top in ranges if -margin * top <= low and high <= (1 + margin) * top), None):
+    if top := next(
+        (top for top in ranges if -margin * top <= low and high <= (1 + margin) * top), None
+    ):
         low, high = 0, top
-    return np.rint((values - low) * np.float32(255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
+    return (
+        np.rint((values - low) * np.float32(255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
+    )

@@ -22,7 +22,10 @@ def enlarge(labels: np.ndarray, shape: Shape) -> np.ndarray:
     """Like `stretch`, but the four nearest pixels vote by their bilinear weights, so outlines show no steps."""
     if labels.shape == shape:
         return labels
-    ys, xs = (((np.arange(n) + 0.5) * m / n - 0.5).clip(0, m - 1) for n, m in zip(shape, labels.shape, strict=True))
+    ys, xs = (
+        ((np.arange(n) + 0.5) * m / n - 0.5).clip(0, m - 1)
+        for n, m in zip(shape, labels.shape, strict=True)
+    )
     return _enlarge(labels, ys, xs, np.searchsorted(xs, np.arange(labels.shape[1] + 1)))
 
 
@@ -30,12 +33,16 @@ def overlaps(partition: Partition, mask: Mask, n_values: int = 256) -> Floats:
     """Return how much of each region, in its own pixels, has each value in a mask of any size: (regions, values)."""
     rows, columns = map(nearest_indices, mask.shape, partition.labels.shape)
     counts = np.zeros((partition.n_regions, n_values), np.int64)
-    _count_overlaps(partition.labels, np.require(mask, requirements=["C", "W"]), rows, columns, counts)
+    _count_overlaps(
+        partition.labels, np.require(mask, requirements=["C", "W"]), rows, columns, counts
+    )
     return (counts * (partition.labels.size / mask.size)).astype(np.float32)
 
 
 @kernel
-def _count_overlaps(labels: Labels, mask: Mask, rows: Counts, columns: Counts, counts: Counts) -> None:
+def _count_overlaps(
+    labels: Labels, mask: Mask, rows: Counts, columns: Counts, counts: Counts
+) -> None:
     for y in range(len(rows)):
         for x in range(len(columns)):
             counts[labels[rows[y], columns[x]], mask[y, x]] += 1

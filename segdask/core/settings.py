@@ -54,7 +54,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     known = list(known)
     nearest = difflib.get_close_matches(word.lower(), known, 1)
     more = f" and {len(known) - _MOST_OFFERED:,} more" if len(known) > _MOST_OFFERED else ""
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known[:_MOST_OFFERED])}{more}."
+    return (
+        f"Did you mean {nearest[0]}?"
+        if nearest
+        else f"Choose from: {', '.join(known[:_MOST_OFFERED])}{more}."
+    )
 
 
 def _assign(table: Any, key: str, value: Any) -> None:
@@ -68,11 +72,15 @@ def _assign(table: Any, key: str, value: Any) -> None:
     old = table[slot] if isinstance(table, list) else table.get(slot)
     if isinstance(old, dict) and "name" in old and isinstance(value, str):
         value = {"name": value}
-    if not isinstance(value, dict) or (head == "options" and not rest):  # a plug-in's keywords stand as they are
+    if not isinstance(value, dict) or (
+        head == "options" and not rest
+    ):  # a plug-in's keywords stand as they are
         table[slot] = value
         return
     # Another alternative starts from its own defaults.
-    if not isinstance(old, dict | list) or ("name" in old and value.get("name", old["name"]) != old["name"]):  # type: ignore[call-overload]
+    old_name = old.get("name") if isinstance(old, dict) else None
+    is_other = old_name is not None and value.get("name", old_name) != old_name
+    if is_other or not isinstance(old, dict | list):
         table[slot] = {}
     for inner_key, inner_value in value.items():
         _assign(table[slot], inner_key, inner_value)
@@ -91,25 +99,31 @@ def _explain(message: str, table: Any, kind: Any) -> str:
     steps = re.findall(r"\w+", where)
     for step in steps:
         if step == "name" and isinstance(kind, inspect.UnionType | inspect.StructType):
-            names = [member.tag for member in getattr(kind, "types", [kind]) if getattr(member, "tag", None)]
+            names = [
+                member.tag
+                for member in getattr(kind, "types", [kind])
+                if getattr(member, "tag", None)
+            ]
             if names:
                 return f"{'.'.join(steps)}: there is no {table[step]!r}. {suggest(str(table[step]), names)}"
         kind = _alternative(kind, table)
         table = table[int(step)] if isinstance(table, list) else table[step]
         if isinstance(kind, inspect.StructType):
-            kind = next(field.type for field in kind.fields if field.name == step)
+            kind = next(field.type for field in kind.fields if field.encode_name == step)
         else:
             kind = getattr(kind, "item_type", None) or getattr(kind, "value_type", kind)
     kind = _alternative(kind, table)
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem):
-        known = (field.name for field in kind.fields)
+        known = (field.encode_name for field in kind.fields)
         return f"There is no setting {'.'.join([*steps, unknown[1]])}. {suggest(unknown[1], known)}"
     if isinstance(kind, inspect.IntType | inspect.FloatType) and kind.le is not None:
         number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
         least = f"from {kind.ge:,}" if kind.gt is None else f"above {kind.gt:,} and up"
         return f"{'.'.join(steps)} must be {number} {least} to {kind.le:,}, not {table!r}."
     if isinstance(kind, inspect.LiteralType):
-        return f"{'.'.join(steps)} cannot be {table!r}. {suggest(str(table), map(str, kind.values))}"
+        return (
+            f"{'.'.join(steps)} cannot be {table!r}. {suggest(str(table), map(str, kind.values))}"
+        )
     return f"{'.'.join(steps) or 'Settings'}: {problem}."
 
 
@@ -118,4 +132,6 @@ def _alternative(kind: Any, table: Any) -> Any:
     if not isinstance(kind, inspect.UnionType):
         return kind
     name = table.get("name") if isinstance(table, dict) else None
-    return next((member for member in kind.types if getattr(member, "tag", None) == name), kind.types[0])
+    return next(
+        (member for member in kind.types if getattr(member, "tag", None) == name), kind.types[0]
+    )

@@ -18,8 +18,12 @@ _seconds_to_stop = 1.0
 
 
 def start_quickly() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # a pool takes time to start, and no task would use it
-    gc.set_threshold(50_000)  # collecting while modules load finds nothing, and takes a sixth of the time
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # a pool takes time to start, and no task would use it
+    gc.set_threshold(
+        50_000
+    )  # collecting while modules load finds nothing, and takes a sixth of the time
 
 
 def allow_time_to_stop(seconds: float) -> None:
@@ -46,7 +50,9 @@ def stopping_at_ctrl_c() -> Iterator[None]:
         yield
     finally:
         try:
-            atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)  # by then there is nothing left to stop
+            atexit.register(
+                signal.signal, signal.SIGINT, signal.SIG_IGN
+            )  # by then there is nothing left to stop
         finally:
             if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
                 _end()

@@ -51,14 +51,14 @@ class RegionTree(NamedTuple):
 
 
 class Intersections(NamedTuple):
-    """The cells that lie in one region of every partition, and those regions.
+    """The superpixels that lie in one region of every partition, and those regions.
 
     The regions of all partitions are numbered in one sequence, and a region that several partitions
     share has one number.
     """
 
-    cells: Partition
-    regions: Labels  # (partitions, cells)
+    superpixels: Partition
+    regions: Labels  # (partitions, superpixels)
     n_regions: int
 
 
@@ -86,6 +86,8 @@ class Scan(NamedTuple):
     """A laser scan that was taken with an image."""
 
     points: Doubles  # (n, 3) in metres
-    projection: Doubles  # (3, 4) from a point to the image's x and y, times its depth, and its depth
+    projection: (
+        Doubles  # (3, 4) from a point to the image's x and y, times its depth, and its depth
+    )
     origin: str
     n_dropped: int  # points that were not finite

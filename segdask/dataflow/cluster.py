@@ -21,8 +21,8 @@ from segdask.core.digests import code_version
 from segdask.core.errors import SegdaskError
 from segdask.dataflow.deployments.deployment import DASK_CONFIG, Started
 from segdask.dataflow.executors import WorkerDied, pack_call, unpack_and_call
-from segdask.dataflow.fitness import make_probe
 from segdask.dataflow.gpus import RESOURCE
+from segdask.dataflow.worker_check import make_probe
 from segdask.formats import files
 
 _GONE = "The scheduler has gone. Run the command again, and it will resume."
@@ -33,7 +33,11 @@ log = logging.getLogger("segdask")
 
 class Cluster:
     def __init__(
-        self, client: Client, started: Started | None = None, wait: float = 3600, owned: ExitStack | None = None
+        self,
+        client: Client,
+        started: Started | None = None,
+        wait: float = 3600,
+        owned: ExitStack | None = None,
     ) -> None:
         self.client, self.owned = client, owned or ExitStack()
         self.started, self.wait = started or Started(None, 1, 1), wait
@@ -42,19 +46,28 @@ class Cluster:
         self.probe = make_probe(__version__, code_version(), {})
         self.n_threads, self.counted_at = 0, float("-inf")
         tunnel = self.started.tunnel
-        log.info(f"Dashboard: {f'http://127.0.0.1:8787/status, after {tunnel}' if tunnel else client.dashboard_link}")
+        log.info(
+            f"Dashboard: {f'http://127.0.0.1:8787/status, after {tunnel}' if tunnel else client.dashboard_link}"
+        )
 
     @classmethod
-    def start(cls, start: Callable[[ExitStack], Started], config: dict[str, Any], what: str, wait: float) -> "Cluster":
+    def start(
+        cls, start: Callable[[ExitStack], Started], config: dict[str, Any], what: str, wait: float
+    ) -> "Cluster":
         """Start or join a cluster under some Dask settings."""
         with ExitStack() as owned:
             owned.enter_context(dask.config.set(DASK_CONFIG | config))
-            for name in ("distributed.client", "distributed.batched"):  # we say in one line what they say in many
+            for name in (
+                "distributed.client",
+                "distributed.batched",
+            ):  # we say in one line what they say in many
                 owned.callback((logger := logging.getLogger(name)).setLevel, logger.level)
                 logger.setLevel(logging.CRITICAL + 1)
             try:
                 started = start(owned)
-                client = owned.enter_context(Client(started.scheduler, timeout=10, set_as_default=False))
+                client = owned.enter_context(
+                    Client(started.scheduler, timeout=10, set_as_default=False)
+                )
             except SegdaskError:
                 raise
             except Exception as error:  # the launchers raise many types, `Exception` among them
@@ -64,7 +77,10 @@ class Cluster:
     def slots(self) -> int:
         if time.monotonic() > self.counted_at + 5:  # workers come and go
             with suppress(OSError, *_LOST):  # the next result tells of a lost scheduler
-                self.n_threads, self.counted_at = sum(self.client.nthreads().values()), time.monotonic()
+                self.n_threads, self.counted_at = (
+                    sum(self.client.nthreads().values()),
+                    time.monotonic(),
+                )
         return max(self.started.slots, self.n_threads)
 
     def has_gpu(self) -> bool:
@@ -75,7 +91,13 @@ class Cluster:
         # Packed by us, a task is one string of bytes to the scheduler, which need not look inside.
         key = (f"{name}-{self.token}", next(self.numbers))
         return _future(
-            partial(self.client.submit, _run_if_fit, cloudpickle.dumps(self.probe), pack_call(call), key=key)
+            partial(
+                self.client.submit,
+                _run_if_fit,
+                cloudpickle.dumps(self.probe),
+                pack_call(call),
+                key=key,
+            )
         )
 
     def compute(self, graph: Any) -> Callable[[], Any]:
@@ -98,7 +120,11 @@ class Cluster:
             answers = self.client.run(probe, on_error="return")
         self.probe = make_probe(__version__, code_version(), {url: url for url in read + written})
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
-        faults = [_fault(workers.get(at, {}).get("name"), at, fault) for at, fault in sorted(answers.items()) if fault]
+        faults = [
+            _fault(workers.get(at, {}).get("name"), at, fault)
+            for at, fault in sorted(answers.items())
+            if fault
+        ]
         if faults:
             raise SegdaskError("\n".join(faults[:20]))
 

@@ -89,17 +89,25 @@ class Threads:
 
 class Processes(Threads):
     expendable = True
-    available = sys.platform == "linux"  # elsewhere forking is unsafe, and spawning no faster than a cluster
+    available = (
+        sys.platform == "linux"
+    )  # elsewhere forking is unsafe, and spawning no faster than a cluster
 
     def _start(self) -> ProcessPoolExecutor:
         others = multiprocessing.active_children()
-        method = "spawn" if files.has_connections() else "fork"  # a child must not share our sockets
-        pool = ProcessPoolExecutor(self.n_workers, multiprocessing.get_context(method), _follow_parent)
+        method = (
+            "spawn" if files.has_connections() else "fork"
+        )  # a child must not share our sockets
+        pool = ProcessPoolExecutor(
+            self.n_workers, multiprocessing.get_context(method), _follow_parent
+        )
         # The warning is of forking beside Zarr's idle thread, which it restarts.
         with sigint_blocked(), warnings.catch_warnings(action="ignore"):
             for _ in range(self.n_workers):
                 pool.submit(time.sleep, 0.001)
-        self.children = [child for child in multiprocessing.active_children() if child not in others]
+        self.children = [
+            child for child in multiprocessing.active_children() if child not in others
+        ]
         return pool
 
     def submit(self, call: Callable[[], Any], name: str) -> Callable[[], Any]:
@@ -131,7 +139,9 @@ def unpack_and_call(packed: bytes) -> Any:
     try:
         return cloudpickle.loads(packed)()
     except SegdaskError as error:
-        bare = type(error)(str(error))  # Dask would send its causes along, and not all of those survive the trip
+        bare = type(error)(
+            str(error)
+        )  # Dask would send its causes along, and not all of those survive the trip
     raise bare
 
 

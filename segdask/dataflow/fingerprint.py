@@ -33,7 +33,14 @@ from segdask.core import plugins
 from segdask.core.digests import code_version, digest, digest_of
 from segdask.core.errors import SegdaskError
 from segdask.core.settings import Settings
-from segdask.dataflow.stamps import Uncertain, file_stamp, package_places, site_of, site_stamps, source_stamp
+from segdask.dataflow.stamps import (
+    Uncertain,
+    file_stamp,
+    package_places,
+    site_of,
+    site_stamps,
+    source_stamp,
+)
 
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "DLLs"))
 _SCALARS = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str)
@@ -55,7 +62,15 @@ _LOADING_NAMES = {
 _WRITING_NAMES = {"write_text", "write_bytes", "O_APPEND", "FileHandler"}
 # What Python notes in a module or a class: where it lies, and what has been done with it so far.
 _BOOKKEEPING = {
-    *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
+    *(
+        "__builtins__",
+        "__cached__",
+        "__file__",
+        "__loader__",
+        "__path__",
+        "__spec__",
+        "__warningregistry__",
+    ),
     *("__annotations__", "__firstlineno__", "__slotnames__", "_abc_impl"),
 }
 
@@ -67,17 +82,28 @@ def fingerprint(value: Any) -> str:
     walk = _Walk()
     try:
         return digest_of(
-            sys.version, code_version(), walk.describe(value), walk.libraries(), walk.files(), walk.variables()
+            sys.version,
+            code_version(),
+            walk.describe(value),
+            walk.libraries(),
+            walk.files(),
+            walk.variables(),
         )
     except Exception as error:  # objects raise what they like when they cannot be pickled
-        log.info(f"Results will not be reused, since a change to the function could be missed: {error}.")
+        log.info(
+            f"Results will not be reused, since a change to the function could be missed: {error}."
+        )
         return digest(uuid.uuid4().bytes)
 
 
 class _Walk:
     def __init__(self) -> None:
-        self.seen: dict[int, tuple[int, Any]] = {}  # holds each value, so that no other takes its id
-        self.packages: dict[str, Path | None] = {}  # those met, with the site folder of each that is a library
+        self.seen: dict[
+            int, tuple[int, Any]
+        ] = {}  # holds each value, so that no other takes its id
+        self.packages: dict[
+            str, Path | None
+        ] = {}  # those met, with the site folder of each that is a library
         self.strings: set[str] = set()
         self.writes = False
 
@@ -105,7 +131,9 @@ class _Walk:
         """Return the state of the libraries that were met, and of those that they require."""
         stamps: set[str] = set()
         for site in set(filter(None, self.packages.values())):
-            stamps |= site_stamps(site, [name for name, home in self.packages.items() if home == site])
+            stamps |= site_stamps(
+                site, [name for name, home in self.packages.items() if home == site]
+            )
         return sorted(stamps)
 
     def files(self) -> dict[str, str]:
@@ -120,10 +148,10 @@ class _Walk:
     def _describe_member(self, value: Any) -> str:
         """A set's order differs between processes, so no member's description may depend on another's."""
         n_seen = len(self.seen)
-        description = digest_of(self.describe(value))
+        extractor = digest_of(self.describe(value))
         while len(self.seen) > n_seen:
             self.seen.popitem()
-        return description
+        return extractor
 
     def _parts(self, value: Any) -> list[Any]:
         """Return what a value's behaviour rests on."""
@@ -137,7 +165,11 @@ class _Walk:
         if kind is np.ndarray and value.dtype.names:  # the padding between fields holds anything
             return [value.dtype, *(value[name] for name in value.dtype.names)]
         if kind is np.ndarray and not value.dtype.hasobject:
-            return [value.dtype, value.shape, digest(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)]
+            return [
+                value.dtype,
+                value.shape,
+                digest(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data),
+            ]
         if isinstance(value, types.ModuleType):
             return self._module(value)
         if kind is types.FunctionType:
@@ -162,11 +194,28 @@ class _Walk:
             return [value.__qualname__]
         if kind is np.vectorize:  # less its cache
             return [value.pyfunc, value.otypes, value.excluded, value.signature]
-        if kind is np.ufunc and value.__name__.endswith("(vectorized)"):  # from `frompyfunc`, which hides the function
-            return [value.nin, value.nout, value.identity, next(filter(callable, gc.get_referents(value)))]
-        if kind.__module__.startswith("numba.") and hasattr(value, "py_func"):  # it pickles with a random name
-            fixed = None if getattr(value, "_can_compile", True) else repr(value.nopython_signatures)
-            return [kind, value.py_func, sorted(value.targetoptions.items()), repr(value.locals), fixed]
+        if kind is np.ufunc and value.__name__.endswith(
+            "(vectorized)"
+        ):  # from `frompyfunc`, which hides the function
+            return [
+                value.nin,
+                value.nout,
+                value.identity,
+                next(filter(callable, gc.get_referents(value))),
+            ]
+        if kind.__module__.startswith("numba.") and hasattr(
+            value, "py_func"
+        ):  # it pickles with a random name
+            fixed = (
+                None if getattr(value, "_can_compile", True) else repr(value.nopython_signatures)
+            )
+            return [
+                kind,
+                value.py_func,
+                sorted(value.targetoptions.items()),
+                repr(value.locals),
+                fixed,
+            ]
         return self._object(value)
 
     def _object(self, value: Any) -> list[Any]:
@@ -178,7 +227,9 @@ class _Walk:
             if not module or not _is_compiled(module):
                 raise Uncertain(f"{reduced} cannot be read")
             return [reduced, module, getattr(value, "__self__", None)]
-        items = [list(iterator or ()) for iterator in reduced[3:5]]  # those of a list, and those of a dict
+        items = [
+            list(iterator or ()) for iterator in reduced[3:5]
+        ]  # those of a list, and those of a dict
         parts = [kind, *reduced[:3], items, *reduced[5:]]
         if isinstance(value, set | frozenset):
             parts[2] = set(value)
@@ -207,7 +258,9 @@ class _Walk:
     def _function(self, function: types.FunctionType) -> list[Any]:
         held = [function.__defaults__, function.__kwdefaults__]
         home = function.__globals__.get("__name__", "")
-        if home == "functools" and hasattr(function, "registry"):  # `singledispatch`, less its cache
+        if home == "functools" and hasattr(
+            function, "registry"
+        ):  # `singledispatch`, less its cache
             return [function.registry]
         if self._is_library(home) and (name := self._library_name(function)):
             return [name, self._patches(function.__globals__)]
@@ -225,18 +278,36 @@ class _Walk:
         names = set(code.co_names)
         if names & _LOADING_NAMES or names >= {"sys", "modules"}:
             raise Uncertain(f"{code.co_name} finds code at run time")
-        self.writes |= bool(names & _WRITING_NAMES) or ("open" in names and any(map(_is_write_mode, code.co_consts)))
-        constants = [self._code(c, scope) if isinstance(c, types.CodeType) else c for c in code.co_consts]
+        self.writes |= bool(names & _WRITING_NAMES) or (
+            "open" in names and any(map(_is_write_mode, code.co_consts))
+        )
+        constants = [
+            self._code(c, scope) if isinstance(c, types.CodeType) else c for c in code.co_consts
+        ]
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         reached = []
         for i, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-                lookups = takewhile(lambda later: later.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[i + 1 :])
+                lookups = takewhile(
+                    lambda later: later.opname in ("LOAD_ATTR", "LOAD_METHOD"), steps[i + 1 :]
+                )
                 value = scope.get(step.argval, getattr(builtins, step.argval, None))
-                reached.append(scope if value is globals else self._follow(value, [s.argval for s in lookups]))
+                reached.append(
+                    scope if value is globals else self._follow(value, [s.argval for s in lookups])
+                )
             elif step.opname == "IMPORT_NAME":
-                reached.append(self._import("." * steps[i - 2].argval + step.argval, steps[i - 1].argval, scope))
-        arguments = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags, code.co_varnames)
+                reached.append(
+                    self._import(
+                        "." * steps[i - 2].argval + step.argval, steps[i - 1].argval, scope
+                    )
+                )
+        arguments = (
+            code.co_argcount,
+            code.co_posonlyargcount,
+            code.co_kwonlyargcount,
+            code.co_flags,
+            code.co_varnames,
+        )
         instructions = (code.co_code, code.co_exceptiontable, " ".join(code.co_names).encode())
         return (repr(arguments), instructions, constants, reached)
 
@@ -250,39 +321,72 @@ class _Walk:
             value = getattr(module, attribute)
             if not self._is_library(module.__name__):
                 stamps.append(source_stamp(vars(module)))
-            elif not self._is_setting(value):  # such as sys.stderr, or a method of NumPy's global generator
+            elif not self._is_setting(
+                value
+            ):  # such as sys.stderr, or a method of NumPy's global generator
                 return (module.__name__, attribute)
         return (value, *stamps)
 
     def _import(self, name: str, members: tuple[str, ...] | None, scope: dict[str, Any]) -> Any:
         name = importlib.util.resolve_name(name, scope.get("__package__"))
-        if self._is_library(name):  # left alone: it may be slow to import, or be meant for the workers
+        if self._is_library(
+            name
+        ):  # left alone: it may be slow to import, or be meant for the workers
             return name
         module = __import__(name, fromlist=members or ())
-        return [self._follow(module, [member]) for member in members] if members else (module, sys.modules[name])
+        return (
+            [self._follow(module, [member]) for member in members]
+            if members
+            else (module, sys.modules[name])
+        )
 
     def _is_setting(self, value: Any) -> bool:
         """Tell whether a library's attribute is of a kind that a user may have changed."""
-        plain = (*_SCALARS, tuple, list, dict, partial, type, types.FunctionType, types.ModuleType, np.ndarray)
+        plain = (
+            *_SCALARS,
+            tuple,
+            list,
+            dict,
+            partial,
+            type,
+            types.FunctionType,
+            types.ModuleType,
+            np.ndarray,
+        )
         return isinstance(value, plain) or not self._is_library(type(value).__module__)
 
     def _patches(self, scope: dict[str, Any]) -> dict[str, Any]:
         """Return the user's functions among a library's globals."""
         patches = {}
         for name, value in sorted(scope.items()):
-            home = value.__globals__.get("__name__", "") if type(value) is types.FunctionType else ""
+            home = (
+                value.__globals__.get("__name__", "") if type(value) is types.FunctionType else ""
+            )
             if home in sys.modules and not self._is_library(home):
                 patches[name] = value
         return patches
 
     def _library_name(self, value: Any) -> str | None:
         """Return the name by which a library knows a class, a function or a constant."""
-        if isinstance(value, type) and not value.__flags__ & _HEAP_TYPE and value.__module__ == "builtins":
+        if (
+            isinstance(value, type)
+            and not value.__flags__ & _HEAP_TYPE
+            and value.__module__ == "builtins"
+        ):
             return value.__qualname__  # Python's own types, not all of which can be imported
         name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
-        homes = ["numpy", "scipy.special"] if type(value) is np.ufunc else [getattr(value, "__module__", None)]
+        homes = (
+            ["numpy", "scipy.special"]
+            if type(value) is np.ufunc
+            else [getattr(value, "__module__", None)]
+        )
         for home in homes:
-            if isinstance(name, str) and isinstance(home, str) and home in sys.modules and self._is_library(home):
+            if (
+                isinstance(name, str)
+                and isinstance(home, str)
+                and home in sys.modules
+                and self._is_library(home)
+            ):
                 with suppress(AttributeError):
                     if reduce(getattr, name.split("."), sys.modules[home]) is value:
                         return f"{home}.{name}"
@@ -296,7 +400,9 @@ class _Walk:
         places = package_places(package)
         if places is None:
             return False
-        if package in sys.stdlib_module_names and all(place.startswith(_STANDARD_LIBRARY) for place in places):
+        if package in sys.stdlib_module_names and all(
+            place.startswith(_STANDARD_LIBRARY) for place in places
+        ):
             return True
         if package not in self.packages:
             self.packages[package] = site_of(package, places)

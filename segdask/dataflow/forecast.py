@@ -13,7 +13,12 @@ _LEAST_SECONDS = 3  # to judge by, after the first shard, which also pays for th
 
 class Forecast:
     def __init__(self, name: str, total: int | None, n_workers: int) -> None:
-        self.name, self.left, self.to_skip, self.start = name, total or 0, n_workers, time.monotonic()
+        self.name, self.left, self.to_skip, self.start = (
+            name,
+            total or 0,
+            n_workers,
+            time.monotonic(),
+        )
         self.n_images = self.n_bytes = 0
 
     def add(self, outcome: Outcome) -> None:
@@ -26,7 +31,11 @@ class Forecast:
         if self.left > 0 and (spent := time.monotonic() - self.start) >= _LEAST_SECONDS:
             seconds, size = (self.left * so_far / self.n_images for so_far in (spent, self.n_bytes))
             if seconds >= _LONG:
-                duration = f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} min"
+                duration = (
+                    f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} min"
+                )
                 room = decimal(round(size))
-                logging.getLogger("segdask").info(f"{self.name}: this will probably take {duration}, and store {room}.")
+                logging.getLogger("segdask").info(
+                    f"{self.name}: this will probably take {duration}, and store {room}."
+                )
             self.left = 0

@@ -21,7 +21,9 @@ def local_gpus() -> list[str]:
 
     if not any(distributions(name="onnxruntime-gpu")):
         return []
-    listed = subprocess.run([program, "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    listed = subprocess.run(
+        [program, "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
+    )
     devices = listed.stdout.split() if listed.returncode == 0 else []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(devices))
     return [device for device in visible.split(",") if devices and device not in ("", "-1")]
@@ -38,4 +40,6 @@ def on_gpu(function: Callable[[Any], Any], argument: Any) -> Any:
     if worker is None:
         return function(argument)
     with worker_client() as client:  # the worker takes on another task while this one waits
-        return client.submit(function, argument, resources=RESOURCE, pure=False, priority=1).result()
+        return client.submit(
+            function, argument, resources=RESOURCE, pure=False, priority=1
+        ).result()

@@ -41,7 +41,9 @@ class Guard:
 
     def __call__(self, function: Function, record: Record) -> Record:
         # Setting the timer starts a thread, so it is set a second late and then left alone for that second.
-        if self.timeout and self._deadlines.get(id(self), 0) < (due := time.monotonic() + self.timeout):
+        if self.timeout and self._deadlines.get(id(self), 0) < (
+            due := time.monotonic() + self.timeout
+        ):
             self._set_deadline(due + 1)
         try:
             return Record(record.name, function(record), record.origins)
@@ -80,7 +82,10 @@ class IsolatedGuard(Guard):
     def __call__(self, function: Function, record: Record) -> Record:
         import cloudpickle
 
-        request, start = cloudpickle.dumps((plugins.carried(function), record, self.timeout)), time.monotonic()
+        request, start = (
+            cloudpickle.dumps((plugins.carried(function), record, self.timeout)),
+            time.monotonic(),
+        )
         while True:
             fresh = self.child is None
             command = [sys.executable, "-m", __name__]
@@ -98,9 +103,13 @@ class IsolatedGuard(Guard):
             status = self.child.wait()
             self.__exit__()
             if self.timeout and time.monotonic() - start > self.timeout:
-                return record._replace(parts={}, error=f"it hung its worker: no result in {self.timeout:g} s")
+                return record._replace(
+                    parts={}, error=f"it hung its worker: no result in {self.timeout:g} s"
+                )
             if fresh:  # else an earlier image, or a kill from outside, may be to blame
-                return record._replace(parts={}, error=f"it crashed its worker (exit status {status})")
+                return record._replace(
+                    parts={}, error=f"it crashed its worker (exit status {status})"
+                )
 
 
 def _serve() -> None:

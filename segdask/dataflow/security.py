@@ -24,7 +24,9 @@ def make_certificates(folder: str = "") -> Path:
 
     path = certificate_folder(folder)
     if (path / KEY).exists() or (path / CERTIFICATE).exists():
-        raise SegdaskError(f"{path} has certificates already. To renew them, delete them there and on every machine.")
+        raise SegdaskError(
+            f"{path} has certificates already. To renew them, delete them there and on every machine."
+        )
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     made = Security.temporary()
     for name, text in ((KEY, made.tls_client_key), (CERTIFICATE, made.tls_client_cert)):
@@ -37,8 +39,14 @@ def tls_config(folder: str = "") -> dict[str, Any]:
     """Return the Dask settings under which scheduler, workers and client all require the certificate."""
     path = certificate_folder(folder)
     if not (path / KEY).is_file() or not (path / CERTIFICATE).is_file():
-        raise SegdaskError(f"{path} has no certificates, which a cluster needs. `segdask certificates` makes them.")
-    config = {"require-encryption": True, "default-scheme": "tls", "tls.ca-file": str(path / CERTIFICATE)}
+        raise SegdaskError(
+            f"{path} has no certificates, which a cluster needs. `segdask certificates` makes them."
+        )
+    config = {
+        "require-encryption": True,
+        "default-scheme": "tls",
+        "tls.ca-file": str(path / CERTIFICATE),
+    }
     for role in ("scheduler", "worker", "client"):
         config |= {f"tls.{role}.cert": str(path / CERTIFICATE), f"tls.{role}.key": str(path / KEY)}
     return {f"distributed.comm.{key}": value for key, value in config.items()}
@@ -48,7 +56,9 @@ def config_to_reach(address: str, folder: str = "", insecure: bool = False) -> d
     """Return the Dask settings for talking to a scheduler, or refuse one that is open to others."""
     if address.startswith("tls://"):
         return tls_config(folder)
-    if insecure or is_loopback(urlsplit(address if "://" in address else f"tcp://{address}").hostname or ""):
+    if insecure or is_loopback(
+        urlsplit(address if "://" in address else f"tcp://{address}").hostname or ""
+    ):
         return {}
     raise SegdaskError(
         f"{address} is beyond loopback and has no TLS, so anyone who reaches it can run code. Start it with "

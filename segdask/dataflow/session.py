@@ -75,19 +75,25 @@ class Session:
     def prepare(self, n_images: int, read: Iterable[str] = (), written: Iterable[str] = ()) -> None:
         """Start workers for about as much work as labelling `n_images`, and make sure that they see these files."""
         specs = _module_specs()
-        reloaded = any(specs.get(name, spec) is not spec for name, spec in self._specs.items() if spec)
+        reloaded = any(
+            specs.get(name, spec) is not spec for name, spec in self._specs.items() if spec
+        )
         self._specs |= specs
         if reloaded and isinstance(self.cluster, Local):  # our workers still hold the old code
             self.close()
         self._executor = self._executor or self._start(n_images)
         self._executor.check(list(read), list(written))
 
-    def run(self, tasks: Iterable[Task], name: str, total: int | None, summary: Summary) -> Iterator[Any]:
+    def run(
+        self, tasks: Iterable[Task], name: str, total: int | None, summary: Summary
+    ) -> Iterator[Any]:
         """Yield the tasks' values in order."""
         timeout = self.timeout if self.executor.expendable else None
         forecast = Forecast(name, total, self.executor.slots())
         with self.progress(name, total) as advance:
-            for outcome in self._stream((partial(task, self.work, timeout) for task in tasks), name):
+            for outcome in self._stream(
+                (partial(task, self.work, timeout) for task in tasks), name
+            ):
                 summary.add(outcome)
                 forecast.add(outcome)
                 advance(outcome.n_done + len(outcome.failures))
@@ -107,7 +113,9 @@ class Session:
         waiting, submit = iter(calls), self.executor.submit
         while True:
             room = max(0, _TASKS_PER_SLOT * self.executor.slots() - len(window))
-            window.extend((call, submit(partial(call, False), name)) for call in islice(waiting, room))
+            window.extend(
+                (call, submit(partial(call, False), name)) for call in islice(waiting, room)
+            )
             if not window:
                 return
             call, wait = window.popleft()
@@ -129,13 +137,23 @@ class Session:
         if address := self.scheduler:
             config = config_to_reach(address, cluster.certificates, cluster.insecure)
             return _cluster(
-                lambda owned: Started(address, 1, 1), config, f"No scheduler answers at {address}", cluster.wait
+                lambda owned: Started(address, 1, 1),
+                config,
+                f"No scheduler answers at {address}",
+                cluster.wait,
             )
         if not isinstance(cluster, Local):
             allow_time_to_stop(_SECONDS_TO_STOP)
-            return _cluster(cluster.start, tls_config(cluster.certificates), "The cluster did not start", cluster.wait)
+            return _cluster(
+                cluster.start,
+                tls_config(cluster.certificates),
+                "The cluster did not start",
+                cluster.wait,
+            )
         if self.workers is None:
-            forks = large and Processes.available and not files.has_connections()  # spawning needs a __main__ guard
+            forks = (
+                large and Processes.available and not files.has_connections()
+            )  # spawning needs a __main__ guard
             forks = forks and not local_gpus()  # threads can share a GPU
             return _current_cluster() or (Processes if forks else Threads)(count_cores())
         n_workers = self.workers if isinstance(self.workers, int) else 1 + n_images // 16
@@ -143,17 +161,24 @@ class Session:
             n_workers = min(n_workers, count_cores())
         if n_workers == 1 or (self.workers == "all" and not large and not local_gpus()):
             return (Processes if Processes.available else Threads)(n_workers)
-        method = start_fork_server(name for name in list(sys.modules) if name.startswith("segdask."))
+        method = start_fork_server(
+            name for name in list(sys.modules) if name.startswith("segdask.")
+        )
         config = {"distributed.worker.multiprocessing-method": method}
         return _cluster(
-            partial(start_local, n_workers, local_gpus()), config, "The workers did not start", cluster.wait
+            partial(start_local, n_workers, local_gpus()),
+            config,
+            "The workers did not start",
+            cluster.wait,
         )
 
 
 def _module_specs() -> dict[str, object]:
     """A module gets a new spec whenever it is loaded again."""
     modules = sys.modules.copy().items()
-    return {name: vars(module).get("__spec__") for name, module in modules if type(module) is ModuleType}
+    return {
+        name: vars(module).get("__spec__") for name, module in modules if type(module) is ModuleType
+    }
 
 
 def _call(call: Callable[[], Any], again: bool) -> Any:
@@ -167,7 +192,9 @@ def _persist(wait: Callable[[], Any], restart: Callable[[], Callable[[], Any]], 
             return wait()
         except WorkerDied:
             wait = restart()
-    raise SegdaskError(f"{what}: a worker died {_ATTEMPTS} times. It may be out of memory: try fewer workers.")
+    raise SegdaskError(
+        f"{what}: a worker died {_ATTEMPTS} times. It may be out of memory: try fewer workers."
+    )
 
 
 def _current_cluster() -> Executor | None:
@@ -183,7 +210,9 @@ def _current_cluster() -> Executor | None:
         return None
 
 
-def _cluster(start: Callable[[ExitStack], Started], config: dict[str, Any], what: str, wait: float) -> Executor:
+def _cluster(
+    start: Callable[[ExitStack], Started], config: dict[str, Any], what: str, wait: float
+) -> Executor:
     from segdask.dataflow.cluster import Cluster  # Dask's scheduler takes a second to import
 
     return Cluster.start(start, config, what, wait)

@@ -7,17 +7,17 @@ from segdask.core.errors import SegdaskError
 from segdask.dataflow.session import current_session
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry
-from segdask.formats.folder import list_folder
-from segdask.formats.layouts import list_dataset
-from segdask.formats.side_tables import with_side_tables
-from segdask.formats.splits import settle_splits, splits_of_files
+from segdask.formats.layouts.folder import list_folder
+from segdask.formats.layouts.recognise import list_dataset
+from segdask.formats.layouts.side_tables import with_side_tables
+from segdask.formats.layouts.splits import settle_splits, splits_of_files
+from segdask.formats.layouts.top import Top
+from segdask.formats.layouts.url_list import is_url_list
+from segdask.formats.layouts.walking import UNFINISHED, walk
+from segdask.formats.layouts.webdataset import list_archive, read_members, with_class_names
 from segdask.formats.text import read_classes
 from segdask.formats.tools.parquet import holds_images, list_tables
-from segdask.formats.top import Top
-from segdask.formats.url_list import is_url_list
-from segdask.formats.walking import UNFINISHED, walk
-from segdask.formats.webdataset import list_archive, read_members, with_class_names
-from segdask.store.collection import Store
+from segdask.store.user_store import Store
 
 _WORK_PER_ARCHIVE = 200  # in images labelled
 
@@ -31,7 +31,9 @@ def require_finished(url: str) -> None:
     """Refuse an export that was stopped, and any of its own folders."""
     for folder in (url, posixpath.dirname(url)):
         if files.exists(f"{folder}/{UNFINISHED}"):
-            raise SegdaskError(f"{folder} is unfinished. Run the command that writes it again, and it will resume.")
+            raise SegdaskError(
+                f"{folder} is unfinished. Run the command that writes it again, and it will resume."
+            )
 
 
 def list_source(url: str, annotated: bool = False, labelled: bool = True) -> Dataset:
@@ -51,11 +53,15 @@ def _list_file(url: str) -> Dataset:
     if url.lower().endswith(".parquet") and holds_images(url):
         return list_tables(url, [url])
     if is_url_list(url):
-        raise SegdaskError(f"{url}: a list of URLs is fetched once, with `segdask ingest`. Then give its store here.")
+        raise SegdaskError(
+            f"{url}: a list of URLs is fetched once, with `segdask ingest`. Then give its store here."
+        )
     if url.lower().endswith(".tar"):
         return _list_archives(url, [(url, posixpath.basename(url))])
     if url.lower().endswith((".json", ".xml", ".yaml", ".yml")):
-        raise SegdaskError(f"{url} holds no image. Give the dataset's folder, and choose a split with --split.")
+        raise SegdaskError(
+            f"{url} holds no image. Give the dataset's folder, and choose a split with --split."
+        )
     return list_folder(url)
 
 
@@ -71,7 +77,9 @@ def _list_folder(url: str, annotated: bool, labelled: bool) -> Dataset:
             dataset = with_side_tables(dataset, Top.of(url), annotated)
     if len(dataset):
         return dataset
-    return _list_archives(url, [(f"{url}/{path}", path) for path, _ in sorted(walk(url, frozenset(["tar"])))])
+    return _list_archives(
+        url, [(f"{url}/{path}", path) for path, _ in sorted(walk(url, frozenset(["tar"])))]
+    )
 
 
 def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
@@ -82,9 +90,14 @@ def _list_archives(url: str, archives: list[tuple[str, str]]) -> Dataset:
         splits = splits_of_files([path for _, path in archives])
         with current_session() as session:
             session.prepare(_WORK_PER_ARCHIVE * len(archives), [url])
-            listings = session.map((partial(_list_archive, *archive) for archive in archives), "list")
+            listings = session.map(
+                (partial(_list_archive, *archive) for archive in archives), "list"
+            )
             for entries, split in zip(listings, splits, strict=True):
-                dataset.add(with_class_names(entry, dataset.classes)._replace(split=split) for entry in entries)
+                dataset.add(
+                    with_class_names(entry, dataset.classes)._replace(split=split)
+                    for entry in entries
+                )
     return dataset.tell_apart()
 
 

@@ -25,13 +25,21 @@ class Batched(NamedTuple):
     run: Callable[[list[bytes]], list[bytes]]
     size: int
 
-    def __call__(self, records: list[Record], call: Callable[[Function, Record], Record]) -> Iterator[Record]:
+    def __call__(
+        self, records: list[Record], call: Callable[[Function, Record], Record]
+    ) -> Iterator[Record]:
         for start in range(0, len(records), self.size):
             some = records[start : start + self.size]
             prepared = [call(self.prepare, record) for record in some]
-            results = iter(self.run([record.parts["batched"] for record in prepared if not record.error]))
+            results = iter(
+                self.run([record.parts["batched"] for record in prepared if not record.error])
+            )
             for record, ready in zip(some, prepared, strict=True):
-                yield ready if ready.error else record._replace(parts=record.parts | {"batched": next(results)})
+                yield (
+                    ready
+                    if ready.error
+                    else record._replace(parts=record.parts | {"batched": next(results)})
+                )
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,16 @@ class Stage:
     key: str  # from `make_key`, of all that the function depends on besides its record
     function: Function
     wanted: tuple[str, ...] | None = None  # the parts that the task itself needs, if not all
-    batched: Batched | None = None  # its last bits differ from the function's own, so it is part of the key
+    batched: Batched | None = (
+        None  # its last bits differ from the function's own, so it is part of the key
+    )
     recipe: str = ""  # a digest of the model or function that the user chose, by which an output knows its own
 
     def run(
         self,
         records: Iterable[Record],
         work: WorkStore,
-        landmarks: tuple[int, ...],
+        shard_boundaries: tuple[int, ...],
         call: Callable[[Function, Record], Record],
     ) -> tuple[list[Record], int]:
         """Return a shard's results and the number that were reused.
@@ -54,32 +64,49 @@ class Stage:
         Results are filed under the first landmark. They are looked for under all, since new images move the
         borders between shards.
         """
-        folders = [f"{self.key}{'-batched' * bool(self.batched)}/{landmark:010x}" for landmark in landmarks]
+        folders = [
+            f"{self.key}{'-batched' * bool(self.batched)}/{shard_boundary:010x}"
+            for shard_boundary in shard_boundaries
+        ]
         shards = [shard for folder in folders for shard in work.finished(folder)]
         marked = [(record, "" if record.error else mark_of(record)) for record in records]
         for shard in shards:
-            if list(zip(shard.names, shard.inputs, strict=True)) == [(record.name, mark) for record, mark in marked]:
+            if list(zip(shard.names, shard.inputs, strict=True)) == [
+                (record.name, mark) for record, mark in marked
+            ]:
                 with suppress(DamageError):
                     kept = zip(shard.read(range(len(marked)), self.wanted), marked, strict=True)
-                    return [result._replace(origins=record.origins) for result, (record, _) in kept], len(marked)
+                    return [
+                        result._replace(origins=record.origins) for result, (record, _) in kept
+                    ], len(marked)
 
         earlier = _Earlier(shards)
         found = [None if record.error else earlier.get(mark) for record, mark in marked]
         fresh = [record for (record, _), parts in zip(marked, found, strict=True) if parts is None]
         computed = self._compute([record for record in fresh if not record.error], call)
         results = [
-            record if record.error else next(computed) if parts is None else record._replace(parts=parts)
+            record
+            if record.error
+            else next(computed)
+            if parts is None
+            else record._replace(parts=parts)
             for (record, _), parts in zip(marked, found, strict=True)
         ]
-        inputs = [mark for record, (_, mark) in zip(results, marked, strict=True) if record.error is None]
+        inputs = [
+            mark for record, (_, mark) in zip(results, marked, strict=True) if record.error is None
+        ]
         done = [record for record in results if record.error is None]
         if not done:
             return results, 0
         shard = write_shard(f"{work.root}/{folders[0]}", done, inputs)
         rows = iter(range(len(done)))
-        return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], len(marked) - len(fresh)
+        return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], len(
+            marked
+        ) - len(fresh)
 
-    def _compute(self, records: list[Record], call: Callable[[Function, Record], Record]) -> Iterator[Record]:
+    def _compute(
+        self, records: list[Record], call: Callable[[Function, Record], Record]
+    ) -> Iterator[Record]:
         ready = self.batched(records, call) if self.batched else records
         return (record if record.error else call(self.function, record) for record in ready)
 
@@ -101,7 +128,9 @@ class _Earlier:
             if mark in marks:
                 self.unread.remove((shard, marks))
                 with suppress(DamageError):
-                    for made_from, record in zip(shard.inputs, shard.read(range(len(shard.names))), strict=True):
+                    for made_from, record in zip(
+                        shard.inputs, shard.read(range(len(shard.names))), strict=True
+                    ):
                         self.results.setdefault(made_from, record.parts)
                     break
         return self.results.get(mark)

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 from segdask.core.digests import digest, digest_of
 
-_MOST_BYTES = 2**26  # of a file that is known by its contents; a larger one is known by its size and date
+_MOST_BYTES = (
+    2**26
+)  # of a file that is known by its contents; a larger one is known by its size and date
 
 
 class Uncertain(Exception):
@@ -36,7 +38,9 @@ def source_stamp(scope: dict[str, Any]) -> str | None:
 def file_stamp(path: str) -> str:
     status = os.stat(path)
     return (
-        digest(Path(path).read_bytes()) if status.st_size <= _MOST_BYTES else f"{status.st_size} {status.st_mtime_ns}"
+        digest(Path(path).read_bytes())
+        if status.st_size <= _MOST_BYTES
+        else f"{status.st_size} {status.st_mtime_ns}"
     )
 
 
@@ -56,11 +60,16 @@ def package_places(package: str) -> list[str] | None:
     if package in ("", "__main__"):
         return None
     spec = (
-        getattr(sys.modules[package], "__spec__", None) if package in sys.modules else importlib.util.find_spec(package)
+        getattr(sys.modules[package], "__spec__", None)
+        if package in sys.modules
+        else importlib.util.find_spec(package)
     )
     if spec is None:
         return None
-    return list(spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))
+    return list(
+        spec.submodule_search_locations
+        or ([spec.origin] if spec.has_location and spec.origin else [])
+    )
 
 
 class _Distribution(NamedTuple):
@@ -78,7 +87,9 @@ def site_of(package: str, places: list[str]) -> Path | None:
     site = sites.pop()
     if site.name not in ("site-packages", "dist-packages"):
         return None
-    return site if any(package in found.packages for found in _distributions(site).values()) else None
+    return (
+        site if any(package in found.packages for found in _distributions(site).values()) else None
+    )
 
 
 def site_stamps(site: Path, packages: list[str]) -> set[str]:
@@ -89,7 +100,11 @@ def site_stamps(site: Path, packages: list[str]) -> set[str]:
         stamps.add(str(_process_start()))  # this process may hold what was there before
     names = [name for name, found in distributions.items() if found.packages.intersection(packages)]
     for name in names:
-        names += [other for other in distributions[name].requires if other in distributions and other not in names]
+        names += [
+            other
+            for other in distributions[name].requires
+            if other in distributions and other not in names
+        ]
     wanted = {package for name in names for package in distributions[name].packages}
     for entry in os.scandir(site):
         if entry.name.partition(".")[0] in wanted and not entry.name.endswith("-info"):
@@ -115,7 +130,10 @@ def _distributions(site: Path) -> dict[str, _Distribution]:
 @lru_cache(8)
 def _read_site(site: Path, changed_at: int) -> dict[str, _Distribution]:
     """`importlib.metadata` takes ten times as long."""
-    return {_normalised(folder.name.partition("-")[0]): _read_distribution(folder) for folder in site.glob("*-info")}
+    return {
+        _normalised(folder.name.partition("-")[0]): _read_distribution(folder)
+        for folder in site.glob("*-info")
+    }
 
 
 def _read_distribution(folder: Path) -> _Distribution:
@@ -124,11 +142,18 @@ def _read_distribution(folder: Path) -> _Distribution:
 
     paths = re.findall(r"\n(\w+)[/.]", "\n" + read("RECORD"))
     packages = frozenset(paths or read("top_level.txt").split()) - {"__pycache__"}
-    is_own = re.search(r'"(dir|vcs)_info"', read("direct_url.json")) and "conda" not in read("INSTALLER")
+    is_own = re.search(r'"(dir|vcs)_info"', read("direct_url.json")) and "conda" not in read(
+        "INSTALLER"
+    )
     requires = re.findall(r"\nRequires-Dist: ([\w.-]+)(?!.*extra ==)", read("METADATA"))
     status = folder.stat()
     stamp = f"{folder.name} {status.st_mtime_ns}"
-    return _Distribution(stamp, status.st_mtime, frozenset() if is_own else packages, list(map(_normalised, requires)))
+    return _Distribution(
+        stamp,
+        status.st_mtime,
+        frozenset() if is_own else packages,
+        list(map(_normalised, requires)),
+    )
 
 
 def _normalised(name: str) -> str:

@@ -46,13 +46,15 @@ class Job:
     stages: tuple[Stage, ...] = ()
     then: Function | None = None  # follows the stages; its results are not worth keeping
     finish: Callable[[list[Record]], Any] = len  # is given failed records too
-    traced: bool = False  # each record that `finish` is given has the digest of its image, as the part `TRACE`
+    traced: bool = (
+        False  # each record that `finish` is given has the digest of its image, as the part `TRACE`
+    )
 
     def over(self, dataset: Dataset, size: int | None = None) -> Iterator["Task"]:
         before: tuple[int, ...] = ()
         for shard in dataset.shards(size or shard_size(len(dataset))):
-            yield Task(self, shard, tuple(dict.fromkeys(shard.landmarks + before)))
-            before = shard.landmarks
+            yield Task(self, shard, tuple(dict.fromkeys(shard.shard_boundaries + before)))
+            before = shard.shard_boundaries
 
 
 def shard_size(n_images: int) -> int:
@@ -60,14 +62,16 @@ def shard_size(n_images: int) -> int:
 
     The steps are far apart, because a collection that grows past one is cut anew and partly recomputed.
     """
-    return next((size for most, size in ((700, 16), (6000, 32), (60_000, 128)) if n_images <= most), 512)
+    return next(
+        (size for most, size in ((700, 16), (6000, 32), (60_000, 128)) if n_images <= most), 512
+    )
 
 
 @dataclass(frozen=True)
 class Task:
     job: Job
     shard: Shard
-    landmarks: tuple[int, ...] = ()
+    shard_boundaries: tuple[int, ...] = ()
 
     def __call__(self, work: WorkStore, timeout: float | None, isolated: bool) -> Outcome:
         written = files.bytes_written()
@@ -80,10 +84,24 @@ class Task:
                 traces = [digest(record.parts.get("image", b"")).encode() for record in records]
             with guard(timeout) as call:
                 for stage in self.job.stages:
-                    records, n_reused = stage.run(records, work, self.landmarks, call)
-                done = [r if r.error or not self.job.then else call(self.job.then, r) for r in records]
+                    records, n_reused = stage.run(records, work, self.shard_boundaries, call)
+                done = [
+                    r if r.error or not self.job.then else call(self.job.then, r) for r in records
+                ]
             if self.job.traced:
-                done = [r._replace(parts=r.parts | {TRACE: trace}) for r, trace in zip(done, traces, strict=True)]
+                done = [
+                    r._replace(parts=r.parts | {TRACE: trace})
+                    for r, trace in zip(done, traces, strict=True)
+                ]
             value = self.job.finish(done)
-        failures = [Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in done if r.error]
-        return Outcome(value, len(done) - len(failures), n_reused, failures, seconds, files.bytes_written() - written)
+        failures = [
+            Failure(r.name, next(iter(r.origins.values()), ""), r.error) for r in done if r.error
+        ]
+        return Outcome(
+            value,
+            len(done) - len(failures),
+            n_reused,
+            failures,
+            seconds,
+            files.bytes_written() - written,
+        )

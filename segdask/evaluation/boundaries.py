@@ -22,9 +22,15 @@ def boundary_counts(labels: np.ndarray, truths: Truths, tolerance: float = TOLER
         close = ours.sparse_distance_matrix(theirs, reach, output_type="ndarray")
         # The largest one-to-one matching, as a flow: SciPy's Hopcroft–Karp can take minutes on these long chains.
         source, sink = ours.n + theirs.n, ours.n + theirs.n + 1
-        tails = np.r_[np.full(ours.n, source), close["i"], np.arange(ours.n, source)].astype(np.int32)
-        heads = np.r_[np.arange(ours.n), ours.n + close["j"], np.full(theirs.n, sink)].astype(np.int32)
-        result = maximum_flow(csr_array((np.ones_like(tails), (tails, heads)), (sink + 1, sink + 1)), source, sink)
+        tails = np.r_[np.full(ours.n, source), close["i"], np.arange(ours.n, source)].astype(
+            np.int32
+        )
+        heads = np.r_[np.arange(ours.n), ours.n + close["j"], np.full(theirs.n, sink)].astype(
+            np.int32
+        )
+        result = maximum_flow(
+            csr_array((np.ones_like(tails), (tails, heads)), (sink + 1, sink + 1)), source, sink
+        )
         matched |= result.flow[[source]].toarray()[0, : ours.n] > 0
         n_found, n_true = n_found + result.flow_value, n_true + theirs.n
     return np.array([matched.sum(), ours.n, n_found, n_true])
@@ -32,7 +38,9 @@ def boundary_counts(labels: np.ndarray, truths: Truths, tolerance: float = TOLER
 
 def f_measure(counts: Counts) -> float:
     """Return the harmonic mean of precision and recall, from `boundary_counts` or their sum over images."""
-    precision, recall = (found / total if total else 1.0 for found, total in (counts[:2], counts[2:]))
+    precision, recall = (
+        found / total if total else 1.0 for found, total in (counts[:2], counts[2:])
+    )
     return float(2 * precision * recall / (precision + recall)) if precision + recall else 0.0
 
 

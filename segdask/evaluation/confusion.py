@@ -24,7 +24,9 @@ def confusion(truth: Mask, predicted: Mask) -> Confusion:
     true_values = truth.ravel()
     predicted_values = predicted.ravel()
     # Neighbouring pixels nearly always agree, so runs are counted, and not pixels.
-    changes = (true_values[1:] != true_values[:-1]) | (predicted_values[1:] != predicted_values[:-1])
+    changes = (true_values[1:] != true_values[:-1]) | (
+        predicted_values[1:] != predicted_values[:-1]
+    )
     starts = np.r_[0, np.flatnonzero(changes) + 1]
     codes = true_values[starts].astype(np.uint32) << 16 | predicted_values[starts]
     pairs, runs = np.unique(codes, return_inverse=True)
@@ -52,11 +54,15 @@ class Scores:
 
     @cached_property
     def predicted_pixels(self) -> Counts:
-        return self._sum_by_class([(given, count) for (_, given), count in self.counts.items() if given != NO_CLASS])
+        return self._sum_by_class(
+            [(given, count) for (_, given), count in self.counts.items() if given != NO_CLASS]
+        )
 
     @cached_property
     def right_pixels(self) -> Counts:
-        return self._sum_by_class([(true, count) for (true, given), count in self.counts.items() if true == given])
+        return self._sum_by_class(
+            [(true, count) for (true, given), count in self.counts.items() if true == given]
+        )
 
     @property
     def accuracies(self) -> Doubles:
@@ -80,20 +86,34 @@ class Scores:
 
     def to_pandas(self) -> Any:
         """Return a row for each class."""
-        return require("pandas", "tables").DataFrame.from_dict(self.as_dict()["classes"], "index").rename_axis("class")
+        return (
+            require("pandas", "tables")
+            .DataFrame.from_dict(self.as_dict()["classes"], "index")
+            .rename_axis("class")
+        )
 
     def to_dask(self) -> Any:
         table = self.to_pandas()
         return require("dask.dataframe", "tables").from_pandas(table, npartitions=1, sort=False)
 
     def as_dict(self) -> dict[str, Any]:
-        rows = zip(self.classes, self.accuracies.tolist(), self.ious.tolist(), self.true_pixels.tolist(), strict=True)
+        rows = zip(
+            self.classes,
+            self.accuracies.tolist(),
+            self.ious.tolist(),
+            self.true_pixels.tolist(),
+            strict=True,
+        )
         return {
             "global_accuracy": self.global_accuracy,
             "class_accuracy": self.class_accuracy,
             "mean_iou": self.mean_iou,
             "classes": {
-                name: {"accuracy": accuracy if pixels else None, "iou": iou if pixels else None, "pixels": pixels}
+                name: {
+                    "accuracy": accuracy if pixels else None,
+                    "iou": iou if pixels else None,
+                    "pixels": pixels,
+                }
                 for name, accuracy, iou, pixels in rows
             },
         }
@@ -105,7 +125,9 @@ class Scores:
         )
 
     def _percent(self, totals: Counts) -> Doubles:
-        return np.where(self.true_pixels > 0, 100 * self.right_pixels / np.maximum(totals, 1), np.nan)
+        return np.where(
+            self.true_pixels > 0, 100 * self.right_pixels / np.maximum(totals, 1), np.nan
+        )
 
     def _sum_by_class(self, counts: list[tuple[int, int]]) -> Counts:
         sums = np.zeros(len(self.classes), np.int64)

@@ -24,7 +24,11 @@ class Contingency(NamedTuple):
 def contingencies(labels: np.ndarray, truths: Truths) -> list[Contingency]:
     """Return the table of `labels` against each truth. One array of the labels' own shape is one truth."""
     labels = np.asarray(labels)
-    truths = [truths] if isinstance(truths, np.ndarray) and truths.shape == labels.shape else list(truths)
+    truths = (
+        [truths]
+        if isinstance(truths, np.ndarray) and truths.shape == labels.shape
+        else list(truths)
+    )
     if not labels.size or not truths or any(np.shape(truth) != labels.shape for truth in truths):
         raise UsageError(
             f"Labels of shape {labels.shape} need truths of that shape, not {[np.shape(t) for t in truths]}."

@@ -35,7 +35,9 @@ class Matches(NamedTuple):
 
 def join(matches: Sequence[Matches]) -> Matches:
     return Matches(
-        [s for m in matches for s in m.scores], [r for m in matches for r in m.right], sum(m.n_true for m in matches)
+        [s for m in matches for s in m.scores],
+        [r for m in matches for r in m.right],
+        sum(m.n_true for m in matches),
     )
 
 
@@ -57,7 +59,9 @@ def mask_fits(found: Sequence[np.ndarray], true: Sequence[np.ndarray]) -> Double
 def box_fits(found: Sequence[Sequence[float]], true: Sequence[Sequence[float]]) -> Doubles:
     """A box, x0, y0, x1, y1, fits if its intersection over union is at least a half."""
     a, b = np.reshape(found, (-1, 1, 4)), np.reshape(true, (1, -1, 4))
-    common = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    common = (
+        (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    )
     fits = common / ((a[..., 2:] - a[..., :2]).prod(2) + (b[..., 2:] - b[..., :2]).prod(2) - common)
     return fits * (fits >= 0.5)
 
@@ -66,4 +70,6 @@ def roc_area(positives: Sequence[float], negatives: Sequence[float]) -> float:
     """Return the chance that a positive scores above a negative; a tie counts half."""
     from sklearn.metrics import roc_auc_score
 
-    return float(roc_auc_score([1] * len(positives) + [0] * len(negatives), [*positives, *negatives]))
+    return float(
+        roc_auc_score([1] * len(positives) + [0] * len(negatives), [*positives, *negatives])
+    )

@@ -17,21 +17,31 @@ class Curve(NamedTuple):
 
 
 @takes_arrays
-def precision_recall(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None) -> Curve:
+def precision_recall(
+    scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None
+) -> Curve:
     """Equations 4.1 to 4.4. For regions in place of pixels, give their `areas`, and as `truth` their true pixels."""
     from sklearn.metrics import precision_recall_curve
 
     scores, truth = np.ravel(scores), np.ravel(truth).astype(np.float64)
     if scores.shape != truth.shape or not truth.any():
-        raise UsageError("Precision and recall need a truth for each score, and at least one true pixel.")
-    weights = np.r_[truth, (1 if areas is None else np.ravel(areas)) - truth]  # each is part true and part false
+        raise UsageError(
+            "Precision and recall need a truth for each score, and at least one true pixel."
+        )
+    weights = np.r_[
+        truth, (1 if areas is None else np.ravel(areas)) - truth
+    ]  # each is part true and part false
     some, is_true = weights > 0, np.arange(len(weights)) < len(truth)
-    found = precision_recall_curve(is_true[some], np.tile(scores, 2)[some], sample_weight=weights[some])
+    found = precision_recall_curve(
+        is_true[some], np.tile(scores, 2)[some], sample_weight=weights[some]
+    )
     return Curve(found[0][-2::-1], found[1][-2::-1], found[2][::-1])
 
 
 @takes_arrays
-def average_precision(scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None) -> float:
+def average_precision(
+    scores: np.ndarray, truth: np.ndarray, areas: np.ndarray | None = None
+) -> float:
     curve = precision_recall(scores, truth, areas)
     return float(np.diff(curve.recall, prepend=0) @ curve.precision)
 

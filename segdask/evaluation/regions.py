@@ -36,7 +36,10 @@ def pair_prior(data_set: Iterable[Truths]) -> Doubles:
 def joined_shares(truths: Truths) -> Doubles:
     """The places are fractions of the frame, so images of any shape take part."""
     maps = np.reshape(truths, (-1, *np.shape(truths)[-2:]))
-    ys, xs = ((fractions * size).astype(np.intp) for fractions, size in zip(_places(), maps.shape[1:], strict=True))
+    ys, xs = (
+        (fractions * size).astype(np.intp)
+        for fractions, size in zip(_places(), maps.shape[1:], strict=True)
+    )
     return np.mean(maps[:, ys[0], xs[0]] == maps[:, ys[1], xs[1]], axis=0)
 
 
@@ -79,7 +82,13 @@ def region_measures(labels: np.ndarray, truths: Truths, prior: Doubles) -> dict[
         "normalized_probabilistic_rand": _normalized(rand, truths, prior),
         "variation_of_information": _mean(_variation, tables),
         "covering": _mean(_covering, tables),
-        **{"lce": lce, "gce": _mean(_global_error, tables), "lci": 1 - lce, "bce": bce, "bci": 1 - bce},
+        **{
+            "lce": lce,
+            "gce": _mean(_global_error, tables),
+            "lci": 1 - lce,
+            "bce": bce,
+            "bci": 1 - bce,
+        },
     }
 
 
@@ -104,16 +113,22 @@ def _over_pixels(values: np.ndarray, table: Contingency) -> float:
 
 def _rand(table: Contingency) -> float:
     # A pixel disagrees with each one that is in just one of its two regions.
-    return 1 - _over_pixels(table.ours + table.theirs - 2.0 * table.counts, table) / max(1, len(table.cells) - 1)
+    return 1 - _over_pixels(table.ours + table.theirs - 2.0 * table.counts, table) / max(
+        1, len(table.cells) - 1
+    )
 
 
 def _variation(table: Contingency) -> float:
-    return _over_pixels(np.log2(table.ours / table.counts) + np.log2(table.theirs / table.counts), table)
+    return _over_pixels(
+        np.log2(table.ours / table.counts) + np.log2(table.theirs / table.counts), table
+    )
 
 
 def _covering(table: Contingency) -> float:
     best = np.zeros(table.their_regions.max() + 1)
-    np.maximum.at(best, table.their_regions, table.counts / (table.ours + table.theirs - table.counts))
+    np.maximum.at(
+        best, table.their_regions, table.counts / (table.ours + table.theirs - table.counts)
+    )
     return _over_pixels(best[table.their_regions], table)
 
 
@@ -122,8 +137,14 @@ def _local_error(table: Contingency) -> float:
 
 
 def _global_error(table: Contingency) -> float:
-    return min(_over_pixels(1 - table.counts / sizes, table) for sizes in (table.ours, table.theirs))
+    return min(
+        _over_pixels(1 - table.counts / sizes, table) for sizes in (table.ours, table.theirs)
+    )
 
 
 def _bidirectional_error(tables: list[Contingency]) -> float:
-    return float(np.min([(1 - t.counts / np.maximum(t.ours, t.theirs)).take(t.cells) for t in tables], axis=0).mean())
+    return float(
+        np.min(
+            [(1 - t.counts / np.maximum(t.ours, t.theirs)).take(t.cells) for t in tables], axis=0
+        ).mean()
+    )

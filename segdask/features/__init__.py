@@ -5,9 +5,18 @@ from segdask.features.colours import Colours, Hues
 from segdask.features.context import ContextWords
 from segdask.features.gradients import Gradients, Surfaces
 from segdask.features.planes import Planes
-from segdask.features.plugged import PluggedDescriptor
 from segdask.features.textons import TextonModes, Textons
+from segdask.features.user_descriptor import PluggedDescriptor
 
 AnyDescriptor = (
-    PluggedDescriptor | Backbone | Planes | Colours | Textons | Gradients | Surfaces | Hues | TextonModes | ContextWords
+    PluggedDescriptor
+    | Backbone
+    | Planes
+    | Colours
+    | Textons
+    | Gradients
+    | Surfaces
+    | Hues
+    | TextonModes
+    | ContextWords
 )

@@ -25,13 +25,20 @@ _loading = threading.Lock()
 
 
 class Backbone(Descriptor, tag="backbone", frozen=True):
-    model: str = "facebook/dinov2-small"  # a name on the Hugging Face hub, or a folder
-    revision: str = ""  # on the hub; training fills it in
-    sha256: str = ""  # of the weights; training fills it in, and other weights are then refused
-    side: Annotated[int, Meta(ge=0, le=1120)] = 280  # the long side that the network sees; 0 to go by the masks
-    depths: Annotated[tuple[Share, ...], Meta(min_length=1)] = (0.67, 1.0)  # the layers to read, as shares of all
-    precision: Literal["int8", "float32"] = "int8"  # of the products on a processor
-    echo: Weight = 0.0  # the length of a further block: the mean of the image's other patches that are like each
+    model: str = "facebook/dinov2-small"
+    """A name on the Hugging Face hub, or a folder."""
+    revision: str = ""
+    """On the hub; training fills it in."""
+    sha256: str = ""
+    """Of the weights; training fills it in, and other weights are then refused."""
+    side: Annotated[int, Meta(ge=0, le=1120)] = 280
+    """The long side that the network sees; 0 to go by the masks."""
+    depths: Annotated[tuple[Share, ...], Meta(min_length=1)] = (0.67, 1.0)
+    """The layers to read, as shares of all."""
+    precision: Literal["int8", "float32"] = "int8"
+    """Of the products on a processor."""
+    echo: Weight = 0.0
+    """The length of a further block: the mean of the image's other patches that are like each."""
     weight: Weight = 3.0
     context: Weight = 0.0
 
@@ -39,7 +46,11 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
         tokens = self.tokens(picture)
         whole = [tokens.summary[None]] if self.context else []
         last = tokens.patches[..., -len(tokens.summary) // 2 :]
-        patches = np.dstack([tokens.patches, np.float32(self.echo) * _echo(last)]) if self.echo else tokens.patches
+        patches = (
+            np.dstack([tokens.patches, np.float32(self.echo) * _echo(last)])
+            if self.echo
+            else tokens.patches
+        )
         return Pooled([Unpooled(patches)], whole, [self.weight], None, counted=False)
 
     def tokens(self, picture: Picture) -> Tokens:
@@ -55,7 +66,9 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     def run(self, images: list[Bytes], on_gpu: bool = False) -> list[Tokens]:
         """Return the tokens of each image's `patches`."""
         with _loading:
-            network = _load(self.checkpoint(), self.depths, self.precision == "int8" and not on_gpu, on_gpu)
+            network = _load(
+                self.checkpoint(), self.depths, self.precision == "int8" and not on_gpu, on_gpu
+            )
         return network(images)
 
     def checkpoint(self) -> Checkpoint:
@@ -63,7 +76,11 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
 
     def suited(self, thickness: Callable[[], float]) -> Self:
         side = self.side or _PATCHES_ACROSS * self.checkpoint().patch_size / thickness()
-        return self if self.side else replace(self, side=round(min(max(side, _COARSE_SIDE), _FINE_SIDE)))
+        return (
+            self
+            if self.side
+            else replace(self, side=round(min(max(side, _COARSE_SIDE), _FINE_SIDE)))
+        )
 
     def pinned(self, like: Descriptor | None = None) -> Self:
         if not isinstance(like, Backbone):

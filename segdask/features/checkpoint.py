@@ -36,7 +36,10 @@ class Checkpoint:
         """Return the arrays by name, less the prefix that a model with a head gives them."""
         arrays = require("safetensors.numpy", "deep").load_file(self.folder / _WEIGHTS)
         prefix = f"{self.config['model_type']}."
-        return {key.removeprefix(prefix): array.astype(np.float32, copy=False) for key, array in arrays.items()}
+        return {
+            key.removeprefix(prefix): array.astype(np.float32, copy=False)
+            for key, array in arrays.items()
+        }
 
 
 @lru_cache(8)
@@ -44,13 +47,21 @@ def find_checkpoint(name: str, revision: str, sha256: str) -> Checkpoint:
     """Return the network's files, fetching them if need be. With `sha256`, other weights are refused."""
     for module in RUNTIME:
         require(module, "deep", load=False)
-    if (folder := Path(name).expanduser()).is_dir() or name.startswith((".", "~")) or folder.is_absolute():
+    if (
+        (folder := Path(name).expanduser()).is_dir()
+        or name.startswith((".", "~"))
+        or folder.is_absolute()
+    ):
         name, revision = os.path.abspath(folder), ""
     else:
         folder = _fetch(name, revision)
         revision = folder.name
     try:
-        config = _IMAGENET | _read_config(folder / _PREPROCESSOR, optional=True) | _read_config(folder / _CONFIG)
+        config = (
+            _IMAGENET
+            | _read_config(folder / _PREPROCESSOR, optional=True)
+            | _read_config(folder / _CONFIG)
+        )
         _require_known(config, name)
         with open(folder / _WEIGHTS, "rb") as file:
             found = hashlib.file_digest(file, "sha256").hexdigest()
@@ -71,10 +82,15 @@ def _fetch(name: str, revision: str) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     hub = require("huggingface_hub", "deep")
     try:
-        if isinstance(cached := hub.try_to_load_from_cache(name, _WEIGHTS, revision=revision or None), str):
+        if isinstance(
+            cached := hub.try_to_load_from_cache(name, _WEIGHTS, revision=revision or None), str
+        ):
             folder = Path(cached).parent
             # The preprocessor's file must be there, or be known not to exist.
-            if all(hub.try_to_load_from_cache(name, f, revision=folder.name) for f in (_CONFIG, _PREPROCESSOR)):
+            if all(
+                hub.try_to_load_from_cache(name, f, revision=folder.name)
+                for f in (_CONFIG, _PREPROCESSOR)
+            ):
                 return folder
         patterns = [_WEIGHTS, _CONFIG, _PREPROCESSOR]
         return Path(hub.snapshot_download(name, revision=revision or None, allow_patterns=patterns))
@@ -94,6 +110,10 @@ def _read_config(path: Path, optional: bool = False) -> dict[str, Any]:
 
 def _require_known(config: dict[str, Any], name: str) -> None:
     if (kind := str(config.get("model_type"))) not in _TYPES:
-        raise SegdaskError(f"The backbone {name} is of the type {kind}, which cannot be run. {suggest(kind, _TYPES)}")
+        raise SegdaskError(
+            f"The backbone {name} is of the type {kind}, which cannot be run. {suggest(kind, _TYPES)}"
+        )
     if config.get("use_swiglu_ffn") or config.get("hidden_act", "gelu") != "gelu":
-        raise SegdaskError(f"The backbone {name} has an activation other than GELU, and cannot be run.")
+        raise SegdaskError(
+            f"The backbone {name} has an activation other than GELU, and cannot be run."
+        )

@@ -31,17 +31,30 @@ class Hues(Words, tag="hue", frozen=True):
         return Grid(interleave(np.sqrt(histograms / (histograms.sum(0) + 2))), 4)
 
 
-def count_colours(picture: Picture, cells: Partition) -> np.ndarray:
-    """Return each cell's counts of the coarse colours that occur in this image."""
-    light, a, b = (picture.lab(1) * gains(1 / 12.6, 1 / 7, 1 / 7) + gains(0, 6, 6)).clip(0, 11).astype(np.int32)
+def count_colours(picture: Picture, superpixels: Partition) -> np.ndarray:
+    """Return each superpixel's counts of the coarse colours that occur in this image."""
+    light, a, b = (
+        (picture.lab(1) * gains(1 / 12.6, 1 / 7, 1 / 7) + gains(0, 6, 6))
+        .clip(0, 11)
+        .astype(np.int32)
+    )
     bins = (144 * light + 12 * a + b).ravel()
     numbers = np.cumsum(np.bincount(bins) > 0, dtype=np.int32) - 1
-    counts = count_pairs(cells.labels[::2, ::2].ravel(), numbers[bins], cells.n_regions, int(numbers[-1]) + 1)
+    counts = count_pairs(
+        superpixels.labels[::2, ::2].ravel(),
+        numbers[bins],
+        superpixels.n_regions,
+        int(numbers[-1]) + 1,
+    )
     return np.minimum(counts, 2**16 - 1).astype(np.uint16)
 
 
 def colour_likelihoods(colours: np.ndarray, shares: Floats) -> Floats:
-    """Return each cell's mean log likelihood under each class's colours, given the cells' shares in the classes."""
+    """Return each superpixel's mean log likelihood under each class's colours, given the superpixels' shares in the classes."""
     counts = colours.astype(np.float32)
     histograms = counts.T @ shares.astype(np.float32) + 1
-    return counts @ np.log(histograms / histograms.sum(0)) / np.maximum(counts.sum(1, keepdims=True), 1)
+    return (
+        counts
+        @ np.log(histograms / histograms.sum(0))
+        / np.maximum(counts.sum(1, keepdims=True), 1)
+    )

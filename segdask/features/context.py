@@ -18,7 +18,8 @@ class ContextWords(Words, tag="context", frozen=True):
 
     size: VocabularySize = 150
     octaves: Annotated[int, Meta(ge=1, le=4)] = 3
-    rings: Annotated[int, Meta(ge=1, le=4)] = 2  # the thesis's k
+    rings: Annotated[int, Meta(ge=1, le=4)] = 2
+    """The thesis's k."""
 
     def grids(self, picture: Picture) -> list[Grid]:
         dense = (Gradients(octave=octave).grid(picture) for octave in range(self.octaves))
@@ -28,16 +29,33 @@ class ContextWords(Words, tag="context", frozen=True):
         ]
 
     def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
-        cells, regions, n_regions = members.intersections
-        counts, whole = np.zeros((self.rings, n_regions, self.size), np.float32), np.zeros((1, self.size), np.float32)
+        superpixels, regions, n_regions = members.intersections
+        counts, whole = (
+            np.zeros((self.rings, n_regions, self.size), np.float32),
+            np.zeros((1, self.size), np.float32),
+        )
         for octave, grid in enumerate(self.grids(picture)):
             words, scale = quantise(grid, vocabulary)[1], 8 * 2**octave
             points = np.column_stack(
-                [*(axis.ravel() for axis in np.meshgrid(*grid_points(grid, cells), indexing="ij")), words]
+                [
+                    *(
+                        axis.ravel()
+                        for axis in np.meshgrid(*grid_points(grid, superpixels), indexing="ij")
+                    ),
+                    words,
+                ]
             )
-            _count_near(points, _rings(scale, self.rings, stride=scale // 4), cells.labels, regions, counts)
+            _count_near(
+                points,
+                _rings(scale, self.rings, stride=scale // 4),
+                superpixels.labels,
+                regions,
+                counts,
+            )
             whole += np.bincount(words, minlength=self.size)
-        weights = [self.weight * 0.5 ** (ring / 2) for ring in range(self.rings)]  # halved for each ring, then rooted
+        weights = [
+            self.weight * 0.5 ** (ring / 2) for ring in range(self.rings)
+        ]  # halved for each ring, then rooted
         nothing = [np.zeros_like(whole)] * (self.rings - 1)  # no point lies outside the whole image
         return Pooled(list(counts), [whole, *nothing], weights, None)
 
@@ -52,16 +70,22 @@ def _rings(scale: int, n_rings: int, stride: int) -> Labels:
 
 
 @kernel
-def _count_near(points: np.ndarray, offsets: Labels, cells: Labels, regions: Labels, counts: Floats) -> None:
+def _count_near(
+    points: np.ndarray, offsets: Labels, superpixels: Labels, regions: Labels, counts: Floats
+) -> None:
     """Count each point (y, x, word) once for each region, in the nearest ring that touches it (equation 5.1)."""
-    cell_seen_by, region_seen_by = np.full(regions.shape[1], -1), np.full(counts.shape[1], -1)
+    superpixel_seen_by, region_seen_by = np.full(regions.shape[1], -1), np.full(counts.shape[1], -1)
     for i in range(len(points)):
         for o in range(len(offsets)):
             y, x = points[i, 0] + offsets[o, 0], points[i, 1] + offsets[o, 1]
-            if 0 <= y < cells.shape[0] and 0 <= x < cells.shape[1] and cell_seen_by[cells[y, x]] != i:
-                cell_seen_by[cells[y, x]] = i
+            if (
+                0 <= y < superpixels.shape[0]
+                and 0 <= x < superpixels.shape[1]
+                and superpixel_seen_by[superpixels[y, x]] != i
+            ):
+                superpixel_seen_by[superpixels[y, x]] = i
                 for partition in range(len(regions)):
-                    region = regions[partition, cells[y, x]]
+                    region = regions[partition, superpixels[y, x]]
                     if region_seen_by[region] != i:
                         region_seen_by[region] = i
                         counts[offsets[o, 2], region, points[i, 2]] += 1

@@ -43,5 +43,14 @@ def describe_geometry(sums: Floats) -> Floats:
     y, x, yy, xx = sums[:, 1:N_MOMENTS].T / area
     tall, wide = np.sqrt(np.maximum([yy - y * y, xx - x * x], 1e-6))
     filled = np.minimum(area / (12 * tall * wide), 1)  # 1 for an upright rectangle
-    shape = [y, 2 * abs(x - 0.5), 3 * tall, 3 * wide, np.log(tall / wide) / 3, np.sqrt(area), np.log(area) / 6, filled]
+    shape = [
+        y,
+        2 * abs(x - 0.5),
+        3 * tall,
+        3 * wide,
+        np.log(tall / wide) / 3,
+        np.sqrt(area),
+        np.log(area) / 6,
+        filled,
+    ]
     return np.column_stack([*shape, np.sqrt(sums[:, N_MOMENTS:] / area[:, None])])

@@ -28,15 +28,20 @@ class Gradients(Words, tag="gradient", frozen=True):
     moments: bool = True
     weight: Weight = 1.6
     octave: Annotated[int, Meta(ge=0, le=4)] = 0
-    bins: Annotated[int, Meta(ge=1, le=6)] = 4  # along each side
-    spacing: Annotated[int, Meta(ge=1, le=4)] = 2  # between bins, in pairs of pixels
-    channel: Annotated[int, Meta(ge=0, le=2)] = 0  # of L*, a* and b*
+    bins: Annotated[int, Meta(ge=1, le=6)] = 4
+    """Along each side."""
+    spacing: Annotated[int, Meta(ge=1, le=4)] = 2
+    """Between bins, in pairs of pixels."""
+    channel: Annotated[int, Meta(ge=0, le=2)] = 0
+    """Of L*, a* and b*."""
 
     def grid(self, picture: Picture) -> Grid:
         step = 1 if self.octave else 2
         roots = np.sqrt(picture.derive(orientation_maps, self.octave, self.channel))
         descriptors = patches(roots, self.bins, self.spacing, step)
-        energy = np.einsum("yxd,yxd->yx", descriptors, descriptors) + np.float32(_FLAT * self.bins**2)
+        energy = np.einsum("yxd,yxd->yx", descriptors, descriptors) + np.float32(
+            _FLAT * self.bins**2
+        )
         descriptors *= (1 / np.sqrt(energy))[..., None]
         return Grid(descriptors, step * 2 ** (self.octave + 1))
 
@@ -52,7 +57,11 @@ class Surfaces(Words, tag="surface", frozen=True):
     def grid(self, picture: Picture) -> Grid:
         energy, mean = halve(picture.derive(orientation_maps, 0, 0)), picture.lab(2)
         variance = np.maximum(halve(halve(np.square(picture.lab()))) - mean * mean, 0)
-        planes = [2 * np.sqrt(energy), mean * _MEAN_GAINS, np.sqrt(np.sqrt(variance)) * _DEVIATION_GAINS]
+        planes = [
+            2 * np.sqrt(energy),
+            mean * _MEAN_GAINS,
+            np.sqrt(np.sqrt(variance)) * _DEVIATION_GAINS,
+        ]
         return Grid(interleave(np.concatenate(planes)), 4)
 
 

@@ -40,8 +40,15 @@ def describe_cells(grey: Floats) -> Floats:
 def _sum_gradients(grey: Floats) -> Floats:
     """Each pixel is shared between two directions and four cells. The table has a margin of one cell."""
     height, width = grey.shape
-    sums, one = np.zeros((height // CELL + 2, width // CELL + 2, BINS + 1), np.float32), np.float32(1)
-    lengths, angles, padded = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width + 2, np.float32)
+    sums, one = (
+        np.zeros((height // CELL + 2, width // CELL + 2, BINS + 1), np.float32),
+        np.float32(1),
+    )
+    lengths, angles, padded = (
+        np.empty(width, np.float32),
+        np.empty(width, np.float32),
+        np.empty(width + 2, np.float32),
+    )
     band, right = np.empty((width // CELL + 2, BINS + 1), np.float32), padded[2:]
     for y in range(height):
         above, below = grey[max(y - 1, 0)], grey[min(y + 1, height - 1)]
@@ -52,13 +59,23 @@ def _sum_gradients(grey: Floats) -> Floats:
             dx, dy = right[x] - padded[x], below[x] - above[x]
             lengths[x] = np.sqrt(dx * dx + dy * dy)
             ratio = (dx if dy >= 0 else -dx) / (abs(dx) + abs(dy) + np.float32(1e-12))
-            tangent = 2 * abs(ratio) - one  # of the angle from the diagonal; the cubic is within 0.6° of its arctangent
-            turn = np.float32(BINS / 4) + tangent * (np.float32(3.75) - np.float32(0.75) * tangent * tangent)
+            tangent = (
+                2 * abs(ratio) - one
+            )  # of the angle from the diagonal; the cubic is within 0.6° of its arctangent
+            turn = np.float32(BINS / 4) + tangent * (
+                np.float32(3.75) - np.float32(0.75) * tangent * tangent
+            )
             angles[x] = np.float32(BINS / 2) + (-turn if ratio > 0 else turn)
         band[:] = 0
         for x in range(width):
-            low, left = np.uint32(min(max(angles[x], 0), BINS - 1)), np.uint32((x + CELL // 2) // CELL)
-            high, along = np.uint32((low + 1) % BINS), np.float32(((x + CELL // 2) % CELL + 0.5) / CELL)
+            low, left = (
+                np.uint32(min(max(angles[x], 0), BINS - 1)),
+                np.uint32((x + CELL // 2) // CELL),
+            )
+            high, along = (
+                np.uint32((low + 1) % BINS),
+                np.float32(((x + CELL // 2) % CELL + 0.5) / CELL),
+            )
             upper = min(max(angles[x] - np.float32(low), np.float32(0)), one) * lengths[x]
             for side, value in ((low, lengths[x] - upper), (high, upper)):
                 band[left, side] += (one - along) * value

@@ -50,7 +50,9 @@ def attach_scan(picture: Picture, scan: Scan, shape: Shape, mirrored: bool = Fal
     down = np.cross(scan.projection[2, :3], scan.projection[0, :3])
     axis = int(abs(down).argmax())
     with timed("points"):
-        classed = class_points(np.roll(scan.points, 2 - axis, 1) * [1, 1, -np.sign(down[axis])], _RADIUS)
+        classed = class_points(
+            np.roll(scan.points, 2 - axis, 1) * [1, 1, -np.sign(down[axis])], _RADIUS
+        )
     view: Any = View(scan, classed, seen, abs(places[seen] - [0, mirrored]), depths[seen])
     picture.supply(view, _view)
 
@@ -69,13 +71,16 @@ class Planes(Descriptor, tag="planes", frozen=True):
     context: Weight = 0.0
 
     def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
-        cells = members.intersections.cells
-        counts: Floats = np.zeros((cells.n_regions, len(KINDS) + 1), np.float32)
+        superpixels = members.intersections.superpixels
+        counts: Floats = np.zeros((superpixels.n_regions, len(KINDS) + 1), np.float32)
         if view := view_of(picture):
-            owners, (kinds, walls) = cells.labels[view.on(picture.shape)], view.classed
-            counts[:, :-1] = count_pairs(owners, kinds[view.seen].astype(np.int32), cells.n_regions, len(KINDS))
-            counts[:, -1] = np.bincount(owners, walls[view.seen], cells.n_regions)
+            owners, (kinds, walls) = superpixels.labels[view.on(picture.shape)], view.classed
+            counts[:, :-1] = count_pairs(
+                owners, kinds[view.seen].astype(np.int32), superpixels.n_regions, len(KINDS)
+            )
+            counts[:, -1] = np.bincount(owners, walls[view.seen], superpixels.n_regions)
         blocks = [
-            sums / (sums[:, :-1].sum(1, keepdims=True) + 1) for sums in (members.inside(counts), members.around(counts))
+            sums / (sums[:, :-1].sum(1, keepdims=True) + 1)
+            for sums in (members.inside(counts), members.around(counts))
         ]
         return Pooled(blocks, [], [self.weight, self.weight / 2], None, counted=False)

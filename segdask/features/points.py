@@ -10,15 +10,23 @@ from segdask.core.types import Bytes, Counts, Doubles, Floats
 
 KINDS = ("ground", "plane", "scatter")
 GROUND, PLANE, SCATTER = range(3)
-_CELL, _GROUND_HEIGHT = 2.0, 0.3  # metres: the grid on which the ground is sought, and how far above it it may lie
-_THICKNESS, _FLATNESS = 0.11, 0.1  # the most for a plane: its deviation in radii, and its least variance over the next
+_CELL, _GROUND_HEIGHT = (
+    2.0,
+    0.3,
+)  # metres: the grid on which the ground is sought, and how far above it it may lie
+_THICKNESS, _FLATNESS = (
+    0.11,
+    0.1,
+)  # the most for a plane: its deviation in radii, and its least variance over the next
 _LEAST_NEIGHBOURS = 8
 _BATCH = 64  # points that take their sums together
 
 
 class Classed(NamedTuple):
     kinds: Bytes
-    walls: Floats  # from 0 to 1: the point lies on an upright plane that rises above cars and people
+    walls: (
+        Floats  # from 0 to 1: the point lies on an upright plane that rises above cars and people
+    )
 
 
 def class_points(points: Doubles, radius: float) -> Classed:
@@ -30,7 +38,9 @@ def class_points(points: Doubles, radius: float) -> Classed:
     columns, owners = np.unique(_keys(cells - cells.min(0) + 1), return_inverse=True)
     heights = points[:, 2] - _around(columns, owners, points[:, 2], np.minimum, np.inf)
     low = (heights < _GROUND_HEIGHT) | ((heights < 3 * _GROUND_HEIGHT) & flat & (upright > 0.9))
-    kinds = np.where(low & ~(flat & (upright < 0.5)), GROUND, np.where(flat, PLANE, SCATTER)).astype(np.uint8)
+    kinds = np.where(
+        low & ~(flat & (upright < 0.5)), GROUND, np.where(flat, PLANE, SCATTER)
+    ).astype(np.uint8)
     steep = (kinds == PLANE) & (upright < 0.35)
     tops = _around(columns, owners, np.where(steep, heights, 0), np.maximum, 0)
     return Classed(kinds, (steep * ((tops - 1.8) / 0.4).clip(0, 1)).astype(np.float32))
@@ -58,7 +68,9 @@ def _keys(cells: Counts) -> Counts:
     return np.minimum(cells, 2**21 - 2) @ 2 ** (21 * np.arange(cells.shape[1])[::-1])
 
 
-def _around(columns: Counts, owners: Counts, values: Doubles, extreme: np.ufunc, start: float) -> Doubles:
+def _around(
+    columns: Counts, owners: Counts, values: Doubles, extreme: np.ufunc, start: float
+) -> Doubles:
     """Return, for each point, the extreme of the values in its column of the grid and in the eight around it."""
     extreme.at(own := np.full(len(columns), float(start)), owners, values)
     wanted = columns[:, None] + np.add.outer([-(2**21), 0, 2**21], [-1, 0, 1]).ravel()
@@ -81,7 +93,12 @@ def _shapes(points: Doubles, keys: Counts, radius: float) -> Floats:
         for axis in range(3):
             for i in range(size):
                 own[axis, i] = points[axis, start + i] - points[axis, start]
-        x0, x1, y0, y1 = own[0, :size].min(), own[0, :size].max(), own[1, :size].min(), own[1, :size].max()
+        x0, x1, y0, y1 = (
+            own[0, :size].min(),
+            own[0, :size].max(),
+            own[1, :size].min(),
+            own[1, :size].max(),
+        )
         z0, z1, count = own[2, :size].min(), own[2, :size].max(), 0
         # The candidates lie in nine runs of the sorted points, whose ends only ever move on.
         for run in range(9):
@@ -91,7 +108,10 @@ def _shapes(points: Doubles, keys: Counts, radius: float) -> Floats:
             while lasts[run] < n and keys[lasts[run]] <= middle + 1:
                 lasts[run] += 1
             for j in range(firsts[run], lasts[run]):
-                x, y = np.float32(points[0, j] - points[0, start]), np.float32(points[1, j] - points[1, start])
+                x, y = (
+                    np.float32(points[0, j] - points[0, start]),
+                    np.float32(points[1, j] - points[1, start]),
+                )
                 z = np.float32(points[2, j] - points[2, start])
                 near[0, count], near[1, count], near[2, count] = x, y, z
                 gaps = x - min(max(x, x0), x1), y - min(max(y, y0), y1), z - min(max(z, z0), z1)
@@ -105,7 +125,9 @@ def _shapes(points: Doubles, keys: Counts, radius: float) -> Floats:
 
 
 @kernel
-def _sum_moments(own: Floats, size: int, near: Floats, count: int, reach: np.float32, sums: Floats) -> None:
+def _sum_moments(
+    own: Floats, size: int, near: Floats, count: int, reach: np.float32, sums: Floats
+) -> None:
     """The inner loops run across the points that sum, so they vectorise; each takes four candidates at once."""
     sums[:] = 0
     xs, ys, zs, within = own[0], own[1], own[2], np.empty((4, _BATCH), np.float32)
@@ -113,10 +135,14 @@ def _sum_moments(own: Floats, size: int, near: Floats, count: int, reach: np.flo
     for first in range(0, count, 4):
         for k in range(4):
             x, y, z, row = near[0, first + k], near[1, first + k], near[2, first + k], within[k]
-            for t, term in enumerate((np.float32(1), x, y, z, x * x, y * y, z * z, x * y, x * z, y * z)):
+            for t, term in enumerate(
+                (np.float32(1), x, y, z, x * x, y * y, z * z, x * y, x * z, y * z)
+            ):
                 terms[t, k] = term
             for i in range(size):
-                row[i] = (xs[i] - x) * (xs[i] - x) + (ys[i] - y) * (ys[i] - y) + (zs[i] - z) * (zs[i] - z) <= reach
+                row[i] = (xs[i] - x) * (xs[i] - x) + (ys[i] - y) * (ys[i] - y) + (zs[i] - z) * (
+                    zs[i] - z
+                ) <= reach
         for t in range(10):
             target, p, q, r, s = sums[t], terms[t, 0], terms[t, 1], terms[t, 2], terms[t, 3]
             for i in range(size):
@@ -135,7 +161,10 @@ def _decompose(sums: Floats, found: Floats) -> None:
     spread = math.sqrt((a * a + b * b + c * c + 2 * (xy * xy + xz * xz + yz * yz)) / 6) + 1e-15
     determinant = a * (b * c - yz * yz) - xy * (xy * c - yz * xz) + xz * (xy * yz - b * xz)
     angle = math.acos(min(max(determinant / (2 * spread**3), -1.0), 1.0)) / 3
-    most, least = mean + 2 * spread * math.cos(angle), mean + 2 * spread * math.cos(angle + 2 * math.pi / 3)
+    most, least = (
+        mean + 2 * spread * math.cos(angle),
+        mean + 2 * spread * math.cos(angle + 2 * math.pi / 3),
+    )
     # The squares of an eigenvector's entries go as the minors on the diagonal.
     a, b, c = xx - least, yy - least, zz - least
     up = (a * b - xy * xy) / (a * b - xy * xy + a * c - xz * xz + b * c - yz * yz + 1e-18)

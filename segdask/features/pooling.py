@@ -1,4 +1,4 @@
-"""Words counted into regions. Each point is visited once, for its cell; regions are sums of cells."""
+"""Words counted into regions. Each point is visited once, for its superpixel; regions are sums of superpixels."""
 
 import math
 from typing import NamedTuple
@@ -35,22 +35,27 @@ class Pooled(NamedTuple):
     own: "list[Floats] | list[Unpooled]"  # (regions, width)
     whole: list[Floats]  # (1, width), of the whole image
     weights: list[float]
-    around: Floats | None  # counts in the cells that border each region
+    around: Floats | None  # counts in the superpixels that border each region
     counted: bool = True  # the blocks are sums that start with counts, and are normalised by roots; else they stand
 
 
 class Membership:
-    """Which cells lie in each region, and which border it."""
+    """Which superpixels lie in each region, and which border it."""
 
     def __init__(self, intersections: Intersections, pairs: Labels) -> None:
-        self.intersections, owners, n_cells = (
+        self.intersections, owners, n_superpixels = (
             intersections,
             intersections.regions.astype(np.int64),
-            intersections.cells.n_regions,
+            intersections.superpixels.n_regions,
         )
         here, there = np.concatenate([pairs, pairs[:, ::-1]]).T
-        self._inside = _distinct((owners * n_cells + np.arange(n_cells)).ravel(), n_cells)
-        self._around = _distinct((owners[:, here] * n_cells + there)[owners[:, here] != owners[:, there]], n_cells)
+        self._inside = _distinct(
+            (owners * n_superpixels + np.arange(n_superpixels)).ravel(), n_superpixels
+        )
+        self._around = _distinct(
+            (owners[:, here] * n_superpixels + there)[owners[:, here] != owners[:, there]],
+            n_superpixels,
+        )
 
     def inside(self, table: Floats) -> Floats:
         return sum_rows(table, *self._inside, self.intersections.n_regions)
@@ -59,10 +64,10 @@ class Membership:
         return sum_rows(np.ascontiguousarray(table), *self._around, self.intersections.n_regions)
 
 
-def _distinct(codes: Counts, n_cells: int) -> tuple[Labels, Labels]:
+def _distinct(codes: Counts, n_superpixels: int) -> tuple[Labels, Labels]:
     codes = np.sort(codes)
-    regions, cells = np.divmod(codes[np.diff(codes, prepend=-1) > 0], n_cells)
-    return cells.astype(np.int32), regions.astype(np.int32)
+    regions, superpixels = np.divmod(codes[np.diff(codes, prepend=-1) > 0], n_superpixels)
+    return superpixels.astype(np.int32), regions.astype(np.int32)
 
 
 def quantise(grid: Grid, vocabulary: Vocabulary) -> tuple[Floats, Labels]:
@@ -71,24 +76,36 @@ def quantise(grid: Grid, vocabulary: Vocabulary) -> tuple[Floats, Labels]:
     return points, nearest(points, vocabulary.centres)
 
 
-def count_words(grid: Grid, vocabulary: Vocabulary, cells: Partition, moments: bool) -> Floats:
-    """Return each cell's count of each word, followed, if asked, by each word's first and second moments."""
-    (points, words), owners = quantise(grid, vocabulary), owners_of(grid, cells).ravel()
+def count_words(
+    grid: Grid, vocabulary: Vocabulary, superpixels: Partition, moments: bool
+) -> Floats:
+    """Return each superpixel's count of each word, followed, if asked, by each word's first and second moments."""
+    (points, words), owners = quantise(grid, vocabulary), owners_of(grid, superpixels).ravel()
     if moments:
         scales = np.reciprocal(vocabulary.spreads)
-        return _sum_moments(np.ascontiguousarray(points), words, owners, cells.n_regions, vocabulary.centres, scales)
-    return count_pairs(owners, words, cells.n_regions, len(vocabulary.centres))
+        return _sum_moments(
+            np.ascontiguousarray(points),
+            words,
+            owners,
+            superpixels.n_regions,
+            vocabulary.centres,
+            scales,
+        )
+    return count_pairs(owners, words, superpixels.n_regions, len(vocabulary.centres))
 
 
-def grid_points(grid: Grid, cells: Partition) -> list[Counts]:
+def grid_points(grid: Grid, superpixels: Partition) -> list[Counts]:
     """Return the rows and the columns of pixels that the grid's points lie on."""
-    sizes = zip(grid.descriptors.shape, cells.labels.shape, strict=False)
-    return [np.minimum(np.arange(n_points) * grid.step + grid.step // 2, n_pixels - 1) for n_points, n_pixels in sizes]
+    sizes = zip(grid.descriptors.shape, superpixels.labels.shape, strict=False)
+    return [
+        np.minimum(np.arange(n_points) * grid.step + grid.step // 2, n_pixels - 1)
+        for n_points, n_pixels in sizes
+    ]
 
 
-def owners_of(grid: Grid, cells: Partition) -> Labels:
-    ys, xs = grid_points(grid, cells)
-    return cells.labels.take(ys, axis=0).take(xs, axis=1)
+def owners_of(grid: Grid, superpixels: Partition) -> Labels:
+    ys, xs = grid_points(grid, superpixels)
+    return superpixels.labels.take(ys, axis=0).take(xs, axis=1)
 
 
 @kernel
@@ -101,20 +118,25 @@ def count_pairs(rows: Labels, columns: Labels, n_rows: int, n_columns: int) -> F
 
 @kernel
 def _sum_moments(
-    points: Floats, words: Labels, owners: Labels, n_cells: int, centres: Floats, scales: Floats
+    points: Floats,
+    words: Labels,
+    owners: Labels,
+    n_superpixels: int,
+    centres: Floats,
+    scales: Floats,
 ) -> Floats:
     # The Fisher vector of a mixture with diagonal covariances, each point given wholly to its word.
     size, depth = centres.shape
-    sums = np.zeros((n_cells, size * (1 + 2 * depth)), np.float32)
+    sums = np.zeros((n_superpixels, size * (1 + 2 * depth)), np.float32)
     for i in range(len(points)):
-        cell, word = np.uint32(owners[i]), np.uint32(words[i])
+        superpixel, word = np.uint32(owners[i]), np.uint32(words[i])
         first = np.uint64(size + 2 * depth * word)
         second = first + np.uint64(depth)
-        sums[cell, word] += _COUNT_GAIN
+        sums[superpixel, word] += _COUNT_GAIN
         for d in range(np.uint64(depth)):
             deviation = (points[i, d] - centres[word, d]) * scales[word, d]
-            sums[cell, first + d] += deviation
-            sums[cell, second + d] += _VARIANCE_GAIN * (deviation * deviation - np.float32(1))
+            sums[superpixel, first + d] += deviation
+            sums[superpixel, second + d] += _VARIANCE_GAIN * (deviation * deviation - np.float32(1))
     return sums
 
 
@@ -124,7 +146,9 @@ def write_roots(sums: Floats, weight: float, table: Floats, start: int) -> None:
 
     On counts this is the Hellinger map, under which a linear classifier compares histograms well.
     """
-    lanes = np.empty(64, np.float32)  # partial sums in a fixed order, which vectorise without fastmath
+    lanes = np.empty(
+        64, np.float32
+    )  # partial sums in a fixed order, which vectorise without fastmath
     for r in range(len(sums)):
         source, target = sums[r], table[r, start:]
         lanes[:] = 0

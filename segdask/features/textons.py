@@ -38,8 +38,13 @@ class TextonModes(Textons, tag="texton_mode", frozen=True):
 
     size: VocabularySize = 30
 
-    def count(self, picture: Picture, vocabulary: Vocabulary, cells: Partition) -> Floats:
+    def count(self, picture: Picture, vocabulary: Vocabulary, superpixels: Partition) -> Floats:
         grid = self.grid(picture)
         words = quantise(grid, vocabulary)[1].reshape(grid.descriptors.shape[:2])
-        windows = blur((np.arange(self.size)[:, None, None] == words).astype(np.float32), _WINDOW / 12**0.5 / grid.step)
-        return sum_planes(windows, owners_of(grid, cells), cells.n_regions)[:, 1:].copy()
+        windows = blur(
+            (np.arange(self.size)[:, None, None] == words).astype(np.float32),
+            _WINDOW / 12**0.5 / grid.step,
+        )
+        return sum_planes(windows, owners_of(grid, superpixels), superpixels.n_regions)[
+            :, 1:
+        ].copy()

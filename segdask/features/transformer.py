@@ -36,16 +36,27 @@ class Tokens(NamedTuple):
 
 def cut_patches(pixels: Bytes, side: int, patch: int) -> Bytes:
     """Return an RGB image, resized to a long side of about `side`, as (rows, columns, patch · patch · 3)."""
-    rows, columns = (max(1, round(n * side / max(pixels.shape[:2]) / patch)) for n in pixels.shape[:2])
-    resized = np.asarray(Image.fromarray(pixels).resize((columns * patch, rows * patch), Image.Resampling.BICUBIC))
-    return resized.reshape(rows, patch, columns, -1).transpose(0, 2, 1, 3).reshape(rows, columns, -1)
+    rows, columns = (
+        max(1, round(n * side / max(pixels.shape[:2]) / patch)) for n in pixels.shape[:2]
+    )
+    resized = np.asarray(
+        Image.fromarray(pixels).resize((columns * patch, rows * patch), Image.Resampling.BICUBIC)
+    )
+    return (
+        resized.reshape(rows, patch, columns, -1).transpose(0, 2, 1, 3).reshape(rows, columns, -1)
+    )
 
 
 class Transformer:
-    def __init__(self, checkpoint: Checkpoint, depths: tuple[float, ...], quantised: bool, on_gpu: bool) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, depths: tuple[float, ...], quantised: bool, on_gpu: bool
+    ) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would report to its maker
         runtime = require("onnxruntime", "deep")
-        options, providers = runtime.SessionOptions(), ["CUDAExecutionProvider"] * on_gpu + ["CPUExecutionProvider"]
+        options, providers = (
+            runtime.SessionOptions(),
+            ["CUDAExecutionProvider"] * on_gpu + ["CPUExecutionProvider"],
+        )
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.enable_mem_pattern = False  # a pattern is kept for every shape
         if on_gpu:
@@ -53,11 +64,19 @@ class Transformer:
         try:
             graph = _Graph(checkpoint.config, checkpoint.weights(), quantised)
             key = digest_of(
-                digest(Path(__file__).read_bytes()), checkpoint.sha256, checkpoint.config, depths, quantised
+                digest(Path(__file__).read_bytes()),
+                checkpoint.sha256,
+                checkpoint.config,
+                depths,
+                quantised,
             )
-            self.session = runtime.InferenceSession(_cached(key, partial(graph.build, depths)), options, providers)
+            self.session = runtime.InferenceSession(
+                _cached(key, partial(graph.build, depths)), options, providers
+            )
         except Exception as error:  # safetensors and the runtime raise types of their own
-            raise SegdaskError(f"The backbone {checkpoint.name} cannot be loaded: {error!r}") from None
+            raise SegdaskError(
+                f"The backbone {checkpoint.name} cannot be loaded: {error!r}"
+            ) from None
         self.batch, self.positions = GPU_BATCH if on_gpu else 1, lru_cache(32)(graph.positions)
 
     def __call__(self, images: list[Bytes]) -> list[Tokens]:
@@ -69,10 +88,17 @@ class Transformer:
             positions = self.positions(rows, columns)
             for start in range(0, len(numbers), self.batch):
                 some = numbers[start : start + self.batch]
-                patches = np.zeros((self.batch, len(positions), depth), np.uint8)  # the first tokens have no pixels
-                patches[: len(some), -rows * columns :] = [images[i].reshape(-1, depth) for i in some]
+                patches = np.zeros(
+                    (self.batch, len(positions), depth), np.uint8
+                )  # the first tokens have no pixels
+                patches[: len(some), -rows * columns :] = [
+                    images[i].reshape(-1, depth) for i in some
+                ]
                 layers = self.session.run(None, {"patches": patches, "positions": positions})
-                results |= {i: _tokens([layer[j] for layer in layers], rows, columns) for j, i in enumerate(some)}
+                results |= {
+                    i: _tokens([layer[j] for layer in layers], rows, columns)
+                    for j, i in enumerate(some)
+                }
         return [results[i] for i in range(len(images))]
 
 
@@ -93,8 +119,12 @@ def _cached(key: str, build: Callable[[], bytes]) -> bytes:
 def _tokens(layers: list[Floats], rows: int, columns: int) -> Tokens:
     patches, last = np.hstack([layer[-rows * columns :] for layer in layers]), layers[-1]
     summary = np.array([last[0], last[-rows * columns :].mean(0)])
-    summary /= np.float32(2**0.5) * np.linalg.norm(summary, axis=1, keepdims=True) + np.float32(1e-9)
-    return Tokens(patches.reshape(rows, columns, -1) * np.float32(patches.shape[1] ** -0.5), summary.ravel())
+    summary /= np.float32(2**0.5) * np.linalg.norm(summary, axis=1, keepdims=True) + np.float32(
+        1e-9
+    )
+    return Tokens(
+        patches.reshape(rows, columns, -1) * np.float32(patches.shape[1] ** -0.5), summary.ravel()
+    )
 
 
 class _Graph:
@@ -106,11 +136,21 @@ class _Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         kernel = weights["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
-        mean, deviation = (np.array(config[f"image_{name}"], np.float32)[:, None] for name in ("mean", "std"))
+        mean, deviation = (
+            np.array(config[f"image_{name}"], np.float32)[:, None] for name in ("mean", "std")
+        )
         self.embedding = (kernel / (255 * deviation)).reshape(-1, self.width)
-        black = weights["embeddings.patch_embeddings.projection.bias"] - (kernel * mean / deviation).sum((0, 1, 2))
-        learned, registers = weights["embeddings.position_embeddings"][0], weights.get("embeddings.register_tokens")
-        first = [weights["embeddings.cls_token"][0] + learned[0], *([] if registers is None else registers)]
+        black = weights["embeddings.patch_embeddings.projection.bias"] - (
+            kernel * mean / deviation
+        ).sum((0, 1, 2))
+        learned, registers = (
+            weights["embeddings.position_embeddings"][0],
+            weights.get("embeddings.register_tokens"),
+        )
+        first = [
+            weights["embeddings.cls_token"][0] + learned[0],
+            *([] if registers is None else registers),
+        ]
         self.positions = _Positions(np.vstack(first), learned[1:] + black)
 
     def build(self, depths: tuple[float, ...]) -> bytes:
@@ -124,7 +164,9 @@ class _Graph:
             if layer + 1 in read:
                 outputs.append(helper.make_tensor_value_info(self.normalise(x), types.FLOAT, None))
         inputs = [
-            helper.make_tensor_value_info("patches", types.UINT8, ["images", "tokens", len(self.embedding)]),
+            helper.make_tensor_value_info(
+                "patches", types.UINT8, ["images", "tokens", len(self.embedding)]
+            ),
             helper.make_tensor_value_info("positions", types.FLOAT, ["tokens", self.width]),
         ]
         graph = helper.make_graph(self.nodes, "backbone", inputs, outputs, self.constants)
@@ -136,10 +178,22 @@ class _Graph:
         before, after = ("layernorm_before", "layernorm_after") if plain else ("norm1", "norm2")
         widen, narrow = ("intermediate.dense", "output.dense") if plain else ("mlp.fc1", "mlp.fc2")
         normal = self.normalise(x)
-        heads = (self.product(normal, at, f"attention.attention.{part}", before) for part in ("query", "key", "value"))
-        mixed = self.node("MultiHeadAttention", *heads, domain=_MICROSOFT, num_heads=self.config["num_attention_heads"])
-        x = self.node("Add", x, self.product(mixed, at, "attention.output.dense", scale="layer_scale1"))
-        hidden = self.node("FastGelu", self.product(self.normalise(x), at, widen, after), domain=_MICROSOFT)
+        heads = (
+            self.product(normal, at, f"attention.attention.{part}", before)
+            for part in ("query", "key", "value")
+        )
+        mixed = self.node(
+            "MultiHeadAttention",
+            *heads,
+            domain=_MICROSOFT,
+            num_heads=self.config["num_attention_heads"],
+        )
+        x = self.node(
+            "Add", x, self.product(mixed, at, "attention.output.dense", scale="layer_scale1")
+        )
+        hidden = self.node(
+            "FastGelu", self.product(self.normalise(x), at, widen, after), domain=_MICROSOFT
+        )
         return self.node("Add", x, self.product(hidden, at, narrow, scale="layer_scale2"))
 
     def normalise(self, x: str) -> str:
@@ -157,15 +211,21 @@ class _Graph:
             return self.node("Add", self.node("MatMul", x, matrix.T * gains), bias * gains)
         steps = abs(matrix).max(1) / _LARGEST_CODE + np.float32(1e-12)
         codes = np.rint(matrix / steps[:, None]).astype(np.int8).T
-        return self.node("DynamicQuantizeMatMul", x, codes, steps * gains, "", bias * gains, domain=_MICROSOFT)
+        return self.node(
+            "DynamicQuantizeMatMul", x, codes, steps * gains, "", bias * gains, domain=_MICROSOFT
+        )
 
     def node(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         names = []
         for value in inputs:
             if not isinstance(value, str):
-                self.constants.append(self.onnx.numpy_helper.from_array(value, f"constant{len(self.constants)}"))
+                self.constants.append(
+                    self.onnx.numpy_helper.from_array(value, f"constant{len(self.constants)}")
+                )
             names.append(value if isinstance(value, str) else self.constants[-1].name)
-        self.nodes.append(self.onnx.helper.make_node(operator, names, [f"node{len(self.nodes)}"], **attributes))
+        self.nodes.append(
+            self.onnx.helper.make_node(operator, names, [f"node{len(self.nodes)}"], **attributes)
+        )
         return self.nodes[-1].output[0]
 
 

@@ -18,9 +18,12 @@ Dimensions = Annotated[int, Meta(ge=0, le=128)]
 
 class Words(Descriptor, frozen=True):
     size: VocabularySize = 64
-    dimensions: Dimensions = 0  # principal components to keep; 0 takes the descriptors as they are
-    moments: bool = False  # also sum how descriptors deviate from their word, as a Fisher vector does
-    surround: Weight = 0.6  # the length of the counts in the cells around it; 0 leaves them out
+    dimensions: Dimensions = 0
+    """Principal components to keep; 0 takes the descriptors as they are."""
+    moments: bool = False
+    """Also sum how descriptors deviate from their word, as a Fisher vector does."""
+    surround: Weight = 0.6
+    """The length of the counts in the superpixels around it; 0 leaves them out."""
 
     def grid(self, picture: Picture) -> Grid:
         raise NotImplementedError
@@ -29,11 +32,11 @@ class Words(Descriptor, frozen=True):
         """Return all the points that the vocabulary is learned from."""
         return [self.grid(picture)]
 
-    def count(self, picture: Picture, vocabulary: Vocabulary, cells: Partition) -> Floats:
-        return count_words(self.grid(picture), vocabulary, cells, self.moments)
+    def count(self, picture: Picture, vocabulary: Vocabulary, superpixels: Partition) -> Floats:
+        return count_words(self.grid(picture), vocabulary, superpixels, self.moments)
 
     def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
-        table = self.count(picture, vocabulary, members.intersections.cells)
+        table = self.count(picture, vocabulary, members.intersections.superpixels)
         around = members.around(table[:, : self.size]) if self.surround else None
         return Pooled([members.inside(table)], [table.sum(0, keepdims=True)], [self.weight], around)
 

@@ -44,13 +44,18 @@ class Shard:
 
     entries: list[Entry]
     reader: Reader
-    landmarks: tuple[int, ...] = ()  # the lots of the last landmark at or before its start, and of those within it
+    shard_boundaries: tuple[
+        int, ...
+    ] = ()  # the lots of the last landmark at or before its start, and of those within it
 
     def read(self, *parts: str) -> Iterator[Record]:
         return self.reader(self.entries, parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_columns, (list(zip(*self.entries, strict=True)), self.reader)  # five times as fast to send
+        return _from_columns, (
+            list(zip(*self.entries, strict=True)),
+            self.reader,
+        )  # five times as fast to send
 
 
 def _from_columns(columns: list[tuple[Any, ...]], reader: Reader) -> Shard:
@@ -66,7 +71,7 @@ def to_text(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-def lot(name: bytes) -> int:
+def name_hash(name: bytes) -> int:
     """Return a number that looks random, yet is the name's own. Samples and shards are drawn by it."""
     return zlib.crc32(name) * 0x9E3779B97F4A7C15 >> 24 & 0xFFFFFFFFFF
 
@@ -74,8 +79,10 @@ def lot(name: bytes) -> int:
 def new_index() -> sqlite3.Connection:
     """Return a temporary database with the table `entries`."""
     index = sqlite3.connect("", check_same_thread=False)
-    index.executescript(f"PRAGMA journal_mode = OFF; CREATE TABLE entries ({', '.join(Entry._fields)}, lot)")
-    index.create_function("lot", 1, lot, deterministic=True)
+    index.executescript(
+        f"PRAGMA journal_mode = OFF; CREATE TABLE entries ({', '.join(Entry._fields)}, lot)"
+    )
+    index.create_function("lot", 1, name_hash, deterministic=True)
     return index
 
 
@@ -86,16 +93,25 @@ class Dataset:
     classes: tuple[str, ...] | None = None
     index: sqlite3.Connection = field(default_factory=new_index)
     condition: str = "1"
-    category_ids: dict[str, int] = field(default_factory=dict)  # in its COCO file, by the classes' plain names
+    category_ids: dict[str, int] = field(
+        default_factory=dict
+    )  # in its COCO file, by the classes' plain names
     background: str | None = None  # the class that is no object, if it has another name
 
     def add(self, entries: Iterable[Entry]) -> "Dataset":
-        rows = ([to_bytes(cell) if isinstance(cell, str) else cell for cell in entry] for entry in entries)
-        self.index.executemany("INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, lot(?1))", rows)
+        rows = (
+            [to_bytes(cell) if isinstance(cell, str) else cell for cell in entry]
+            for entry in entries
+        )
+        self.index.executemany(
+            "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, lot(?1))", rows
+        )
         return self
 
     def __len__(self) -> int:
-        return self.index.execute(f"SELECT count(*) FROM entries WHERE {self.condition}").fetchone()[0]
+        return self.index.execute(
+            f"SELECT count(*) FROM entries WHERE {self.condition}"
+        ).fetchone()[0]
 
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entry, _ in self._select("1 ORDER BY rowid"))
@@ -120,15 +136,21 @@ class Dataset:
 
     def relisted(self, entries: Iterable[Entry], reader: Reader | None = None) -> "Dataset":
         """Return a listing of other entries, with all else the same."""
-        return replace(self, reader=reader or self.reader, index=new_index(), condition="1").add(entries)
+        return replace(self, reader=reader or self.reader, index=new_index(), condition="1").add(
+            entries
+        )
 
     def carrying(self, part: str, entries: Iterable[Entry]) -> "Dataset":
         """Return a listing of some of these images, in which each entry's `labels` is read as the part `part`."""
         return self.relisted(entries, partial(_read_carrying, self.reader, part))
 
-    def amended(self, amend: Callable[[Record, Any], Record], value_of: Callable[[Entry], Any]) -> "Dataset":
+    def amended(
+        self, amend: Callable[[Record, Any], Record], value_of: Callable[[Entry], Any]
+    ) -> "Dataset":
         """Return a listing in which each sound record passes through `amend`, with a JSON value that its entry gave."""
-        entries = (entry._replace(extra=json.dumps([entry.extra, value_of(entry)])) for entry in self)
+        entries = (
+            entry._replace(extra=json.dumps([entry.extra, value_of(entry)])) for entry in self
+        )
         return self.relisted(entries, partial(_read_amended, self.reader, amend))
 
     def splits(self) -> dict[str, int]:
@@ -137,18 +159,24 @@ class Dataset:
         return {to_text(split): count for split, count in self.index.execute(query)}
 
     def in_splits(self, *splits: str | None) -> "Dataset":
-        tests = (f"split = x'{to_bytes(split).hex()}'" if split else "split IS NULL" for split in splits)
+        tests = (
+            f"split = x'{to_bytes(split).hex()}'" if split else "split IS NULL" for split in splits
+        )
         return self.where(" OR ".join(tests))
 
     def top_folders(self) -> list[str]:
         """Return the first steps of the images' names."""
         query = f"SELECT DISTINCT substr(name, 1, instr(name, x'2f') - 1) FROM entries WHERE {self.condition}"
-        return sorted(to_text(folder) for (folder,) in self.index.execute(query + " AND instr(name, x'2f')"))
+        return sorted(
+            to_text(folder) for (folder,) in self.index.execute(query + " AND instr(name, x'2f')")
+        )
 
     def tell_apart(self) -> "Dataset":
         """Where images share a name, add its place in the listing to each."""
         shared = "SELECT name FROM entries GROUP BY 1 HAVING count(*) > 1"
-        self.index.execute(f"UPDATE entries SET name = CAST(name || '-' || rowid AS BLOB) WHERE name IN ({shared})")
+        self.index.execute(
+            f"UPDATE entries SET name = CAST(name || '-' || rowid AS BLOB) WHERE name IN ({shared})"
+        )
         return self
 
     def where(self, condition: str) -> "Dataset":
@@ -160,29 +188,36 @@ class Dataset:
         They end at landmarks, which are names with a certain lot, so a new image changes few shards, not all.
         """
         run: list[Entry] = []
-        landmarks: list[int] = []
+        shard_boundaries: list[int] = []
         n_bytes = 0
         for entry, number in self._select("1 ORDER BY rowid"):
-            is_landmark = number % max(1, size // 2) == 0 or not landmarks
+            is_boundary = number % max(1, size // 2) == 0 or not shard_boundaries
             full = len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES
-            if run and (full or (is_landmark and len(run) >= size // 2)):
-                yield Shard(run, self.reader, tuple(landmarks))
-                run, landmarks, n_bytes = [], [] if is_landmark else landmarks[-1:], 0
+            if run and (full or (is_boundary and len(run) >= size // 2)):
+                yield Shard(run, self.reader, tuple(shard_boundaries))
+                run, shard_boundaries, n_bytes = [], [] if is_boundary else shard_boundaries[-1:], 0
             run.append(entry)
-            landmarks += [number] * is_landmark
+            shard_boundaries += [number] * is_boundary
             n_bytes += entry.size
         if run:
-            yield Shard(run, self.reader, tuple(landmarks))
+            yield Shard(run, self.reader, tuple(shard_boundaries))
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
         query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
-        for name, size, image, mask, row, labels, error, split, extra, number in self.index.execute(query, values):
+        for name, size, image, mask, row, labels, error, split, extra, number in self.index.execute(
+            query, values
+        ):
             addresses = image and to_text(image), mask and to_text(mask)
             texts = labels and to_text(labels), error and to_text(error), split and to_text(split)
-            yield Entry(to_text(name), size, *addresses, row, *texts, extra and to_text(extra)), number
+            yield (
+                Entry(to_text(name), size, *addresses, row, *texts, extra and to_text(extra)),
+                number,
+            )
 
 
-def _read_carrying(reader: Reader, part: str, entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
+def _read_carrying(
+    reader: Reader, part: str, entries: Sequence[Entry], parts: Sequence[str]
+) -> Iterator[Record]:
     for entry, record in zip(
         entries, reader(entries, [own for own in parts if own not in (part, "labels")]), strict=True
     ):
@@ -194,17 +229,27 @@ def _read_carrying(reader: Reader, part: str, entries: Sequence[Entry], parts: S
 
 
 def _read_amended(
-    reader: Reader, amend: Callable[[Record, Any], Record], entries: Sequence[Entry], parts: Sequence[str]
+    reader: Reader,
+    amend: Callable[[Record, Any], Record],
+    entries: Sequence[Entry],
+    parts: Sequence[str],
 ) -> Iterator[Record]:
     extras = [json.loads(str(entry.extra)) for entry in entries]
     inner = [entry._replace(extra=own) for entry, (own, _) in zip(entries, extras, strict=True)]
     for record, (_, value) in zip(reader(inner, parts), extras, strict=True):
         amended = record if record.error else amend(record, value)
-        yield amended._replace(parts={part: data for part, data in amended.parts.items() if part in parts})
+        yield amended._replace(
+            parts={part: data for part, data in amended.parts.items() if part in parts}
+        )
 
 
 def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:
     """Narrow the datasets to about `count` images in all: those with the lowest lots."""
     query = "SELECT lot FROM entries WHERE {} ORDER BY lot LIMIT ?"
-    lots = sorted(n for d in datasets for (n,) in d.index.execute(query.format(d.condition), (count,)))
-    return [replace(d, condition=f"{d.condition} AND lot <= {max(lots[:count], default=0)}") for d in datasets]
+    hashes = sorted(
+        n for d in datasets for (n,) in d.index.execute(query.format(d.condition), (count,))
+    )
+    return [
+        replace(d, condition=f"{d.condition} AND lot <= {max(hashes[:count], default=0)}")
+        for d in datasets
+    ]

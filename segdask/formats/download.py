@@ -25,11 +25,14 @@ class _Refused(Exception):
 
 
 class Download(Settings, frozen=True):
-    timeout: Positive = 30.0  # seconds for one attempt, from connecting to the last byte
+    timeout: Positive = 30.0
+    """Seconds for one attempt, from connecting to the last byte."""
     retries: Annotated[int, Meta(ge=0, le=10)] = 2
     max_bytes: Annotated[int, Meta(ge=1, le=MAX_FILE_BYTES)] = 50_000_000
-    connections: Annotated[int, Meta(ge=1, le=1024)] = 32  # of each worker
-    allow: tuple[str, ...] = ()  # private networks that the list may reach, such as "10.1.0.0/16"
+    connections: Annotated[int, Meta(ge=1, le=1024)] = 32
+    """Of each worker."""
+    allow: tuple[str, ...] = ()
+    """Private networks that the list may reach, such as "10.1.0.0/16"."""
 
     def __post_init__(self) -> None:
         for network in self.allow:
@@ -62,7 +65,9 @@ class Download(Settings, frozen=True):
         import aiohttp
 
         client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket, happy_eyeballs_delay=None),
+            connector=aiohttp.TCPConnector(
+                limit=0, socket_factory=self._open_socket, happy_eyeballs_delay=None
+            ),
             timeout=aiohttp.ClientTimeout(total=self.timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"segdask/{__version__}"},
@@ -82,11 +87,17 @@ class Download(Settings, frozen=True):
             try:
                 async with turns:
                     data = await self._get(client, url)
-                return Record(entry.name, {"image": data, "labels": (entry.labels or "{}").encode()}, {"image": url})
+                return Record(
+                    entry.name,
+                    {"image": data, "labels": (entry.labels or "{}").encode()},
+                    {"image": url},
+                )
             except (_Refused, ImageError) as error:
                 return Record(entry.name, {}, {"image": url}, str(error))
             except (aiohttp.RedirectClientError, aiohttp.TooManyRedirects, ValueError) as error:
-                return Record(entry.name, {}, {"image": url}, f"refused: {type(error).__name__}: {error}")
+                return Record(
+                    entry.name, {}, {"image": url}, f"refused: {type(error).__name__}: {error}"
+                )
             except TimeoutError:
                 cause = f"passing: no whole answer in {self.timeout:g} s"
             except (aiohttp.ClientError, OSError) as error:

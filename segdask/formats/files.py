@@ -45,7 +45,9 @@ def absolute(where: Where) -> str:
 
 
 def lies_within(url: str, folder: str) -> bool:
-    url, folder = (u if is_remote(u) else os.path.realpath(u).replace(os.sep, "/") for u in (url, folder))
+    url, folder = (
+        u if is_remote(u) else os.path.realpath(u).replace(os.sep, "/") for u in (url, folder)
+    )
     return f"{url}/".startswith(f"{folder.rstrip('/')}/")
 
 
@@ -68,7 +70,9 @@ def patiently(url: str, request: Callable[[], Answer]) -> Answer:
         except (FileNotFoundError, PermissionError) as error:
             _have_answered.add(protocol)
             raise type(error)(
-                error.errno, "not found" if isinstance(error, FileNotFoundError) else str(error), url
+                error.errno,
+                "not found" if isinstance(error, FileNotFoundError) else str(error),
+                url,
             ) from None
         except SegdaskError:
             raise
@@ -130,7 +134,9 @@ def listing(url: str, sizes: bool = True) -> Iterator[Listed]:
             own_path = filesystem(url)[1].strip("/")
             for info in _remote(url, "ls", detail=True):
                 if (path := info["name"].strip("/")) != own_path:
-                    yield Listed(path.rpartition("/")[2], info["type"] == "directory", info["size"] or 0)
+                    yield Listed(
+                        path.rpartition("/")[2], info["type"] == "directory", info["size"] or 0
+                    )
             return
         with os.scandir(url) as entries:
             for entry in entries:
@@ -233,4 +239,6 @@ def digest_of_contents(url: str) -> str:
 
 
 def tree_size(url: str) -> int:
-    return sum(tree_size(f"{url}/{item.name}") if item.is_folder else item.size for item in listing(url))
+    return sum(
+        tree_size(f"{url}/{item.name}") if item.is_folder else item.size for item in listing(url)
+    )

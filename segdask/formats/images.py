@@ -13,7 +13,15 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from segdask.core.errors import ImageError, SegdaskError
 from segdask.core.limits import MAX_PIXELS
-from segdask.core.pixels import PAST_THE_LIMIT, Shape, as_rgb, fit_within, flatten, require_within_limit, shrink
+from segdask.core.pixels import (
+    PAST_THE_LIMIT,
+    Shape,
+    as_rgb,
+    fit_within,
+    flatten,
+    require_within_limit,
+    shrink,
+)
 from segdask.core.stopwatch import timed
 from segdask.core.types import Bytes
 from segdask.formats import files
@@ -21,11 +29,15 @@ from segdask.formats import files
 # By content, whatever the suffix. Pillow knows more, but hands some of those to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 _READ = "jpg jpeg jpe jfif png bmp gif ppm pgm pbm pnm tif tiff webp avif jp2"
-_REPORTED = "heic heif jxl dng cr2 cr3 nef arw raf orf rw2 psd exr tga"  # listed as failed, not passed over
+_REPORTED = (
+    "heic heif jxl dng cr2 cr3 nef arw raf orf rw2 psd exr tga"  # listed as failed, not passed over
+)
 SUFFIXES = frozenset(f"{_READ} {_REPORTED}".split())
 _EXIF_KEYS = {"exif", "xmp", "Raw profile type exif", "XML:com.adobe.xmp"}
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is our guard
+warnings.filterwarnings(
+    "ignore", category=Image.DecompressionBombWarning
+)  # MAX_PIXELS is our guard
 
 
 def without_suffix(path: str) -> str:
@@ -56,7 +68,9 @@ def opened(data: bytes) -> Iterator[Image.Image]:
 def turn_upright(image: Image.Image) -> bool:
     """Decode the image and apply its EXIF orientation, in place; return whether its sides changed places."""
     image.load()
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if image.info.keys() & _EXIF_KEYS else 1
+    orientation = (
+        image.getexif().get(ExifTags.Base.Orientation, 1) if image.info.keys() & _EXIF_KEYS else 1
+    )
     if orientation != 1:
         ImageOps.exif_transpose(image, in_place=True)
     return orientation in (5, 6, 7, 8)
@@ -73,7 +87,9 @@ def decode(data: bytes, max_pixels: int = MAX_PIXELS) -> tuple[Bytes, Shape]:
         with opened(data) as image:
             shape = (image.height, image.width)
             if shape[0] * shape[1] > max_pixels:
-                image.draft(None, fit_within(shape, max_pixels)[::-1])  # a JPEG decodes straight to a smaller size
+                image.draft(
+                    None, fit_within(shape, max_pixels)[::-1]
+                )  # a JPEG decodes straight to a smaller size
             if turn_upright(image):
                 shape = shape[::-1]
             return shrink(flatten(image), fit_within(shape, max_pixels)), shape
@@ -115,32 +131,42 @@ def encode_png(pixels: Bytes) -> bytes:
 def upright_copy(data: bytes) -> bytes | None:
     """Return an image with its EXIF orientation applied to its pixels, or nothing if it needs no turning."""
     with opened(data) as image:
-        if not image.info.keys() & _EXIF_KEYS or image.getexif().get(ExifTags.Base.Orientation, 1) in (0, 1):
+        if not image.info.keys() & _EXIF_KEYS or image.getexif().get(
+            ExifTags.Base.Orientation, 1
+        ) in (0, 1):
             return None
         is_jpeg = image.format in ("JPEG", "MPO")
         turn_upright(image)
         file = io.BytesIO()
         options: dict[str, Any] = {"quality": 95, "subsampling": 0} if is_jpeg else {}
-        image.save(file, "JPEG" if is_jpeg else "PNG", icc_profile=image.info.get("icc_profile"), **options)
+        image.save(
+            file, "JPEG" if is_jpeg else "PNG", icc_profile=image.info.get("icc_profile"), **options
+        )
         return file.getvalue()
 
 
 def read_shape(data: bytes) -> Shape:
     """Return an image's size as a viewer shows it, from its header."""
     with opened(data) as image:
-        turned = image.info.keys() & _EXIF_KEYS and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        turned = image.info.keys() & _EXIF_KEYS and image.getexif().get(
+            ExifTags.Base.Orientation, 1
+        ) in (5, 6, 7, 8)
         return image.size if turned else (image.height, image.width)
 
 
 def suffix_of(data: bytes) -> str:
     with opened(data) as image:
-        return {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2"}.get(str(image.format), str(image.format).lower())
+        return {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2"}.get(
+            str(image.format), str(image.format).lower()
+        )
 
 
 def verify(data: bytes) -> None:
     """Raise an `ImageError` unless the image decodes."""
     with timed("verify"):
         # The decoder forgives anything inside a JPEG's scans, so a sound header and an end after the last scan will do.
-        if not (_jpeg_pixels(data) <= MAX_PIXELS and data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")):
+        if not (
+            _jpeg_pixels(data) <= MAX_PIXELS and data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")
+        ):
             with opened(data) as image:
                 image.load()

@@ -26,7 +26,9 @@ def locked(folder: str, name: str = "lock") -> Iterator[None]:
 
 
 def _busy(folder: str) -> SegdaskError:
-    return SegdaskError(f"{folder} is being written by another run. Wait for that to end, or choose another output.")
+    return SegdaskError(
+        f"{folder} is being written by another run. Wait for that to end, or choose another output."
+    )
 
 
 @contextmanager
@@ -89,4 +91,6 @@ def _hold_lease(folder: str, url: str) -> Iterator[None]:
         if not lost:
             files.remove(url)
     if lost:
-        raise SegdaskError(f"{folder} was taken over by another run while this one stood still. Run this one again.")
+        raise SegdaskError(
+            f"{folder} was taken over by another run while this one stood still. Run this one again."
+        )

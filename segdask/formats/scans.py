@@ -32,18 +32,32 @@ def read_with_scans(
     """Add each image's scan, if it has one, and its calibration: its own in a folder, or one file for all."""
     for record in reader(entries, parts):
         urls = (f"{scans}/{record.name}.{suffix}" for suffix in _SUFFIXES)
-        if record.error or "scan" not in parts or not (url := next(filter(files.exists, urls), None)):
+        if (
+            record.error
+            or "scan" not in parts
+            or not (url := next(filter(files.exists, urls), None))
+        ):
             yield record
             continue
-        own = calibrations if calibrations.lower().endswith(".txt") else f"{calibrations}/{record.name}.txt"
+        own = (
+            calibrations
+            if calibrations.lower().endswith(".txt")
+            else f"{calibrations}/{record.name}.txt"
+        )
         if not files.exists(own):
-            yield record._replace(parts={}, error=f"its scan {url} has no calibration: {own} is missing")
+            yield record._replace(
+                parts={}, error=f"its scan {url} has no calibration: {own} is missing"
+            )
         elif files.size(url) > MAX_FILE_BYTES or files.size(own) > MAX_TEXT_BYTES:
-            yield record._replace(parts={}, error=f"its scan {url}, or the calibration, is past the limit for a file")
+            yield record._replace(
+                parts={}, error=f"its scan {url}, or the calibration, is past the limit for a file"
+            )
         else:
             origins = {"scan": url, "calibration": own}
             yield Record(
-                record.name, record.parts | {p: files.read(u) for p, u in origins.items()}, record.origins | origins
+                record.name,
+                record.parts | {p: files.read(u) for p, u in origins.items()},
+                record.origins | origins,
             )
 
 
@@ -82,21 +96,33 @@ def _decode_points(data: bytes, origin: str) -> Doubles:
 
 def _require_few(count: int, origin: str) -> None:
     if count > MAX_POINTS:
-        raise ImageError(f"its scan {origin} has {count:,} points, past the limit of {MAX_POINTS:,}")
+        raise ImageError(
+            f"its scan {origin} has {count:,} points, past the limit of {MAX_POINTS:,}"
+        )
 
 
 def _decode_calibration(data: bytes, origin: str) -> Doubles:
     """Return the matrix from a point to the image: `P`, or as KITTI has it, P2 · R0_rect · Tr_velo_to_cam."""
     try:
-        lines = (line.replace(":", " ").split() for line in data.decode("utf-8-sig").replace("\x1a", "").splitlines())
+        lines = (
+            line.replace(":", " ").split()
+            for line in data.decode("utf-8-sig").replace("\x1a", "").splitlines()
+        )
         rows = {words[0].lower(): words[1:] for words in lines if words}
     except UnicodeDecodeError:
         raise ImageError(f"its calibration {origin} is not UTF-8 text") from None
 
     def matrix(names: tuple[str, ...], columns: int, needed: bool = True) -> Doubles:
-        whole, words = np.eye(4), next((rows[name.lower()] for name in names if name.lower() in rows), None)
+        whole, words = (
+            np.eye(4),
+            next((rows[name.lower()] for name in names if name.lower() in rows), None),
+        )
         try:
-            whole[:3, :columns] = np.array(words, float).reshape(3, columns) if words or needed else whole[:3, :columns]
+            whole[:3, :columns] = (
+                np.array(words, float).reshape(3, columns)
+                if words or needed
+                else whole[:3, :columns]
+            )
         except ValueError:
             raise ImageError(
                 f"its calibration {origin} needs a line `{names[0]}:` with {3 * columns} numbers"
@@ -104,17 +130,24 @@ def _decode_calibration(data: bytes, origin: str) -> Doubles:
         return whole
 
     projection = matrix(("P2", "P"), 4) @ matrix(("R0_rect", "R_rect"), 3, needed=False)
-    projection = (projection @ matrix(("Tr_velo_to_cam", "Tr_velo_cam", "Tr"), 4, needed="p" not in rows))[:3]
+    projection = (
+        projection @ matrix(("Tr_velo_to_cam", "Tr_velo_cam", "Tr"), 4, needed="p" not in rows)
+    )[:3]
     if not np.isfinite(projection).all() or np.linalg.matrix_rank(projection[:, :3]) < 3:
         raise ImageError(f"its calibration {origin} is not that of a camera")
     return projection
 
 
 def encode_cloud(columns: dict[str, np.ndarray], comments: Sequence[str]) -> bytes:
-    table = np.rec.fromarrays(list(columns.values()), [(name, column.dtype) for name, column in columns.items()])
+    table = np.rec.fromarrays(
+        list(columns.values()), [(name, column.dtype) for name, column in columns.items()]
+    )
     lines = [*(f"comment {comment}" for comment in comments), f"element vertex {len(table)}"]
     lines += [f"property {_TYPES[column.dtype.name]} {name}" for name, column in columns.items()]
-    return _stamped("\n".join(["", *lines, "end_header\n"]).encode("ascii", "backslashreplace") + table.tobytes())
+    return _stamped(
+        "\n".join(["", *lines, "end_header\n"]).encode("ascii", "backslashreplace")
+        + table.tobytes()
+    )
 
 
 def is_our_cloud(data: bytes) -> bool:

@@ -22,7 +22,9 @@ def open_text(url: str) -> Iterator[IO[str]]:
         with io.TextIOWrapper(files.open_binary(url), "utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
-        raise SegdaskError(f"{url}: this is not UTF-8 text. Save it again with the encoding UTF-8.") from None
+        raise SegdaskError(
+            f"{url}: this is not UTF-8 text. Save it again with the encoding UTF-8."
+        ) from None
 
 
 def read_text(url: str, limit: int = MAX_TEXT_BYTES) -> str:
@@ -38,11 +40,16 @@ def read_text(url: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 def read_classes(url: str) -> tuple[str, ...]:
     """Return the names in a `classes.txt`; a name's position is its value in masks."""
-    names = [" ".join(line.split()) for line in read_text(url, MAX_CLASSES_BYTES).rstrip(" \t\n\x1a\xa0").split("\n")]
+    names = [
+        " ".join(line.split())
+        for line in read_text(url, MAX_CLASSES_BYTES).rstrip(" \t\n\x1a\xa0").split("\n")
+    ]
     if not any(names):
         raise LabelError(f"{url}: it lists no class. Write one class on each line.")
     if len(names) > MAX_CLASSES:
-        raise LabelError(f"{url}: it has {len(names):,} lines, and masks can hold {MAX_CLASSES:,} classes.")
+        raise LabelError(
+            f"{url}: it has {len(names):,} lines, and masks can hold {MAX_CLASSES:,} classes."
+        )
     seen: dict[str, int] = {}
     for line, name in enumerate(names, 1):
         if not name or name.startswith("#"):
@@ -62,7 +69,10 @@ def read_table(url: str, required: Sequence[str]) -> Iterator[tuple[int, dict[st
         rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for row in rows:
-                line, cells = header_line + rows.line_num, [_unguarded(cell.strip()) for cell in row]
+                line, cells = (
+                    header_line + rows.line_num,
+                    [_unguarded(cell.strip()) for cell in row],
+                )
                 if any(cells[len(columns) :]):
                     raise SegdaskError(
                         f"{url}: line {line} has more cells than the header. Put quotes around a cell that "
@@ -75,19 +85,25 @@ def read_table(url: str, required: Sequence[str]) -> Iterator[tuple[int, dict[st
 
 
 def _find_header(url: str, file: IO[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(iter(lambda: file.readline(2**16), ""), _HEADER_WITHIN), 1):
+    for number, line in enumerate(
+        islice(iter(lambda: file.readline(2**16), ""), _HEADER_WITHIN), 1
+    ):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             columns = [cell.strip().casefold() for cell in cells]
             if set(required) <= set(columns):
                 return number, delimiter, columns
-    raise SegdaskError(f"{url}: no line near the top is a header with the columns {', '.join(required)}.")
+    raise SegdaskError(
+        f"{url}: no line near the top is a header with the columns {', '.join(required)}."
+    )
 
 
 def safe_name(name: str) -> str:
     """Return someone's text as a relative path that stays in its folder."""
     return "/".join(
-        step for step in name.replace("\\", "/").replace("\0", "").split("/") if step not in ("", ".", "..")
+        step
+        for step in name.replace("\\", "/").replace("\0", "").split("/")
+        if step not in ("", ".", "..")
     )
 
 
@@ -106,5 +122,7 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> byt
     writer = csv.writer(file)
     writer.writerow(header)
     for row in rows:
-        writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(_FORMULAS) else c for c in row)
+        writer.writerow(
+            f"'{c}" if isinstance(c, str) and c.startswith(_FORMULAS) else c for c in row
+        )
     return file.getvalue().encode(errors="backslashreplace")

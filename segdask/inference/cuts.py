@@ -12,11 +12,14 @@ from segdask.core.types import Counts, Doubles, Floats, Labels
 def energy(labels: Counts, costs: Doubles, pairs: Labels, weights: Doubles) -> float:
     """Return the nodes' costs, (n, classes), plus the weight of each pair whose labels differ (equation 8.1)."""
     return float(
-        costs[np.arange(len(labels)), labels].sum() + weights[labels[pairs[:, 0]] != labels[pairs[:, 1]]].sum()
+        costs[np.arange(len(labels)), labels].sum()
+        + weights[labels[pairs[:, 0]] != labels[pairs[:, 1]]].sum()
     )
 
 
-def alpha_expansion(costs: Doubles, pairs: Labels, weights: Doubles, classes: Iterable[int] | None = None) -> Counts:
+def alpha_expansion(
+    costs: Doubles, pairs: Labels, weights: Doubles, classes: Iterable[int] | None = None
+) -> Counts:
     """Return labels that no expansion of one of `classes` can improve. With two classes that is the optimum."""
     if (weights < 0).any():  # PyMaxflow would accept them, and return a wrong cut
         raise ValueError("The weights of a cut must not be negative.")
@@ -48,17 +51,24 @@ def level_sets(beliefs: Floats, pairs: Labels, weights: Doubles, levels: Doubles
     return found
 
 
-def _expand(labels: Counts, alpha: int, costs: Doubles, pairs: Labels, weights: Doubles) -> NDArray[np.bool_]:
+def _expand(
+    labels: Counts, alpha: int, costs: Doubles, pairs: Labels, weights: Doubles
+) -> NDArray[np.bool_]:
     """Return which nodes take `alpha`, by Kolmogorov and Zabih's construction, which adds no nodes."""
     n, (first, second) = len(labels), pairs.T
     neither = weights * (labels[first] != labels[second])
-    only_second, only_first = weights * (labels[first] != alpha), weights * (labels[second] != alpha)
+    only_second, only_first = (
+        weights * (labels[first] != alpha),
+        weights * (labels[second] != alpha),
+    )
     switch = costs[:, alpha] - costs[np.arange(n), labels]
     switch += np.bincount(first, only_first - neither, n) - np.bincount(second, only_first, n)
     return binary_cut(switch, pairs, only_second + only_first - neither, np.zeros(len(pairs)))
 
 
-def binary_cut(switch: Doubles, pairs: np.ndarray, only_second: Doubles, only_first: Doubles) -> NDArray[np.bool_]:
+def binary_cut(
+    switch: Doubles, pairs: np.ndarray, only_second: Doubles, only_first: Doubles
+) -> NDArray[np.bool_]:
     """Return the cheapest set of nodes, at `switch` for each, and a price for each pair of which it has just one."""
     graph = maxflow.GraphFloat(len(switch), len(pairs))
     nodes = graph.add_nodes(len(switch))

@@ -15,7 +15,9 @@ _ALIKE, _SAME_COLOUR = 0.9, 20
 
 
 def thumbnail(pixels: Bytes) -> Bytes:
-    return np.asarray(Image.fromarray(pixels).convert("RGB").resize((_KEPT, _KEPT), Image.Resampling.BOX))
+    return np.asarray(
+        Image.fromarray(pixels).convert("RGB").resize((_KEPT, _KEPT), Image.Resampling.BOX)
+    )
 
 
 def are_duplicates(first: Bytes, second: Bytes) -> bool:
@@ -35,7 +37,11 @@ def _best_likeness(whole: Floats, part: Floats) -> float:
     down = along = len(windows) // 2
     for _ in range(3):
         down = int(_likeness(windows @ (whole @ windows[along].T), wanted).argmax())
-        along = int((scores := _likeness((windows[down] @ whole) @ windows.transpose(0, 2, 1), wanted)).argmax())
+        along = int(
+            (
+                scores := _likeness((windows[down] @ whole) @ windows.transpose(0, 2, 1), wanted)
+            ).argmax()
+        )
     return float(scores[along])
 
 
@@ -50,6 +56,8 @@ def _likeness(candidates: Floats, wanted: Floats) -> Floats:
 def _windows() -> Floats:
     """Return, for each way to crop one axis, the matrix that samples it."""
     spans = np.array(list(product(_CUTS, _CUTS)))
-    centres = (spans[:, :1] + (1 - spans.sum(1, keepdims=True)) * (np.arange(_COMPARED) + 0.5) / _COMPARED) * _KEPT
+    centres = (
+        spans[:, :1] + (1 - spans.sum(1, keepdims=True)) * (np.arange(_COMPARED) + 0.5) / _COMPARED
+    ) * _KEPT
     weights = np.exp(-0.5 * np.square((np.arange(_KEPT) + 0.5 - centres[..., None]) / 1.6))
     return (weights / weights.sum(2, keepdims=True)).astype(np.float32)

@@ -13,8 +13,8 @@ from segdask.core.picture import Picture
 from segdask.core.types import Floats, Intersections, Partition, Vocabulary
 from segdask.features.oriented import describe_cells
 from segdask.features.pooling import Membership
-from segdask.features.regions import describe_regions
-from segdask.recognition.description import Description
+from segdask.features.region_table import describe_regions
+from segdask.recognition.feature_extraction import FeatureExtractor
 
 Cue = Literal["gist", "tiny", "colours", "words", "backbone"]
 WEIGHTS = {"gist": 0.6, "tiny": 0.3, "colours": 0.5, "words": 1.0, "backbone": 3.0}
@@ -23,17 +23,20 @@ _WORD_PIXELS = 40_000
 
 
 def describe_image(
-    picture: Picture, description: Description, vocabularies: Sequence[Vocabulary], cues: Sequence[Cue]
+    picture: Picture,
+    extractor: FeatureExtractor,
+    vocabularies: Sequence[Vocabulary],
+    cues: Sequence[Cue],
 ) -> Floats:
     small = np.asarray(Image.fromarray(picture.rgb()).resize((64, 64), Image.Resampling.BOX))
     lab, blocks = to_lab(small), []
     for cue in cues:
-        if cue == "backbone" and not description.backbone:
+        if cue == "backbone" and not extractor.backbone:
             continue
         if cue == "words":
-            block = _words(picture.within(_WORD_PIXELS), description, vocabularies)
+            block = _words(picture.within(_WORD_PIXELS), extractor, vocabularies)
         elif cue == "backbone":
-            block = description.backbone.tokens(picture).summary  # type: ignore[union-attr]
+            block = extractor.backbone.tokens(picture).summary  # type: ignore[union-attr]
         else:
             block = {"gist": _gist, "tiny": _tiny, "colours": _colours}[cue](lab)
         blocks.append(block * np.float32(WEIGHTS[cue] / (np.linalg.norm(block) + 1e-6)))
@@ -59,22 +62,26 @@ def _tiny(lab: Floats) -> Floats:
 
 
 def _colours(lab: Floats) -> Floats:
-    light, a, b = np.minimum((lab * gains(0.06, 1 / 9, 1 / 9) + gains(0, 4.5, 4.5)).clip(0), gains(5, 10, 11)).astype(
-        int
-    )
-    return np.bincount(((light * 11 + a) * 12 + b).ravel(), minlength=6 * 11 * 12).astype(np.float32) ** np.float32(
-        0.35
-    )
+    light, a, b = np.minimum(
+        (lab * gains(0.06, 1 / 9, 1 / 9) + gains(0, 4.5, 4.5)).clip(0), gains(5, 10, 11)
+    ).astype(int)
+    return np.bincount(((light * 11 + a) * 12 + b).ravel(), minlength=6 * 11 * 12).astype(
+        np.float32
+    ) ** np.float32(0.35)
 
 
-def _words(picture: Picture, description: Description, vocabularies: Sequence[Vocabulary]) -> Floats:
+def _words(
+    picture: Picture, extractor: FeatureExtractor, vocabularies: Sequence[Vocabulary]
+) -> Floats:
     whole = Partition(np.zeros(picture.shape, np.int32), 1)
-    members = Membership(Intersections(whole, np.zeros((1, 1), np.int32), 1), np.zeros((0, 2), np.int32))
+    members = Membership(
+        Intersections(whole, np.zeros((1, 1), np.int32), 1), np.zeros((0, 2), np.int32)
+    )
     own, none = (
-        [i for i, kind in enumerate(description.words) if kind is not description.backbone],
+        [i for i, kind in enumerate(extractor.descriptors) if kind is not extractor.backbone],
         np.zeros((1, 0), np.float32),
     )
-    kinds, words = [description.words[i] for i in own], [vocabularies[i] for i in own]
+    kinds, words = [extractor.descriptors[i] for i in own], [vocabularies[i] for i in own]
     return describe_regions(picture, members, kinds, words, none)[0].rows[0]
 
 

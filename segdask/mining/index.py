@@ -50,10 +50,15 @@ class Index:
     def search(self, point: Floats, count: int) -> tuple[Counts, Floats]:
         """Return the numbers of the nearest points, and their products with this one, the greatest first."""
         found = []
-        for start, segment, searcher in zip(self.starts, self.segments, self._searchers, strict=False):
+        for start, segment, searcher in zip(
+            self.starts, self.segments, self._searchers, strict=False
+        ):
             # With these codes, Faiss takes the query for whole numbers too.
             unit = np.float32(abs(point * segment.steps).max() / _PEAK + 1e-20)
-            scaled, wanted = np.rint(point * segment.steps / unit)[None], min(count, len(segment.codes))
+            scaled, wanted = (
+                np.rint(point * segment.steps / unit)[None],
+                min(count, len(segment.codes)),
+            )
             if len(segment.centres):
                 gaps = np.square(segment.centres).sum(1) / 2 - segment.centres @ point
                 lists = np.argsort(gaps, kind="stable")[None, : searcher.nprobe]
@@ -68,7 +73,10 @@ class Index:
     def points(self, numbers: Counts) -> Floats:
         points = np.empty((len(numbers), len(self.segments[0].steps)), np.float32)
         for i in np.unique(owners := np.searchsorted(self.starts, numbers, "right") - 1):
-            points[owners == i] = self.segments[i].codes[numbers[owners == i] - self.starts[i]] * self.segments[i].steps
+            points[owners == i] = (
+                self.segments[i].codes[numbers[owners == i] - self.starts[i]]
+                * self.segments[i].steps
+            )
         return points
 
     @cached_property
@@ -76,15 +84,24 @@ class Index:
         faiss: Any = import_module("faiss")
 
         faiss.omp_set_num_threads(1)
-        kind, metric, searchers = faiss.ScalarQuantizer.QT_8bit_direct_signed, faiss.METRIC_INNER_PRODUCT, []
+        kind, metric, searchers = (
+            faiss.ScalarQuantizer.QT_8bit_direct_signed,
+            faiss.METRIC_INNER_PRODUCT,
+            [],
+        )
         for codes, steps, centres, lists in self.segments:
-            stored, width = codes.view(np.uint8) ^ np.uint8(128), len(steps)  # Faiss keeps a value plus 128
+            stored, width = (
+                codes.view(np.uint8) ^ np.uint8(128),
+                len(steps),
+            )  # Faiss keeps a value plus 128
             if len(centres):
                 searcher = faiss.IndexIVFScalarQuantizer(
                     faiss.IndexFlatIP(width), width, len(centres), kind, metric, False
                 )
                 searcher.is_trained, searcher.nprobe = True, min(self.probes, len(centres))
-                prefix = lists.astype("<u2")[:, None].view(np.uint8)[:, : searcher.coarse_code_size()]
+                prefix = lists.astype("<u2")[:, None].view(np.uint8)[
+                    :, : searcher.coarse_code_size()
+                ]
                 searcher.add_sa_codes(np.hstack([prefix, stored]), np.arange(len(codes)))
             else:
                 searcher = faiss.IndexScalarQuantizer(width, kind, metric)

@@ -40,9 +40,9 @@ def transfer(point: Floats, neighbours: Floats, table: NDArray[np.bool_]) -> Flo
 
     Unlike a plain vote, it counts several neighbours that are like each other for little more than one.
     """
-    gram = np.exp(np.float32(_FOCUS) * (neighbours @ neighbours.T - 1)) + np.float32(_RIDGE) * np.eye(
-        len(table), dtype=np.float32
-    )
+    gram = np.exp(np.float32(_FOCUS) * (neighbours @ neighbours.T - 1)) + np.float32(
+        _RIDGE
+    ) * np.eye(len(table), dtype=np.float32)
     weights = np.linalg.solve(gram, np.exp(np.float32(_FOCUS) * (neighbours @ point - 1)))
     return (weights @ table / max(float(weights.sum()), 0.5)).clip(0, 1)
 

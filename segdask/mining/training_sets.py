@@ -34,13 +34,23 @@ def plan_lesson(
     if len(positives) < sizes[0]:
         positives = nearest_of(np.flatnonzero(lists.shared([tag])), likeness, sizes[0])
     # A negative should hold all that the positives hold but the tag, so that the tag is all that tells them apart.
-    company = np.where(tags == tag, 0, table[has][: sizes[0]].mean(0) if has.any() else 0) + 2 * (tags == whole)
+    company = np.where(tags == tag, 0, table[has][: sizes[0]].mean(0) if has.any() else 0) + 2 * (
+        tags == whole
+    )
     shared = (table @ company)[~has]
-    negatives = retrieved[~has][np.argsort(-np.round(3 * shared), kind="stable")[: min(sizes[1], (shared > 0.4).sum())]]
+    negatives = retrieved[~has][
+        np.argsort(-np.round(3 * shared), kind="stable")[: min(sizes[1], (shared > 0.4).sum())]
+    ]
     if len(negatives) < sizes[1]:
-        counts = np.where(lists.shared([tag]) | (np.diff(lists.starts) == 0), -1, lists.shared(tags[company > 0.4]))
+        counts = np.where(
+            lists.shared([tag]) | (np.diff(lists.starts) == 0),
+            -1,
+            lists.shared(tags[company > 0.4]),
+        )
         counts[negatives] = -1
-        more = nearest_of(np.flatnonzero(counts == max(0, counts.max())), likeness, sizes[1] - len(negatives))
+        more = nearest_of(
+            np.flatnonzero(counts == max(0, counts.max())), likeness, sizes[1] - len(negatives)
+        )
         negatives = np.r_[negatives, more]
     kind = "part" if whole is not None else "scene" if has[:N_SCENE].all() else "object"
     return Lesson(tag, kind, positives.tolist(), negatives.tolist())

@@ -21,13 +21,13 @@ from segdask.dataflow.task import Failure, Job, Outcome, Task
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.formats.images import decode, encode_png, verify
-from segdask.formats.masks import as_values, decode_mask, decode_regions, encode_mask
-from segdask.formats.splits import choose_split
+from segdask.formats.labels.masks import as_values, decode_mask, decode_regions, encode_mask
+from segdask.formats.layouts.splits import choose_split
 from segdask.pipelines import frames
-from segdask.pipelines.labelled import list_labelled, with_new_images, with_new_masks
-from segdask.pipelines.notes import Run
-from segdask.pipelines.opening import open_output
-from segdask.store.collection import read_rows
+from segdask.pipelines.datasets.labelled import list_labelled, with_new_images, with_new_masks
+from segdask.pipelines.outputs.opening import open_output
+from segdask.pipelines.outputs.run_record import Run
+from segdask.store.user_store import read_rows
 from segdask.store.values import pack, unpack
 
 _N_SHOWN = 6
@@ -45,16 +45,26 @@ class Collection:
     kind: str = "images"  # of its values; also "masks", "regions" and "values"
     split: str | None = None
     steps: tuple[tuple[str, Callable[[Session], Stage]], ...] = field(default=(), repr=False)
-    upstream: "Collection | None" = field(default=None, repr=False)  # whose results are this one's images or masks
+    upstream: "Collection | None" = field(
+        default=None, repr=False
+    )  # whose results are this one's images or masks
     mapped: str = field(default="images", repr=False)  # the kind that `map` was applied to
     classes_out: tuple[str, ...] | None = field(default=None, repr=False)
-    background: str | None = field(default=None, repr=False)  # the class that is no object, if it has another name
+    background: str | None = field(
+        default=None, repr=False
+    )  # the class that is no object, if it has another name
     tables: tuple[str, ...] = field(default=(), repr=False)  # that are written beside its results
     details: dict[str, Any] = field(default_factory=dict, repr=False)  # for the report
-    more_failures: list[Failure] = field(default_factory=list, repr=False)  # of other images that it draws on
-    lister: Callable[["Collection"], Dataset] = field(default=_list_images, repr=False)  # of its first stage's input
+    more_failures: list[Failure] = field(
+        default_factory=list, repr=False
+    )  # of other images that it draws on
+    lister: Callable[["Collection"], Dataset] = field(
+        default=_list_images, repr=False
+    )  # of its first stage's input
     parts: tuple[str, ...] = field(default=("image",), repr=False)  # that the first stage reads
-    may_be_unfinished: bool = field(default=False, repr=False)  # it is an export that this very run is writing
+    may_be_unfinished: bool = field(
+        default=False, repr=False
+    )  # it is an export that this very run is writing
     summary: Summary | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -74,7 +84,11 @@ class Collection:
             if not self.may_be_unfinished:
                 require_finished(self.url)
             wants_labels = labelled or self.split is not None
-            dataset = list_labelled(self.url, annotated) if wants_labels else list_source(self.url, labelled=False)
+            dataset = (
+                list_labelled(self.url, annotated)
+                if wants_labels
+                else list_source(self.url, labelled=False)
+            )
         return dataset if self.split is None else choose_split(dataset, self.split)
 
     def map(self, function: Callable[[Any], Any], version: object = None) -> "Collection":
@@ -96,7 +110,9 @@ class Collection:
 
     def segment(self, segmenter: Any = None, **settings: Any) -> "Collection":
         """Cut each image into regions, as `segdask.segment` does."""
-        from segdask.pipelines.segment import segmenting  # here, so that `map` does not wait for Numba to load
+        from segdask.pipelines.segment import (
+            segmenting,  # here, so that `map` does not wait for Numba to load
+        )
 
         stage = segmenting(segmenter, **settings)
         return images_of(self).then("regions", "segment", lambda session: stage)
@@ -126,9 +142,17 @@ class Collection:
     def _repr_html_(self) -> str:
         """Show the first few images, and their results."""
         dataset, first = _list_images(self), f"rowid <= {_N_SHOWN}"
-        records = (record for shard in dataset.where(first).shards(_N_SHOWN) for record in shard.read("image"))
+        records = (
+            record
+            for shard in dataset.where(first).shards(_N_SHOWN)
+            for record in shard.read("image")
+        )
         images = {record.name: record.parts.get("image", b"") for record in records}
-        results = replace(self, lister=lambda own: self.lister(own).where(first)).compute() if self.steps else {}
+        results = (
+            replace(self, lister=lambda own: self.lister(own).where(first)).compute()
+            if self.steps
+            else {}
+        )
         return frames.gallery(
             f"{len(dataset):,} {self.kind} of {self.url}",
             self.kind,
@@ -142,11 +166,23 @@ class Collection:
 
         The results of another model, or of another image of the same name, are replaced only with `overwrite`.
         """
-        with open_output(files.absolute(out), self.kind, overwrite) as output, current_session() as session:
+        with (
+            open_output(files.absolute(out), self.kind, overwrite) as output,
+            current_session() as session,
+        ):
             dataset, job = self._plan(session, len)
             model = digest_of([stage.recipe or stage.key for stage in job.stages])
             output.check(
-                Run(self.kind, self.url, model, self.classes, self.tables, self.details, self.background), dataset
+                Run(
+                    self.kind,
+                    self.url,
+                    model,
+                    self.classes,
+                    self.tables,
+                    self.details,
+                    self.background,
+                ),
+                dataset,
             )
             session.prepare(len(dataset), written=[output.url])
             output.check_images(output.changed_images(session))
@@ -164,7 +200,10 @@ class Collection:
 
             self.summary = self._new_summary()
             name = "write" if output.replacing else job.name
-            output.finish(session.run(map(writing, job.over(dataset)), name, len(dataset), self.summary), self.summary)
+            output.finish(
+                session.run(map(writing, job.over(dataset)), name, len(dataset), self.summary),
+                self.summary,
+            )
         if output.replacing:
             self.summary.n_reused = rehearsal.n_reused
         self.summary.conclude()
@@ -173,19 +212,32 @@ class Collection:
     def then(self, kind: str, name: str, make: Callable[[Session], Stage]) -> "Collection":
         """Return the collection after one more stage, which is made when a job starts."""
         mapped = self.mapped if self.kind == "values" else self.kind
-        return replace(self, kind=kind, steps=(*self.steps, (name, make)), mapped=mapped, tables=(), summary=None)
+        return replace(
+            self,
+            kind=kind,
+            steps=(*self.steps, (name, make)),
+            mapped=mapped,
+            tables=(),
+            summary=None,
+        )
 
     def results(self) -> Dataset:
         """Run the stages, and list their results where they lie in the work store. Values become what was mapped."""
         final = self
         if self.kind == "values":
-            stage = Stage(make_key("encode", self.mapped), _as_image if self.mapped == "images" else _as_mask)
+            stage = Stage(
+                make_key("encode", self.mapped), _as_image if self.mapped == "images" else _as_mask
+            )
             final = self.then(self.mapped, "encode", lambda session: stage)
         with current_session() as session:
             dataset, job = final._plan(session, _places)
             self.summary = self._new_summary()
-            places = chain.from_iterable(session.run(job.over(dataset), job.name, len(dataset), self.summary))
-            results = Dataset(self.url, read_rows, final.classes_out, background=final.background).add(places)
+            places = chain.from_iterable(
+                session.run(job.over(dataset), job.name, len(dataset), self.summary)
+            )
+            results = Dataset(
+                self.url, read_rows, final.classes_out, background=final.background
+            ).add(places)
         if not self.summary.n_done:
             self.summary.conclude()
         return results
@@ -251,7 +303,15 @@ def _places(records: list[Record]) -> list[Entry]:
         shard, row = record.place if record.place and not record.error else (None, None)
         size = sum(map(len, record.parts.values()))
         entries.append(
-            Entry(record.name, size, shard, shard if "mask" in record.parts else None, row, None, record.error)
+            Entry(
+                record.name,
+                size,
+                shard,
+                shard if "mask" in record.parts else None,
+                row,
+                None,
+                record.error,
+            )
         )
     return entries
 

@@ -20,10 +20,10 @@ from segdask.dataflow.sources import list_source
 from segdask.evaluation.confusion import Confusion, Scores, confusion
 from segdask.formats import files
 from segdask.formats.images import read_image
-from segdask.formats.masks import as_values, decode_mask
+from segdask.formats.labels.masks import as_values, decode_mask
 from segdask.formats.text import format_lines
-from segdask.pipelines.survey import read_legend
-from segdask.pipelines.train import train
+from segdask.pipelines.datasets.survey import read_legend
+from segdask.pipelines.training.train import train
 
 
 class Estimator(BaseEstimator):
@@ -32,14 +32,19 @@ class Estimator(BaseEstimator):
     Images and masks are arrays, Pillow images or paths. After `fit`, `model_` is the model.
     """
 
-    def __init__(self, config: Any = None, classes: Sequence[str] | None = None, **settings: Any) -> None:
+    def __init__(
+        self, config: Any = None, classes: Sequence[str] | None = None, **settings: Any
+    ) -> None:
         self.config, self.classes, self._settings = config, classes, settings
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {"config": self.config, "classes": self.classes} | self._settings
 
     def set_params(self, **params: Any) -> Self:
-        self.config, self.classes = params.pop("config", self.config), params.pop("classes", self.classes)
+        self.config, self.classes = (
+            params.pop("config", self.config),
+            params.pop("classes", self.classes),
+        )
         self._settings = self._settings | params
         return self
 

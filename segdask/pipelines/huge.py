@@ -23,11 +23,11 @@ from segdask.dataflow.summary import Summary
 from segdask.dataflow.task import TRACE, Job
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Record
-from segdask.formats.masks import decode_mask, encode_mask, encode_mask_in_strips
+from segdask.formats.labels.masks import decode_mask, encode_mask, encode_mask_in_strips
 from segdask.formats.rasters import is_tiff, is_zarr_array, open_raster
 from segdask.pipelines.model import Model, load_once, publish
-from segdask.pipelines.notes import Run
-from segdask.pipelines.opening import open_output
+from segdask.pipelines.outputs.opening import open_output
+from segdask.pipelines.outputs.run_record import Run
 from segdask.recognition.windows import Span, Tiles, label_tile
 from segdask.store.values import pack, unpack
 
@@ -41,7 +41,11 @@ def is_huge(url: str, tiles: Tiles) -> bool:
         return is_zarr_array(url)
     try:
         with open_raster(url) as raster:
-            return tiles.always or math.prod(raster.shape) > MAX_PIXELS or files.size(url) > MAX_FILE_BYTES
+            return (
+                tiles.always
+                or math.prod(raster.shape) > MAX_PIXELS
+                or files.size(url) > MAX_FILE_BYTES
+            )
     except SegdaskError:
         return tiles.always
 
@@ -63,15 +67,23 @@ class Tiling:
     def spans(self, number: int) -> list[Span]:
         """Return a tile's rows and columns, with the margin of a pixel that enlarging its labels needs."""
         spans = []
-        for i, full, window in zip(divmod(number, self.counts[1]), self.shape, self.window, strict=True):
+        for i, full, window in zip(
+            divmod(number, self.counts[1]), self.shape, self.window, strict=True
+        ):
             length = -(-full // self.factor)
-            spans.append(Span.of(max(0, i * self.size - 1), min(length, (i + 1) * self.size + 1), length, window))
+            spans.append(
+                Span.of(
+                    max(0, i * self.size - 1), min(length, (i + 1) * self.size + 1), length, window
+                )
+            )
         return spans
 
     def kept(self, number: int) -> list[tuple[int, int]]:
         """Return the part of a tile's enlarged labels that is its own."""
         bounds = []
-        for i, full, span in zip(divmod(number, self.counts[1]), self.shape, self.spans(number), strict=True):
+        for i, full, span in zip(
+            divmod(number, self.counts[1]), self.shape, self.spans(number), strict=True
+        ):
             start, stop = i * self.size * self.factor, min(full, (i + 1) * self.size * self.factor)
             bounds.append((start - span.start * self.factor, stop - span.start * self.factor))
         return bounds
@@ -82,7 +94,9 @@ class Tiling:
             with timed("read"):
                 pixels = self._shrunk(*(span.reach for span in self.spans(number)))
             layout = pack([self.spans(number), self.factor, self.kept(number)])
-            yield Record(entry.name, {"pixels": pack(pixels), "layout": layout}, {"image": self.url})
+            yield Record(
+                entry.name, {"pixels": pack(pixels), "layout": layout}, {"image": self.url}
+            )
 
     def _shrunk(self, rows: slice, columns: slice) -> Bytes:
         factor = self.factor
@@ -92,9 +106,15 @@ class Tiling:
         )
         with open_raster(self.url) as raster:
             tops = range(rows.start, rows.stop, step)
-            strips = (raster.read(slice(factor * top, factor * min(top + step, rows.stop)), wide) for top in tops)
+            strips = (
+                raster.read(slice(factor * top, factor * min(top + step, rows.stop)), wide)
+                for top in tops
+            )
             return np.vstack(
-                [strip if factor == 1 else np.asarray(Image.fromarray(strip).reduce(factor)) for strip in strips]
+                [
+                    strip if factor == 1 else np.asarray(Image.fromarray(strip).reduce(factor))
+                    for strip in strips
+                ]
             )
 
 
@@ -114,13 +134,18 @@ class HugeMask:
         classes = self.model.classes
         summary = Summary()
         of_tiles = Summary()
-        with open_output(files.absolute(out), "masks", overwrite) as output, current_session() as session:
+        with (
+            open_output(files.absolute(out), "masks", overwrite) as output,
+            current_session() as session,
+        ):
             run = Run("masks", self.url, digest_of([self.recipe]), classes)
             output.check(run, Dataset(self.url, tiling.read).add([Entry(name, 0, self.url, None)]))
             image = files.digest_of_contents(self.url)
             output.check_images([(name, image)])
             key = make_key("tiles", digest(self.model.packed), self.tiles.window)
-            mask = encode_mask_in_strips(self._strips(session, tiling, key, of_tiles), tiling.shape, len(classes))
+            mask = encode_mask_in_strips(
+                self._strips(session, tiling, key, of_tiles), tiling.shape, len(classes)
+            )
             summary.n_done = 1
             summary.seconds = of_tiles.seconds
             output.begin()
@@ -131,15 +156,25 @@ class HugeMask:
     def _tiling(self) -> Tiling:
         with open_raster(self.url) as raster:
             shape = raster.shape
-        height, width = (self.tiles.window,) * 2 if self.tiles.window else self.model.recogniser.frame
-        factor = max(1, round(math.sqrt(height * width / self.model.settings.description.max_pixels)))
-        size = max(16, self.tiles.size // max(1, factor // 2))  # keeps the enlarged tile, and a row of them, small
-        return Tiling(self.url, shape, factor, (max(8, height // factor), max(8, width // factor)), size)
+        height, width = (
+            (self.tiles.window,) * 2 if self.tiles.window else self.model.recogniser.frame
+        )
+        factor = max(1, round(math.sqrt(height * width / self.model.settings.extractor.max_pixels)))
+        size = max(
+            16, self.tiles.size // max(1, factor // 2)
+        )  # keeps the enlarged tile, and a row of them, small
+        return Tiling(
+            self.url, shape, factor, (max(8, height // factor), max(8, width // factor)), size
+        )
 
-    def _strips(self, session: Session, tiling: Tiling, key: str, summary: Summary) -> Iterator[Mask]:
+    def _strips(
+        self, session: Session, tiling: Tiling, key: str, summary: Summary
+    ) -> Iterator[Mask]:
         """Yield the mask from top to bottom, a row of tiles at a time."""
         n_tiles = math.prod(tiling.counts)
-        tiles = Dataset(self.url, tiling.read).add(Entry(f"tile {i}", 0, self.url, None, i) for i in range(n_tiles))
+        tiles = Dataset(self.url, tiling.read).add(
+            Entry(f"tile {i}", 0, self.url, None, i) for i in range(n_tiles)
+        )
         session.work.create()
         session.prepare(_WORK_PER_TILE * n_tiles, [self.url], [session.work.root])
         stage = Stage(key, partial(_label, publish(self.model, session.work)))
@@ -150,10 +185,16 @@ class HugeMask:
 
 
 def _label(model_url: str, record: Record) -> dict[str, bytes]:
-    recogniser, (spans, factor, kept) = load_once(model_url).recogniser, unpack(record.parts["layout"])
+    recogniser, (spans, factor, kept) = (
+        load_once(model_url).recogniser,
+        unpack(record.parts["layout"]),
+    )
     rows, columns = (Span(*span) for span in spans)
     labels = label_tile(
-        unpack(record.parts["pixels"]), rows, columns, lambda window: recogniser.predict(window, window.shape)
+        unpack(record.parts["pixels"]),
+        rows,
+        columns,
+        lambda window: recogniser.predict(window, window.shape),
     )
     with timed("encode"):
         labels = enlarge(labels, (factor * labels.shape[0], factor * labels.shape[1]))

@@ -17,7 +17,7 @@ from segdask.features.planes import attach_scan
 from segdask.formats import files, scans
 from segdask.formats.images import read_image
 from segdask.pipelines.config import Config, make_config
-from segdask.pipelines.plugins import register_for, with_versions_of
+from segdask.pipelines.plugin_settings import register_for, with_versions_of
 from segdask.recognition.methods import Learning
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Recogniser
@@ -42,14 +42,22 @@ class Model:
         self, image: Any, scan: files.Where | None = None, calibration: files.Where | None = None
     ) -> Prediction:
         """Label one image: an array, a Pillow image, or a file's path or URL. Some models can use its laser scan."""
-        pixels, shape = read_image(image, self.settings.description.max_pixels)
+        pixels, shape = read_image(image, self.settings.extractor.max_pixels)
         picture = Picture(pixels)
         with computing():
             if scan or calibration:
                 if not (scan and calibration and self.settings.uses_scans):
-                    raise UsageError("A scan needs its calibration, and a model of `orientogram` or with `planes`.")
-                origins = dict(zip(scans.PARTS, map(files.absolute, (scan, calibration)), strict=True))
-                attach_scan(picture, scans.decode_scan({p: files.read(u) for p, u in origins.items()}, origins), shape)
+                    raise UsageError(
+                        "A scan needs its calibration, and a model of `orientogram` or with `planes`."
+                    )
+                origins = dict(
+                    zip(scans.PARTS, map(files.absolute, (scan, calibration)), strict=True)
+                )
+                attach_scan(
+                    picture,
+                    scans.decode_scan({p: files.read(u) for p, u in origins.items()}, origins),
+                    shape,
+                )
             return replace(self.recogniser.predict(picture, shape), pixels=pixels)
 
     def regions(self, image: Any) -> dict[str, np.ndarray]:
@@ -71,11 +79,17 @@ class Model:
 
     @cached_property
     def packed(self) -> bytes:
-        attributes = {"method": self.settings.method, "classes": self.classes, "settings": self.settings.kept()}
+        attributes = {
+            "method": self.settings.method,
+            "classes": self.classes,
+            "settings": self.settings.kept(),
+        }
         return pack_model(attributes, self.recogniser.arrays())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.recogniser,)  # what a user's function takes to the workers, and is fingerprinted by
+        return Model, (
+            self.recogniser,
+        )  # what a user's function takes to the workers, and is fingerprinted by
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.classes)} classes: {', '.join(self.classes)}>"
@@ -88,7 +102,9 @@ def load(path: files.Where, plugins: Iterable[Any] = ()) -> Model:
     try:
         settings = from_table(attributes["settings"] | {"method": attributes["method"]}, Learning)
         register_for(settings, plugins)
-        model = Model(settings.recogniser().from_arrays(settings, tuple(attributes["classes"]), arrays))
+        model = Model(
+            settings.recogniser().from_arrays(settings, tuple(attributes["classes"]), arrays)
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None
     model.packed = data

@@ -45,12 +45,22 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, types.ModuleType):
-        return [value.__name__, _version(value.__name__) or digest(Path(str(value.__file__)).read_bytes())]
+        return [
+            value.__name__,
+            _version(value.__name__) or digest(Path(str(value.__file__)).read_bytes()),
+        ]
     if isinstance(value, types.FunctionType):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         if version := _version(value.__globals__.get("__name__")):
             return [value.__module__, value.__qualname__, version, captured]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, captured, vars(value), _reached(value)]
+        return [
+            value.__code__,
+            value.__defaults__,
+            value.__kwdefaults__,
+            captured,
+            vars(value),
+            _reached(value),
+        ]
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, type) and not _version(value.__module__):
@@ -74,10 +84,15 @@ def _reached(function: types.FunctionType) -> dict[str, Any]:
     while codes:
         names.update((code := codes.pop()).co_names)
         codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    reached = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
+    reached = {
+        name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())
+    }
     for module in list(reached.values()):
         if isinstance(module, types.ModuleType) and not _version(module.__name__):
-            reached |= {f"{module.__name__}.{name}": vars(module)[name] for name in sorted(names & vars(module).keys())}
+            reached |= {
+                f"{module.__name__}.{name}": vars(module)[name]
+                for name in sorted(names & vars(module).keys())
+            }
     return reached
 
 
@@ -86,7 +101,15 @@ def _version(module_name: str | None) -> str | None:
     module = sys.modules.get(module_name or "")
     if module is None or module_name == "__main__":
         return None
-    path, package = (getattr(module, "__file__", None), sys.modules.get(module.__name__.partition(".")[0], module))
-    if path and not path.startswith(_INSTALLED) and "site-packages" not in path and package.__name__ != "segdask":
+    path, package = (
+        getattr(module, "__file__", None),
+        sys.modules.get(module.__name__.partition(".")[0], module),
+    )
+    if (
+        path
+        and not path.startswith(_INSTALLED)
+        and "site-packages" not in path
+        and package.__name__ != "segdask"
+    ):
         return None
     return str(getattr(package, "__version__", sys.version_info[:2]))

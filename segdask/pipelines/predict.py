@@ -20,20 +20,20 @@ from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
 from segdask.formats import files, scans
 from segdask.formats.dataset import Record
-from segdask.formats.detections import with_detections
-from segdask.formats.masks import encode_levels, encode_mask
+from segdask.formats.labels.detections import with_detections
+from segdask.formats.labels.masks import encode_levels, encode_mask
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config, read_changes
 from segdask.pipelines.huge import HugeMask, is_huge
 from segdask.pipelines.model import Model, load, load_once, publish
+from segdask.pipelines.outputs.writing import CONFIDENCES
 from segdask.pipelines.pictures import network_on_gpu, read_picture
-from segdask.pipelines.plugins import versions
-from segdask.pipelines.supervision import Reading, list_hinted
-from segdask.pipelines.writing import CONFIDENCES
-from segdask.recognition.detections import Detections
+from segdask.pipelines.plugin_settings import versions
+from segdask.pipelines.training.supervision import Reading, list_weakly_labelled
+from segdask.recognition.detection_priors import Detections
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Evidence, Recogniser
-from segdask.recognition.weak import OwnLabels, WeakRecogniser
+from segdask.recognition.weak_labels.weak import OwnLabels, WeakRecogniser
 
 
 def predict(
@@ -54,7 +54,9 @@ def predict(
     """
     detections = None if detections is None else files.absolute(detections)
     known = model if isinstance(model, Model) else load(model)
-    settings = make_config(config if isinstance(config, Config) else known.config(read_changes(config)), changes)
+    settings = make_config(
+        config if isinstance(config, Config) else known.config(read_changes(config)), changes
+    )
     known = known.adjusted(settings)
     source = collection.images_of(images, split)
     recipe = digest_of(digest(known.packed), bool(detections), own_labels)
@@ -64,16 +66,22 @@ def predict(
                 f"{source.url} is labelled in tiles, which goes with no detections, confidence, split or map."
             )
         window = settings.tiles.window
-        return HugeMask(known, source.url, settings.tiles, digest_of(recipe, window) if window else recipe)
+        return HugeMask(
+            known, source.url, settings.tiles, digest_of(recipe, window) if window else recipe
+        )
     key = make_key("predict", digest(known.packed), confidence, versions(known.settings.kept()))
 
     def stage(session: Session) -> Stage:
         label = partial(_label, publish(known, session.work), confidence)
-        return Stage(key, label, batched=network_on_gpu(session, known.settings.description), recipe=recipe)
+        return Stage(
+            key, label, batched=network_on_gpu(session, known.settings.extractor), recipe=recipe
+        )
 
     masks = source.then("masks", "predict", stage)
     masks.classes_out = known.classes
-    masks.tables = (*known.recogniser.tables, "confidence") if confidence else known.recogniser.tables
+    masks.tables = (
+        (*known.recogniser.tables, "confidence") if confidence else known.recogniser.tables
+    )
     if known.settings.uses_scans:
         masks.parts += scans.PARTS
     if detections:
@@ -87,7 +95,10 @@ def predict(
             raise UsageError(
                 "Only the default weak learner can go by an image's tags and boxes, and without detections."
             )
-        masks.lister, masks.parts = partial(list_hinted, settings.weak.labels), (*masks.parts, "labels")
+        masks.lister, masks.parts = (
+            partial(list_weakly_labelled, settings.weak.labels),
+            (*masks.parts, "labels"),
+        )
     return masks
 
 
@@ -95,17 +106,26 @@ def _evidence(recogniser: Recogniser, record: Record) -> Evidence | None:
     if "detections" in record.parts:
         classes, boxes = json.loads(record.parts["detections"])
         return Detections(classes, boxes, recogniser.settings.detection_strength)
-    if "labels" in record.parts and isinstance(recogniser, WeakRecogniser) and recogniser.conventions:
-        numbers = {plain_name(part): i for i, name in enumerate(recogniser.classes) for part in name.split(" + ")}
+    if (
+        "labels" in record.parts
+        and isinstance(recogniser, WeakRecogniser)
+        and recogniser.conventions
+    ):
+        numbers = {
+            plain_name(part): i
+            for i, name in enumerate(recogniser.classes)
+            for part in name.split(" + ")
+        }
         return OwnLabels(
-            recogniser.conventions.unmarked, Reading(numbers, recogniser.settings.weak.labels).marks(record)
+            recogniser.conventions.unmarked,
+            Reading(numbers, recogniser.settings.weak.labels).marks(record),
         )
     return None
 
 
 def _label(model_url: str, confidence: bool, record: Record) -> dict[str, bytes]:
     recogniser = load_once(model_url).recogniser
-    picture, shape = read_picture(record, recogniser.settings.description)
+    picture, shape = read_picture(record, recogniser.settings.extractor)
     evidence = _evidence(recogniser, record)
     prediction = recogniser.predict(picture, shape, evidence)
     parts = encode_prediction(prediction, confidence, "detections" in recogniser.tables)
@@ -119,28 +139,45 @@ def _encode_cloud(view: View, picture: Picture, prediction: Prediction) -> dict[
     (points, _, _, n_dropped), seen = view.scan, view.seen
     colours = np.zeros((len(points), 3), np.uint8)
     labels = np.full(len(points), void_of(prediction.labels), prediction.labels.dtype)
-    colours[seen], labels[seen] = picture.rgb()[view.on(picture.shape)], prediction.labels[view.on(prediction.shape)]
-    columns = dict(zip(("x", "y", "z", "red", "green", "blue"), (*points.T, *colours.T), strict=True))
-    notes = [f"kind: {', '.join(KINDS)}", f"label: {', '.join(prediction.classes)}", f"not finite: {n_dropped}"]
-    parts = {"cloud": scans.encode_cloud(columns | {"kind": view.classed.kinds, "label": labels}, notes)}
+    colours[seen], labels[seen] = (
+        picture.rgb()[view.on(picture.shape)],
+        prediction.labels[view.on(prediction.shape)],
+    )
+    columns = dict(
+        zip(("x", "y", "z", "red", "green", "blue"), (*points.T, *colours.T), strict=True)
+    )
+    notes = [
+        f"kind: {', '.join(KINDS)}",
+        f"label: {', '.join(prediction.classes)}",
+        f"not finite: {n_dropped}",
+    ]
+    parts = {
+        "cloud": scans.encode_cloud(columns | {"kind": view.classed.kinds, "label": labels}, notes)
+    }
     return parts | (
-        {"notice": b"%d points of its scan are not finite, and are dropped" % n_dropped} if n_dropped else {}
+        {"notice": b"%d points of its scan are not finite, and are dropped" % n_dropped}
+        if n_dropped
+        else {}
     )
 
 
-def encode_prediction(prediction: Prediction, confidence: bool, instances: bool = False) -> dict[str, bytes]:
+def encode_prediction(
+    prediction: Prediction, confidence: bool, instances: bool = False
+) -> dict[str, bytes]:
     with timed("encode"):
         parts = {
             "mask": encode_mask(prediction.labels),
             CONFIDENCES: json.dumps(prediction.class_confidences()).encode(),
         }
         if confidence:
-            sure, cells = prediction.cell_confidence, prediction.cells.labels
-            levels = np.rint(255 * sure).astype(np.uint8).take(cells)
+            sure, superpixels = prediction.superpixel_confidence, prediction.superpixels.labels
+            levels = np.rint(255 * sure).astype(np.uint8).take(superpixels)
             parts["confidence"] = encode_levels(stretch(levels, prediction.shape))
-            parts["mean_confidence"] = b"%.4f" % sure.take(cells).mean()
+            parts["mean_confidence"] = b"%.4f" % sure.take(superpixels).mean()
         if workings := prediction.workings:
-            planes = np.dstack([np.rint(255 * workings.blocks), np.rint(255 * workings.regions), workings.kinds])
+            planes = np.dstack(
+                [np.rint(255 * workings.blocks), np.rint(255 * workings.regions), workings.kinds]
+            )
             parts["workings"] = encode_levels(planes[::2, ::2].astype(np.uint8))
         if instances:
             parts["instances"], parts["found"] = (

@@ -29,12 +29,18 @@ def draw_scene(seed: int, height: int = 160, width: int = 240) -> tuple[Bytes, B
     image = np.zeros((height, width, 3))
     for label, (colour, strength, (down, along)) in enumerate(_LOOKS):
         noise = rng.normal(0, strength, (height // down + 2, width // along + 2)).astype(np.float32)
-        texture = np.asarray(Image.fromarray(noise).resize((width, height), Image.Resampling.BICUBIC))
+        texture = np.asarray(
+            Image.fromarray(noise).resize((width, height), Image.Resampling.BICUBIC)
+        )
         if label == _HOUSE:
             texture = texture - 45 * ((ys % 6 == 0) | ((xs + ys // 6 * 6) % 12 == 0))
         image[mask == label] = (texture[..., None] + rng.normal(colour, 13))[mask == label]
-    image *= rng.uniform(0.75, 1.1) * (1 + rng.uniform(-0.2, 0.2) * np.linspace(-0.5, 0.5, width)[:, None])
-    soft = Image.fromarray(image.clip(0, 255).astype(np.uint8)).filter(ImageFilter.GaussianBlur(0.5))
+    image *= rng.uniform(0.75, 1.1) * (
+        1 + rng.uniform(-0.2, 0.2) * np.linspace(-0.5, 0.5, width)[:, None]
+    )
+    soft = Image.fromarray(image.clip(0, 255).astype(np.uint8)).filter(
+        ImageFilter.GaussianBlur(0.5)
+    )
     return np.asarray(soft), mask
 
 
@@ -42,7 +48,9 @@ def write_scenes(url: str, seeds: range) -> None:
     """Write a dataset folder. A file that is there already is left alone."""
     contents = {"classes.txt": "".join(f"{name}\n" for name in CLASSES).encode()}
     for seed in seeds:
-        for name, pixels in zip((f"images/{seed:03}.png", f"masks/{seed:03}.png"), draw_scene(seed), strict=True):
+        for name, pixels in zip(
+            (f"images/{seed:03}.png", f"masks/{seed:03}.png"), draw_scene(seed), strict=True
+        ):
             Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
             contents[name] = file.getvalue()
     for name, data in contents.items():
@@ -52,7 +60,9 @@ def write_scenes(url: str, seeds: range) -> None:
 
 def _lay_out(rng: np.random.Generator, height: int, width: int) -> Bytes:
     ys, xs = np.indices((height, width))
-    horizon = height * (rng.uniform(0.3, 0.5) + 0.05 * np.sin(xs / width * rng.uniform(3, 8) + rng.uniform(0, 6)))
+    horizon = height * (
+        rng.uniform(0.3, 0.5) + 0.05 * np.sin(xs / width * rng.uniform(3, 8) + rng.uniform(0, 6))
+    )
     canvas = Image.fromarray(np.where(ys < horizon, _SKY, _GRASS).astype(np.uint8))
     pen = ImageDraw.Draw(canvas)
 
@@ -61,10 +71,18 @@ def _lay_out(rng: np.random.Generator, height: int, width: int) -> Bytes:
 
     if rng.random() < 0.6:
         oval(
-            rng.uniform(0, width), height * 0.9, width * rng.uniform(0.2, 0.4), height * rng.uniform(0.12, 0.2), _WATER
+            rng.uniform(0, width),
+            height * 0.9,
+            width * rng.uniform(0.2, 0.4),
+            height * rng.uniform(0.12, 0.2),
+            _WATER,
         )
-    things = [_TREE] * rng.integers(1, 4) + [_HOUSE] * rng.integers(0, 2) + [_SHEEP] * rng.integers(0, 4)
-    for y, label in sorted((height * rng.uniform(0.55, 0.85 if t == _SHEEP else 0.66), t) for t in things):
+    things = (
+        [_TREE] * rng.integers(1, 4) + [_HOUSE] * rng.integers(0, 2) + [_SHEEP] * rng.integers(0, 4)
+    )
+    for y, label in sorted(
+        (height * rng.uniform(0.55, 0.85 if t == _SHEEP else 0.66), t) for t in things
+    ):
         x, size = rng.uniform(0, width), height * rng.uniform(0.11, 0.17)
         if label == _TREE:
             pen.rectangle((x - size / 6, y - size, x + size / 6, y), label)

@@ -15,8 +15,8 @@ from segdask.core.types import Labels
 from segdask.dataflow.stage import Stage, make_key
 from segdask.formats.dataset import Record
 from segdask.formats.images import decode, read_image
-from segdask.formats.masks import encode_regions
-from segdask.pipelines.plugins import plug_in
+from segdask.formats.labels.masks import encode_regions
+from segdask.pipelines.plugin_settings import plug_in
 from segdask.segmentation import Segmenter, choose
 
 
@@ -32,7 +32,11 @@ def segment(image: Any, segmenter: Any = None, **settings: Any) -> Labels:
 def segmenting(segmenter: Any = None, **settings: Any) -> Stage:
     """Return the stage that segments each image of a collection."""
     chosen = _choose(segmenter, settings)
-    return Stage(make_key("segment", as_table(chosen)), partial(_segment, chosen), recipe=digest_of(as_table(chosen)))
+    return Stage(
+        make_key("segment", as_table(chosen)),
+        partial(_segment, chosen),
+        recipe=digest_of(as_table(chosen)),
+    )
 
 
 def _choose(segmenter: Any, settings: dict[str, Any]) -> Segmenter:

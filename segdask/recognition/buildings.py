@@ -20,10 +20,10 @@ from segdask.core.types import VOID, Bytes, Doubles, Floats, Mask, Partition, vo
 from segdask.features.orientograms import BLOCK, describe_blocks
 from segdask.features.planes import View, view_of
 from segdask.features.points import KINDS
-from segdask.recognition.forest import Forest, boost
+from segdask.recognition.classifiers.forest import Forest, boost
 from segdask.recognition.prediction import Prediction, Workings
 from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
-from segdask.recognition.training import Study, TrainingSet
+from segdask.recognition.training_set import Study, TrainingSet
 from segdask.segmentation.intersections import intersect
 
 _MAX_BLOCKS = 100_000
@@ -31,9 +31,12 @@ _PRIOR_ODDS = 0.35  # of the target, whatever the training set's; at 1, equation
 
 
 class Orientogram(Settings, frozen=True):
-    target: str = "building"  # the class to find; of two classes that lack this one, the second
-    steepness: Positive = 1.0  # α of equations 9.2 and 9.3
-    plane_gain: Weight = 3.0  # k of a block whose points all lie on walls; a block with no points has 1
+    target: str = "building"
+    """The class to find; of two classes that lack this one, the second."""
+    steepness: Positive = 1.0
+    """α of equations 9.2 and 9.3."""
+    plane_gain: Weight = 3.0
+    """K of a block whose points all lie on walls; a block with no points has 1."""
     threshold: Share = 0.5
 
     def find_target(self, classes: tuple[str, ...]) -> int:
@@ -41,7 +44,9 @@ class Orientogram(Settings, frozen=True):
             return keys.index(plain_name(self.target))
         if len(classes) == 2 and self.target == Orientogram().target:
             return 0 if find_background(classes) == 1 else 1
-        raise UsageError(f"orientogram.target: there is no class {self.target!r}. {suggest(self.target, classes)}")
+        raise UsageError(
+            f"orientogram.target: there is no class {self.target!r}. {suggest(self.target, classes)}"
+        )
 
 
 class Blocks(NamedTuple):
@@ -53,7 +58,9 @@ class Blocks(NamedTuple):
 
 def label_blocks(target: int, picture: Picture, shape: Shape, mask: Mask) -> Blocks:
     features, grid = describe_blocks(picture), _grid(picture.shape)
-    areas = overlaps(grid, np.where(mask == void_of(mask), VOID, mask == target).astype(np.uint8))[:, :2]
+    areas = overlaps(grid, np.where(mask == void_of(mask), VOID, mask == target).astype(np.uint8))[
+        :, :2
+    ]
     return Blocks(features.reshape(grid.n_regions, -1), areas * np.float32(BLOCK**-2))
 
 
@@ -69,7 +76,7 @@ def learn_blocks(examples: Sequence[Blocks], seed: int) -> Forest:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BuildingRecogniser(Recogniser):
-    uses = ("description", "orientogram", "seed")
+    uses = ("extractor", "orientogram", "seed")
     takes_scans = True
     blocks: Forest
 
@@ -77,42 +84,69 @@ class BuildingRecogniser(Recogniser):
     def study(cls, settings: Any, classes: tuple[str, ...], learn: Any) -> Study:
         target = settings.orientogram.find_target(classes)
         own = classes[1 - target] if len(classes) == 2 else "background", classes[target]
-        return Study([settings.description.max_pixels, target], partial(label_blocks, target), Blocks._make, own)
+        return Study(
+            [settings.extractor.max_pixels, target],
+            partial(label_blocks, target),
+            Blocks._make,
+            own,
+        )
 
     @classmethod
     def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
-        if not training.presence[:, target := settings.orientogram.find_target(training.classes)].any():
+        if not training.presence[
+            :, target := settings.orientogram.find_target(training.classes)
+        ].any():
             raise LabelError(f"{training.source}: no mask holds {training.classes[target]}.")
-        return named({"blocks": training.on_a_worker(learn_blocks, training.examples, settings.seed)})
+        return named(
+            {"blocks": training.on_a_worker(learn_blocks, training.examples, settings.seed)}
+        )
 
     @classmethod
     def parts(cls, settings: Any) -> dict[str, Any]:
         return {"blocks": Forest}
 
-    def predict(self, picture: Picture, shape: Shape, evidence: Evidence | None = None) -> Prediction:
+    def predict(
+        self, picture: Picture, shape: Shape, evidence: Evidence | None = None
+    ) -> Prediction:
         settings, view, grid = self.settings.orientogram, view_of(picture), _grid(picture.shape)
         with timed("segment"):
             partitions = [
-                p for segmenter in self.settings.description.segmenters for p in segmenter.partitions(picture)
+                p
+                for segmenter in self.settings.extractor.segmenters
+                for p in segmenter.partitions(picture)
             ]
-            cells, regions, n_regions = intersect(partitions)
+            superpixels, regions, n_regions = intersect(partitions)
         with timed("classify"):
-            sure = self.blocks(describe_blocks(picture).reshape(grid.n_regions, -1)).clip(1e-4, 1 - 1e-4)
+            sure = self.blocks(describe_blocks(picture).reshape(grid.n_regions, -1)).clip(
+                1e-4, 1 - 1e-4
+            )
             odds = sure / (1 - sure)  # equation 9.1
             votes = 1 / (1 + np.exp(-settings.steepness * (odds - 1)))
             gains, kinds = _plane_evidence(view, grid, settings.plane_gain)
             # Equations 9.2 and 9.3. The thesis does not define wᵢ; here it is the share of block i in the region.
             # A term stops at 1, or a block on the edge of a façade would carry the sky beside it.
-            sums = sum_planes(np.array([votes, np.minimum(gains * votes, 1)], np.float32)[:, grid.labels], *cells)
-            totals = np.array([np.bincount(regions.ravel(), np.tile(s, len(regions)), n_regions) for s in sums.T])
+            sums = sum_planes(
+                np.array([votes, np.minimum(gains * votes, 1)], np.float32)[:, grid.labels],
+                *superpixels,
+            )
+            totals = np.array(
+                [np.bincount(regions.ravel(), np.tile(s, len(regions)), n_regions) for s in sums.T]
+            )
             alone, fused = (totals[1:] / totals[0])[:, regions].mean(1).astype(np.float32)
         chances = fused / (
-            fused + np.maximum(2 * settings.threshold - fused, np.float32(0.1) * settings.threshold) + 1e-9
+            fused
+            + np.maximum(2 * settings.threshold - fused, np.float32(0.1) * settings.threshold)
+            + 1e-9
         )
         scores = np.column_stack([1 - chances, chances]).astype(np.float32)
-        workings = Workings(sure[grid.labels], alone[cells.labels], kinds[grid.labels])
+        workings = Workings(sure[grid.labels], alone[superpixels.labels], kinds[grid.labels])
         return Prediction(
-            self.classes, shape, cells, (fused > settings.threshold).astype(np.uint8), scores, workings=workings
+            self.classes,
+            shape,
+            superpixels,
+            (fused > settings.threshold).astype(np.uint8),
+            scores,
+            workings=workings,
         )
 
     def may_change(self, settings: Any) -> set[str]:
@@ -130,9 +164,9 @@ def _plane_evidence(view: View | None, grid: Partition, gain: float) -> tuple[Do
     if view is None:
         return np.ones(grid.n_regions), np.full(grid.n_regions, VOID, np.uint8)
     owners, (kinds, walls) = grid.labels[view.on(grid.labels.shape)], view.classed
-    counts = np.bincount(owners * len(KINDS) + kinds[view.seen], minlength=grid.n_regions * len(KINDS)).reshape(
-        -1, len(KINDS)
-    )
+    counts = np.bincount(
+        owners * len(KINDS) + kinds[view.seen], minlength=grid.n_regions * len(KINDS)
+    ).reshape(-1, len(KINDS))
     # The nearest points count most: the camera sees the tree, though some beams pass through it to the wall.
     weights = view.depths**-4.0
     shares = np.bincount(owners, weights * walls[view.seen], grid.n_regions) / (

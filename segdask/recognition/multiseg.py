@@ -5,26 +5,26 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, field
 
 from segdask.core.pixels import Shape
 from segdask.core.settings import Count, Seed, Settings
 from segdask.core.stopwatch import timed
 from segdask.core.types import Counts, Doubles, Floats, mask_type
-from segdask.features.regions import Table
+from segdask.features.region_table import Table
 from segdask.inference.smoothing import LearnedField, Smoothing
-from segdask.recognition import trust
-from segdask.recognition.classifier import Scorer
-from segdask.recognition.description import Described, Description, Layout
+from segdask.recognition import homogeneity_and_affinity
+from segdask.recognition.auto_context import AutoContext, AutoContextModel, learn_auto_context
+from segdask.recognition.classifiers.classifier import Scorer
+from segdask.recognition.classifiers.forest import Forest
+from segdask.recognition.classifiers.logistic import Logistic
+from segdask.recognition.classifiers.svm import Svm
+from segdask.recognition.classifiers.user_classifier import PluggedClassifier
 from segdask.recognition.examples import Example
-from segdask.recognition.forest import Forest
-from segdask.recognition.logistic import Logistic
-from segdask.recognition.plugged import PluggedClassifier
+from segdask.recognition.feature_extraction import FeatureExtractor, Layout, RegionFeatures
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
-from segdask.recognition.refinement import Refinement, Refiner, learn_refiner
-from segdask.recognition.svm import Svm
-from segdask.recognition.training import TrainingSet
+from segdask.recognition.training_set import TrainingSet
 
 _LEAST_HELD_OUT = 80  # images; more quarters than asked for are held out to reach this
 _MOST_TRIAL_CLASSES = 128  # over those quarters, as each is one more classifier to fit
@@ -34,60 +34,77 @@ class Sampling(Settings, frozen=True):
     """What is learned from. The bounds keep training's memory flat."""
 
     vocabulary_images: Count = 128
-    descriptors: Count = 32_768  # for each kind of word, over all those images
+    descriptors: Count = 32_768
+    """For each kind of word, over all those images."""
     training_images: Count = 20_000
-    mirror: bool = False  # also learn from each image flipped left to right
+    mirror: bool = False
+    """Also learn from each image flipped left to right."""
 
 
 class Multiseg(Settings, frozen=True):
-    description: Description = Description()
+    extractor: FeatureExtractor = field(default=FeatureExtractor(), name="description")
     sampling: Sampling = Sampling()
     classifier: Logistic | Svm | PluggedClassifier = Logistic()
-    combination: Literal["mean", "homogeneity"] = "mean"  # of the regions' votes: equation 7.1 or 7.2
-    refinement: Refinement = Refinement()
+    combination: Literal["mean", "homogeneity"] = "mean"
+    """Of the regions' votes: equation 7.1 or 7.2."""
+    auto_context: AutoContext = field(default=AutoContext(), name="refinement")
     detection_strength: Annotated[float, Meta(ge=0, le=20)] = 2.0
     smoothing: Smoothing | LearnedField = Smoothing()
     seed: Seed = 0
 
-    def fit(self, examples: Sequence[Example], groups: Counts, presence: np.ndarray, class_areas: Doubles) -> Arrays:
+    def fit(
+        self,
+        examples: Sequence[Example],
+        groups: Counts,
+        presence: np.ndarray,
+        class_areas: Doubles,
+    ) -> Arrays:
         """Return the arrays of all that follows the description.
 
         `groups` numbers the examples' images from 0, and `presence`, (examples, classes), tells what each holds.
         """
         n_images, n_classes = int(groups.max()) + 1, len(class_areas)
-        n_folds = self.refinement.folds if n_images >= 4 else 0
+        n_folds = self.auto_context.folds if n_images >= 4 else 0
         wanted = min(-(-4 * _LEAST_HELD_OUT // n_images), _MOST_TRIAL_CLASSES // n_classes)
         n_folds = n_folds and min(4, max(n_folds, wanted))
         held_out = groups[:, None] % 4 == np.arange(n_folds)
-        held_out[groups * n_folds >= 4 * self.refinement.max_images] = False
+        held_out[groups * n_folds >= 4 * self.auto_context.max_images] = False
         seen = np.column_stack([np.ones(len(groups), bool), ~held_out])
         classifier, *trials = self.classifier.fit(examples, class_areas, seen, self.seed)
         parts: dict[str, Any] = {"classifier": classifier}
         if self.combination == "homogeneity":
-            parts["homogeneity"] = trust.learn_homogeneity(examples, n_classes, self.seed)
+            parts["homogeneity"] = homogeneity_and_affinity.learn_homogeneity(
+                examples, n_classes, self.seed
+            )
         if isinstance(self.smoothing, LearnedField):
-            parts["affinity"] = trust.learn_affinity(examples, n_classes, self.seed)
+            parts["affinity"] = homogeneity_and_affinity.learn_affinity(
+                examples, n_classes, self.seed
+            )
         if trials:
             firsts = np.unique(groups, return_index=True)[1]  # a mirrored copy would add little
 
             def rehearse() -> Iterator[tuple[Floats, Layout, Floats]]:
                 for i, fold in np.argwhere(held_out[firsts]):
                     example, teachable = examples[firsts[i]], presence[seen[:, 1 + fold]].any(0)
-                    votes = gather_votes(trials[fold], parts.get("homogeneity"), example.layout, example.table())
-                    yield votes, example.layout, example.cell_truth(n_classes) * teachable
+                    votes = gather_votes(
+                        trials[fold], parts.get("homogeneity"), example.layout, example.table()
+                    )
+                    yield votes, example.layout, example.superpixel_truth(n_classes) * teachable
 
-            parts["refiner"] = learn_refiner(
-                self.refinement, rehearse(), held_out[firsts].sum(), presence[firsts], class_areas
+            parts["refiner"] = learn_auto_context(
+                self.auto_context, rehearse(), held_out[firsts].sum(), presence[firsts], class_areas
             )
         return named(parts)
 
 
-def gather_votes(classifier: Scorer, homogeneity: Forest | None, layout: Layout, table: Table) -> Floats:
-    """Return each cell's regions' votes, (partitions, cells, classes), weighted so that their mean is its own."""
+def gather_votes(
+    classifier: Scorer, homogeneity: Forest | None, layout: Layout, table: Table
+) -> Floats:
+    """Return each superpixel's regions' votes, (partitions, superpixels, classes), weighted so that their mean is its own."""
     votes = classifier(table)[layout.regions]
     if homogeneity is None:
         return votes
-    weights = trust.homogeneity(homogeneity, layout, table)[layout.regions, None]
+    weights = homogeneity_and_affinity.homogeneity(homogeneity, layout, table)[layout.regions, None]
     return votes * (weights / weights.mean(0))
 
 
@@ -97,19 +114,28 @@ class MultisegRecogniser(Recogniser):
     classifier: Scorer
     homogeneity: Forest | None = None
     affinity: Forest | None = None
-    refiner: Refiner | None = None
+    refiner: AutoContextModel | None = None
 
     @classmethod
     def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
         areas = training.areas.sum(0) / training.areas.sum()
-        return training.on_a_worker(settings.fit, training.examples, training.groups, training.presence, areas)
+        return training.on_a_worker(
+            settings.fit, training.examples, training.groups, training.presence, areas
+        )
 
     @classmethod
     def parts(cls, settings: Multiseg) -> dict[str, Any]:
-        return {"classifier": settings.classifier.learns, "homogeneity": Forest, "affinity": Forest, "refiner": Refiner}
+        return {
+            "classifier": settings.classifier.learns,
+            "homogeneity": Forest,
+            "affinity": Forest,
+            "refiner": AutoContextModel,
+        }
 
-    def label(self, described: Described, shape: Shape, evidence: Evidence | None = None) -> Prediction:
-        (cells, layout, table), settings = described, self.settings
+    def label(
+        self, described: RegionFeatures, shape: Shape, evidence: Evidence | None = None
+    ) -> Prediction:
+        (superpixels, layout, table), settings = described, self.settings
         with timed("classify"):
             homogeneity = self.homogeneity if settings.combination == "homogeneity" else None
             votes = gather_votes(self.classifier, homogeneity, layout, table)
@@ -119,10 +145,16 @@ class MultisegRecogniser(Recogniser):
         with timed("cut"):
             if isinstance(settings.smoothing, LearnedField):
                 assert self.affinity is not None
-                labels = settings.smoothing(scores, layout.graph, trust.affinities(self.affinity, layout, table))
+                labels = settings.smoothing(
+                    scores,
+                    layout.graph,
+                    homogeneity_and_affinity.affinities(self.affinity, layout, table),
+                )
             else:
                 labels = settings.smoothing(scores, layout.places[:, 0], layout.graph)
-        return Prediction(self.classes, shape, cells, labels.astype(mask_type(len(self.classes))), scores)
+        return Prediction(
+            self.classes, shape, superpixels, labels.astype(mask_type(len(self.classes))), scores
+        )
 
     def may_change(self, settings: Multiseg) -> set[str]:
         free = {

@@ -19,9 +19,12 @@ _FULL = 4000  # the score of certainty at a window's centre; a pixel lies in at 
 
 
 class Tiles(Settings, frozen=True):
-    always: bool = False  # also for a single TIFF file that is within the limit on pixels
-    window: Annotated[int, Meta(ge=0, le=16_384)] = 0  # its side, in pixels; 0 for the size of the training images
-    size: Annotated[int, Meta(ge=64, le=8192)] = 2048  # the side of one task's tile; it does not change the result
+    always: bool = False
+    """Also for a single TIFF file that is within the limit on pixels."""
+    window: Annotated[int, Meta(ge=0, le=16_384)] = 0
+    """Its side, in pixels; 0 for the size of the training images."""
+    size: Annotated[int, Meta(ge=64, le=8192)] = 2048
+    """The side of one task's tile; it does not change the result."""
 
 
 class Span(NamedTuple):
@@ -44,7 +47,9 @@ class Span(NamedTuple):
         return slice(self.windows[0], self.windows[-1] + self.window)
 
 
-def label_tile(pixels: Bytes, rows: Span, columns: Span, predict: Callable[[Picture], Prediction]) -> Mask:
+def label_tile(
+    pixels: Bytes, rows: Span, columns: Span, predict: Callable[[Picture], Prediction]
+) -> Mask:
     """Return the labels of a tile, given the pixels within its spans' reach."""
     # The weight falls to almost nothing at a window's edge, so no window's edge shows in the sum.
     tent = np.outer(*(np.bartlett(span.window + 2)[1:-1] for span in (rows, columns)))
@@ -54,13 +59,17 @@ def label_tile(pixels: Bytes, rows: Span, columns: Span, predict: Callable[[Pict
         for left in np.subtract(columns.windows, columns.windows[0]):
             window = np.s_[top : top + rows.window, left : left + columns.window]
             prediction = predict(Picture(np.ascontiguousarray(pixels[window])))
-            for label in np.unique(prediction.cell_labels).tolist():
+            for label in np.unique(prediction.superpixel_labels).tolist():
                 if label not in votes:
                     votes[label] = np.zeros(pixels.shape[:2], np.uint16)
-                scores = prediction.cell_scores[:, label].take(prediction.cells.labels)
+                scores = prediction.superpixel_scores[:, label].take(prediction.superpixels.labels)
                 votes[label][window] += (weights * scores).astype(np.uint16)
-    tile = tuple(slice(span.start - span.windows[0], span.stop - span.windows[0]) for span in (rows, columns))
-    labels = np.zeros((rows.stop - rows.start, columns.stop - columns.start), prediction.cell_labels.dtype)
+    tile = tuple(
+        slice(span.start - span.windows[0], span.stop - span.windows[0]) for span in (rows, columns)
+    )
+    labels = np.zeros(
+        (rows.stop - rows.start, columns.stop - columns.start), prediction.superpixel_labels.dtype
+    )
     most = np.zeros(labels.shape, np.uint16)
     for label, plane in sorted(votes.items()):
         labels[plane[tile] > most] = label

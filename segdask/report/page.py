@@ -15,9 +15,9 @@ from segdask.evaluation.confusion import NO_CLASS, Scores
 from segdask.formats import files
 from segdask.formats.dataset import sample
 from segdask.formats.text import read_table
-from segdask.pipelines.evaluate import MEASURES
-from segdask.pipelines.notes import Evaluation, Notes
-from segdask.pipelines.results import list_output
+from segdask.pipelines.evaluation.evaluate import MEASURES
+from segdask.pipelines.outputs.results import list_output
+from segdask.pipelines.outputs.run_record import Evaluation, RunRecord
 from segdask.report.cards import Cards
 
 _N_EXAMPLES, _N_UNSURE = 24, 12
@@ -27,19 +27,27 @@ _MOST_IN_MATRIX = 60  # classes
 def write_report(out: files.Where, compare: files.Where | None = None) -> str:
     """Write `report.html` beside the results in `out`, and return its path. `compare` is another run's output."""
     require_source(url := files.absolute(out))
-    notes = Notes.read(url)
+    notes = RunRecord.read(url)
     run, evaluation = next(reversed(notes.runs.values()), None), notes.scored
     if evaluation or run is None:
         run = notes.runs.get("masks")
     if run and run.kind == "values":
-        raise SegdaskError(f"{url} holds the results of `map`, and a report shows masks or regions.")
-    results, other_url = list_output(url, run.kind if run else "masks"), compare and files.absolute(compare)
+        raise SegdaskError(
+            f"{url} holds the results of `map`, and a report shows masks or regions."
+        )
+    results, other_url = (
+        list_output(url, run.kind if run else "masks"),
+        compare and files.absolute(compare),
+    )
     if other_url:
         require_source(other_url)
     cards = Cards(results, run, evaluation, list_output(other_url, "masks") if other_url else None)
     names = [name for _, name in evaluation.worst] if evaluation else []
     if run and "confidence" in run.tables and files.exists(f"{url}/confidence.csv"):
-        names += [row["image"] for _, row in islice(read_table(f"{url}/confidence.csv", ["image"]), _N_UNSURE)]
+        names += [
+            row["image"]
+            for _, row in islice(read_table(f"{url}/confidence.csv", ["image"]), _N_UNSURE)
+        ]
     names += [entry.name for entry in sample([results], _N_EXAMPLES)[0]]
     environment = jinja2.Environment(
         loader=(loader := jinja2.PackageLoader(__package__, ".")), autoescape=True, trim_blocks=True
@@ -61,7 +69,7 @@ def write_report(out: files.Where, compare: files.Where | None = None) -> str:
             if value is not None
         ],
         other=other_url and other_url.rpartition("/")[2],
-        other_scores=_scores(Notes.read(other_url).scored) if other_url else None,
+        other_scores=_scores(RunRecord.read(other_url).scored) if other_url else None,
         cards=[cards(name) for name in dict.fromkeys(names)],
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -81,4 +89,8 @@ def _largest_classes(scores: Scores | None) -> list[int]:
     """Return the classes that the confusion matrix shows, in their own order."""
     if scores is None:
         return []
-    return sorted(np.argsort(-scores.true_pixels - scores.predicted_pixels, kind="stable")[:_MOST_IN_MATRIX].tolist())
+    return sorted(
+        np.argsort(-scores.true_pixels - scores.predicted_pixels, kind="stable")[
+            :_MOST_IN_MATRIX
+        ].tolist()
+    )

@@ -10,8 +10,8 @@ from segdask.segmentation.hierarchy import Hierarchy
 from segdask.segmentation.hybrid import Hybrid
 from segdask.segmentation.mean_shift import MeanShift
 from segdask.segmentation.normalized_cuts import NormalizedCuts
-from segdask.segmentation.plugged import PluggedSegmenter
 from segdask.segmentation.segmenter import Segmenter
+from segdask.segmentation.user_segmenter import PluggedSegmenter
 
 AnySegmenter = (
     PluggedSegmenter

@@ -15,7 +15,12 @@ Price = Callable[[RegionGraph, Floats], Floats]
 
 
 def agglomerate(
-    leaves: Partition, graph: RegionGraph, sums: Floats, price: Price, pace: float = 0.03, least: int = 1
+    leaves: Partition,
+    graph: RegionGraph,
+    sums: Floats,
+    price: Price,
+    pace: float = 0.03,
+    least: int = 1,
 ) -> RegionTree:
     """Merge until no more than `least` regions are left.
 
@@ -27,7 +32,9 @@ def agglomerate(
     while (n := graph.n_regions) > least:
         prices = price(graph, sums)
         cheapest = ascending(prices, max(1, int(n * min(1, pace * n**0.5))))
-        groups, nodes = _merge(graph.pairs.take(cheapest, axis=0), prices.take(cheapest), nodes, parents, heights)
+        groups, nodes = _merge(
+            graph.pairs.take(cheapest, axis=0), prices.take(cheapest), nodes, parents, heights
+        )
         sums = sum_rows(sums, np.arange(n, dtype=np.int32), groups, len(nodes))
         graph = contract(graph, groups, len(nodes))
     return RegionTree(leaves, parents, heights)
@@ -35,7 +42,9 @@ def agglomerate(
 
 def cut(tree: RegionTree, n_regions: int) -> Partition:
     """Undo the last merges, to leave `n_regions` regions, or all the leaves if there are fewer."""
-    return _keep(tree, tree.parents < 2 * tree.leaves.n_regions - min(n_regions, tree.leaves.n_regions))
+    return _keep(
+        tree, tree.parents < 2 * tree.leaves.n_regions - min(n_regions, tree.leaves.n_regions)
+    )
 
 
 def cut_at(tree: RegionTree, height: float) -> Partition:
@@ -70,7 +79,9 @@ def joint_sizes(graph: RegionGraph, sums: Floats) -> Floats:
 
 
 @kernel
-def _merge(pairs: Labels, prices: Floats, nodes: Labels, parents: Labels, heights: Floats) -> tuple[Labels, Labels]:
+def _merge(
+    pairs: Labels, prices: Floats, nodes: Labels, parents: Labels, heights: Floats
+) -> tuple[Labels, Labels]:
     """Merge each pair whose regions are both still free; return the regions' groups and the groups' nodes."""
     next_node = len(parents) + 1 - len(nodes)
     groups = np.full(len(nodes), -1, np.int32)

@@ -21,7 +21,9 @@ def tidy(partition: Partition, planes: Floats, min_size: int, tolerance: float =
     owners = np.arange(partition.n_regions, dtype=np.int32)
     for within, least in ((tolerance, 0), (0, min_size)):
         while True:
-            parents = _link_regions(graph.pairs, mean_distances(graph.pairs, sums), sums[:, 0] < least, float(within))
+            parents = _link_regions(
+                graph.pairs, mean_distances(graph.pairs, sums), sums[:, 0] < least, float(within)
+            )
             groups, count = number_sets(parents, graph.n_regions)
             if count == graph.n_regions:
                 break

@@ -13,7 +13,9 @@ from segdask.core.settings import Deviation, Size, Weight
 from segdask.core.types import Counts, Floats, Labels, Partition
 from segdask.segmentation.segmenter import Segmenter
 
-_STEPS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])  # to the neighbours that come later in the image
+_STEPS = np.array(
+    [(0, 1), (1, 0), (1, 1), (1, -1)]
+)  # to the neighbours that come later in the image
 _BATCH = 512
 
 
@@ -24,13 +26,18 @@ class Felzenszwalb(Segmenter, tag="felzenszwalb", frozen=True):
     sigma: Deviation = 0.8
     min_size: Size = 100
     neighbours: Literal[4, 8] = 8
-    colour: Literal["rgb", "luv"] = "rgb"  # the thesis has L*u*v*
+    colour: Literal["rgb", "luv"] = "rgb"
+    """The thesis has L*u*v*."""
 
     def __call__(self, picture: Picture) -> Partition:
         planes = (
-            picture.luv() if self.colour == "luv" else picture.pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+            picture.luv()
+            if self.colour == "luv"
+            else picture.pixels.transpose(2, 0, 1).astype(np.float32, order="C")
         )
-        return cluster_pixels(blur(planes, self.sigma, truncate=4.0), self.scale, self.min_size, self.neighbours)
+        return cluster_pixels(
+            blur(planes, self.sigma, truncate=4.0), self.scale, self.min_size, self.neighbours
+        )
 
 
 def cluster_pixels(planes: Floats, scale: float, min_size: int, neighbours: int) -> Partition:
@@ -71,25 +78,35 @@ def _edge_costs(planes: Floats, steps: Counts) -> Floats:
 
 @kernel
 def _merge(edges: Counts, offsets: Counts, n_pixels: int, scale: float, min_size: int) -> Labels:
-    nodes = np.empty((n_pixels, 3), np.int32)  # side by side, so that one fetch from memory brings all three
+    nodes = np.empty(
+        (n_pixels, 3), np.int32
+    )  # side by side, so that one fetch from memory brings all three
     parents, sizes, thresholds = nodes[:, 0], nodes[:, 1], nodes.view(np.float32)[:, 2]
     for node in range(n_pixels):
         parents[node], sizes[node], thresholds[node] = node, 1, scale
     shift, last_bits = len(offsets) // 2, len(offsets) - 1
     ends, cost_bits = np.empty((_BATCH, 2), np.int32), np.empty(_BATCH, np.int32)
     costs = cost_bits.view(np.float32)
-    refused = np.empty((len(edges), 2), np.int32)  # only these can matter to the pass for small regions
+    refused = np.empty(
+        (len(edges), 2), np.int32
+    )  # only these can matter to the pass for small regions
     n_refused = 0
     for start in range(0, len(edges), _BATCH):
         # Sorted edges lie all over the image. Without branches, a batch's waits for memory overlap.
         batch = edges[start : start + _BATCH]
         for i in range(len(batch)):
             pixel = np.uint32((batch[i] & 0xFFFFFFFF) >> shift)
-            ends[i, 0], ends[i, 1] = parents[pixel], parents[np.uint32(pixel + offsets[batch[i] & last_bits])]
+            ends[i, 0], ends[i, 1] = (
+                parents[pixel],
+                parents[np.uint32(pixel + offsets[batch[i] & last_bits])],
+            )
             cost_bits[i] = batch[i] >> 32
         for _ in range(2):
             for i in range(len(batch)):
-                ends[i, 0], ends[i, 1] = parents[np.uint32(ends[i, 0])], parents[np.uint32(ends[i, 1])]
+                ends[i, 0], ends[i, 1] = (
+                    parents[np.uint32(ends[i, 0])],
+                    parents[np.uint32(ends[i, 1])],
+                )
         for i in range(len(batch)):
             a, b = find(parents, ends[i, 0]), find(parents, ends[i, 1])
             if a == b:

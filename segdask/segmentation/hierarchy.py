@@ -32,11 +32,15 @@ class Hierarchy(TreeSegmenter, tag="hierarchy", frozen=True):
 
 
 def _price(graph: RegionGraph, sums: Floats) -> Floats:
-    return _softened_ward(graph.pairs, graph.length, graph.strength, mean_distances(graph.pairs, sums), sums)
+    return _softened_ward(
+        graph.pairs, graph.length, graph.strength, mean_distances(graph.pairs, sums), sums
+    )
 
 
 @kernel
-def _softened_ward(pairs: Labels, length: Floats, strength: Floats, distances: Floats, sums: Floats) -> Floats:
+def _softened_ward(
+    pairs: Labels, length: Floats, strength: Floats, distances: Floats, sums: Floats
+) -> Floats:
     """Small regions, alike, with a long and weak border, merge first."""
     prices = np.empty(len(pairs), np.float32)
     for e in range(len(pairs)):

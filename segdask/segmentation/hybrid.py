@@ -8,7 +8,10 @@ from segdask.segmentation.mean_shift import Filtering
 
 
 class Hybrid(Filtering, tag="hybrid", frozen=True):
-    scale: Weight = 25.0  # the thesis's k, in range bandwidths
+    scale: Weight = 25.0
+    """The thesis's k, in range bandwidths."""
 
     def __call__(self, picture: Picture) -> Partition:
-        return cluster_pixels(self.modes(picture), self.scale * self.range_bandwidth, self.min_size, neighbours=8)
+        return cluster_pixels(
+            self.modes(picture), self.scale * self.range_bandwidth, self.min_size, neighbours=8
+        )

@@ -22,7 +22,8 @@ class Filtering(Segmenter, frozen=True):
     spatial_bandwidth: Annotated[float, Meta(ge=1, le=64)] = 7.0
     range_bandwidth: Annotated[float, Meta(ge=0.5, le=256)] = 7.0
     min_size: Size = 20
-    textons: bool = False  # also compare the histograms of textons around the pixels
+    textons: bool = False
+    """Also compare the histograms of textons around the pixels."""
 
     def modes(self, picture: Picture) -> Floats:
         planes = (
@@ -40,7 +41,9 @@ class MeanShift(Filtering, tag="mean_shift", frozen=True):
         return tidy(connect(modes, tolerance), modes, self.min_size, tolerance)
 
 
-def find_modes(planes: Floats, spatial_bandwidth: float, range_bandwidth: float, shortcut: float = 0.5) -> Floats:
+def find_modes(
+    planes: Floats, spatial_bandwidth: float, range_bandwidth: float, shortcut: float = 0.5
+) -> Floats:
     """Return the mode that each pixel's values climb to under a flat kernel. Planes come in threes.
 
     A climb that passes over a pixel whose values are within `shortcut` bandwidths shares that pixel's mode, as in
@@ -49,12 +52,20 @@ def find_modes(planes: Floats, spatial_bandwidth: float, range_bandwidth: float,
     reach, lowest = int(spatial_bandwidth), planes.min((1, 2), keepdims=True)
     steps = np.minimum((planes - lowest) * _STEPS_PER_UNIT + 0.5, _TOP).astype(np.int32)
     words = np.pad(
-        steps[::3] | steps[1::3] << 10 | steps[2::3] << 20, [(0, 0), *[(reach, reach)] * 2], constant_values=_OUTSIDE
+        steps[::3] | steps[1::3] << 10 | steps[2::3] << 20,
+        [(0, 0), *[(reach, reach)] * 2],
+        constant_values=_OUTSIDE,
     )
     down, along = np.indices((2 * reach + 1,) * 2, np.int32).reshape(2, -1) - reach
     disc = np.array([down, along])[:, np.hypot(down, along) <= spatial_bandwidth].copy()
     radius = _STEPS_PER_UNIT * range_bandwidth
-    modes = _climb(words.reshape(len(words), -1), words.shape[2], disc, int(radius**2), (shortcut * radius) ** 2)
+    modes = _climb(
+        words.reshape(len(words), -1),
+        words.shape[2],
+        disc,
+        int(radius**2),
+        (shortcut * radius) ** 2,
+    )
     inner = modes.T.reshape(-1, *words.shape[1:])[:, reach:-reach, reach:-reach]
     return np.ascontiguousarray(inner / _STEPS_PER_UNIT + lowest, np.float32)
 
@@ -100,7 +111,15 @@ def _gap(words: Labels, at: int, values: Labels) -> int:
 
 
 @kernel
-def _look(words: Labels, at: int, offsets: Counts, values: Labels, limit: int, window: Labels, inside: Labels) -> None:
+def _look(
+    words: Labels,
+    at: int,
+    offsets: Counts,
+    values: Labels,
+    limit: int,
+    window: Labels,
+    inside: Labels,
+) -> None:
     """Copy the disc around `at` into `window`, and set all bits of `inside` where it is within the bandwidth."""
     # Numba widens arithmetic to 64 bits; the casts back let LLVM keep eight lanes to a vector.
     for i in range(len(inside)):
@@ -119,12 +138,17 @@ def _look(words: Labels, at: int, offsets: Counts, values: Labels, limit: int, w
 
 
 @kernel
-def _shift(window: Labels, inside: Labels, disc: Labels, width: int, values: Labels) -> tuple[int, bool]:
+def _shift(
+    window: Labels, inside: Labels, disc: Labels, width: int, values: Labels
+) -> tuple[int, bool]:
     """Move `values` to the mean of what is inside; return the step to its place, and whether the values changed."""
     count = down = along = np.int32(0)
     for i in range(len(inside)):
         count = np.int32(count - inside[i])
-        down, along = np.int32(down + (disc[0, i] & inside[i])), np.int32(along + (disc[1, i] & inside[i]))
+        down, along = (
+            np.int32(down + (disc[0, i] & inside[i])),
+            np.int32(along + (disc[1, i] & inside[i])),
+        )
     if not count:
         return 0, False
     share, moved = 1 / count, False

@@ -16,8 +16,10 @@ _USUAL_PIXELS = (10_000, 80_000)  # between which `levels` are taken as they are
 
 
 class Segmenter(Settings, tag_field="name", frozen=True):
-    image_scale: Annotated[float, Meta(gt=0, le=1)] = 1.0  # segment a copy that is smaller by this factor
-    seed: Seed = 0  # with the pixels, it fixes any random choice
+    image_scale: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """Segment a copy that is smaller by this factor."""
+    seed: Seed = 0
+    """With the pixels, it fixes any random choice."""
 
     def __call__(self, picture: Picture) -> Partition:
         """Cut the picture, as it is, into connected regions."""
@@ -36,14 +38,18 @@ class Segmenter(Settings, tag_field="name", frozen=True):
     def _shrunk(self, picture: Picture) -> Picture:
         """A segmenter that has a setting `max_pixels` is held to that too."""
         return picture.within(
-            min(self.image_scale**2 * math.prod(picture.shape), getattr(self, "max_pixels", math.inf))
+            min(
+                self.image_scale**2 * math.prod(picture.shape),
+                getattr(self, "max_pixels", math.inf),
+            )
         )
 
 
 class TreeSegmenter(Segmenter, frozen=True):
     """One pass gives a tree, so many partitions cost little more than one."""
 
-    levels: tuple[Count, ...] = (160, 64, 26, 10, 4)  # regions in each partition that a recogniser takes
+    levels: tuple[Count, ...] = (160, 64, 26, 10, 4)
+    """Regions in each partition that a recogniser takes."""
 
     def tree(self, picture: Picture, least: int = 1) -> RegionTree:
         """Return a tree that can be cut into `least` regions or more."""
@@ -55,7 +61,10 @@ class TreeSegmenter(Segmenter, frozen=True):
         # A larger image has more small things in it, but no more large ones: the first level grows most.
         n_pixels = math.prod(picture.shape)
         growth = min(max(1, n_pixels / _USUAL_PIXELS[1]), n_pixels / _USUAL_PIXELS[0])
-        counts = [max(1, round(n * growth ** (1 - i / len(self.levels)))) for i, n in enumerate(self.levels)]
+        counts = [
+            max(1, round(n * growth ** (1 - i / len(self.levels))))
+            for i, n in enumerate(self.levels)
+        ]
         tree = self.tree(picture, min(counts))
         return [cut(tree, count) for count in counts]
 

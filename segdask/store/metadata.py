@@ -14,7 +14,9 @@ def ours(**attributes: Any) -> dict[str, Any]:
 
 def group(attributes: dict[str, Any] | None = None) -> bytes:
     """Return the `zarr.json` of a group."""
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}).encode()
+    return json.dumps(
+        {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
+    ).encode()
 
 
 def parse(data: bytes, url: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -26,7 +28,9 @@ def parse(data: bytes, url: str) -> tuple[dict[str, Any], dict[str, Any]]:
     except (ValueError, AttributeError, TypeError):
         raise DamageError(f"{url} is damaged: its zarr.json cannot be read.") from None
     if newer:
-        raise SegdaskError(f"{url} has format {attributes['format']}, from a newer segdask. Upgrade to open it.")
+        raise SegdaskError(
+            f"{url} has format {attributes['format']}, from a newer segdask. Upgrade to open it."
+        )
     return document, attributes
 
 
@@ -37,4 +41,6 @@ def require_plain(array: dict[str, Any], url: str) -> None:
             require_plain(codec["configuration"], url)
             require_plain({"codecs": codec["configuration"].get("index_codecs")}, url)
         elif codec.get("name") not in ("bytes", "crc32c"):
-            raise DamageError(f"{url} is damaged: it names the codec {codec.get('name')!r}, which we never write.")
+            raise DamageError(
+                f"{url} is damaged: it names the codec {codec.get('name')!r}, which we never write."
+            )

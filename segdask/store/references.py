@@ -27,4 +27,6 @@ class Stored(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(kept := self.references[index], list):
             return Stored(kept, self.build)
-        return self.build(unpack(next(StoredShard.open(kept.shard).read([kept.row], ["value"])).parts["value"]))
+        return self.build(
+            unpack(next(StoredShard.open(kept.shard).read([kept.row], ["value"])).parts["value"])
+        )

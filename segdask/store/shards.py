@@ -27,7 +27,9 @@ class StoredShard:
     url: str
     array: dict[str, Any]
     names: list[str]
-    offsets: dict[str, list[int]]  # for each part, where each record's bytes start, then where the last one's end
+    offsets: dict[
+        str, list[int]
+    ]  # for each part, where each record's bytes start, then where the last one's end
     digests: dict[str, list[str | None]]
     inputs: list[str]  # for a stage's results, the digest of what each was computed from
 
@@ -39,7 +41,9 @@ class StoredShard:
         if not url.endswith(digest_of(attributes)):
             raise DamageError(f"{url} is damaged: its zarr.json has been changed.")
         metadata.require_plain(array, url)
-        return cls(url, array, *(attributes[key] for key in ("names", "offsets", "digests", "inputs")))
+        return cls(
+            url, array, *(attributes[key] for key in ("names", "offsets", "digests", "inputs"))
+        )
 
     def has(self, row: int, part: str) -> bool:
         return part in self.digests and self.digests[part][row] is not None
@@ -54,9 +58,13 @@ class StoredShard:
             found = {}
             for part, (start, span) in sorted(spans.items()):
                 if self.has(row, part):
-                    found[part] = bytes(span[self.offsets[part][row] - start : self.offsets[part][row + 1] - start])
+                    found[part] = bytes(
+                        span[self.offsets[part][row] - start : self.offsets[part][row + 1] - start]
+                    )
                     if digest(found[part]) != self.digests[part][row]:
-                        raise DamageError(f"{self.url} is damaged: the {part} of {self.names[row]} is not as written.")
+                        raise DamageError(
+                            f"{self.url} is damaged: the {part} of {self.names[row]} is not as written."
+                        )
             origins = {part: f"{self.url}, {part} {self.names[row]}" for part in found}
             yield Record(self.names[row], found, origins, place=(self.url, row))
 
@@ -70,7 +78,9 @@ class StoredShard:
         def request() -> memoryview:
             try:
                 return np.asarray(
-                    zarr.Array.from_dict(StorePath(files.zarr_store(self.url)), dict(self.array))[start:stop]
+                    zarr.Array.from_dict(StorePath(files.zarr_store(self.url)), dict(self.array))[
+                        start:stop
+                    ]
                 ).data
             except (ValueError, TypeError, KeyError, IndexError, FileNotFoundError) as error:
                 raise DamageError(f"{self.url} is damaged: {error}") from None
@@ -96,7 +106,9 @@ def write_shard(
             offsets[part] = np.cumsum([end, *(len(piece or b"") for piece in column)]).tolist()
             end = offsets[part][-1]
         names = [record.name for record in records]
-        attributes = metadata.ours(names=names, offsets=offsets, digests=digests, inputs=list(inputs))
+        attributes = metadata.ours(
+            names=names, offsets=offsets, digests=digests, inputs=list(inputs)
+        )
         url = f"{folder}/{digest_of(attributes['segdask'])}"
     begun = files.is_folder(url)
     if begun and (shard := open_if_done(url)) and shard.is_whole():
@@ -107,13 +119,22 @@ def write_shard(
             for key in sorted(contents, key=lambda key: key == "zarr.json"):
                 files.write(f"{url}/{key}", contents[key], durable)
         except SegdaskError:
-            if not ((shard := open_if_done(url)) and shard.is_whole()):  # else another run won the race
+            if not (
+                (shard := open_if_done(url)) and shard.is_whole()
+            ):  # else another run won the race
                 raise
         for place in (url, f"{url}/c") if begun else ():
             for item in files.listing(place):
                 if item.name.endswith(files.PARTIAL):  # left by a writer that was killed
                     files.remove(f"{place}/{item.name}")
-    return StoredShard(url, metadata.parse(bytes(contents["zarr.json"]), url)[0], names, offsets, digests, list(inputs))
+    return StoredShard(
+        url,
+        metadata.parse(bytes(contents["zarr.json"]), url)[0],
+        names,
+        offsets,
+        digests,
+        list(inputs),
+    )
 
 
 def open_if_done(url: str) -> StoredShard | None:

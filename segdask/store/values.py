@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from msgspec import msgpack
 
-_ARRAY = 1  # the extension type whose payload is itself MessagePack: the array's type, shape and bytes
+_ARRAY = (
+    1  # the extension type whose payload is itself MessagePack: the array's type, shape and bytes
+)
 _decode_array = msgpack.Decoder(tuple[str, tuple[int, ...], memoryview]).decode
 
 
@@ -20,7 +22,11 @@ def unpack(data: bytes) -> Any:
 def _pack_other(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    if not isinstance(value, np.ndarray) or value.dtype.kind in "OVT" or isinstance(value, np.ma.MaskedArray):
+    if (
+        not isinstance(value, np.ndarray)
+        or value.dtype.kind in "OVT"
+        or isinstance(value, np.ma.MaskedArray)
+    ):
         raise TypeError(
             f"a {type(value).__name__} cannot be stored; return numbers, text, lists, dicts or plain arrays"
         )
@@ -29,4 +35,6 @@ def _pack_other(value: Any) -> Any:
 
 def _unpack_array(code: int, payload: memoryview) -> np.ndarray:
     dtype, shape, data = _decode_array(payload)
-    return np.frombuffer(data, dtype).reshape(shape).copy()  # NumPy refuses to make objects from bytes
+    return (
+        np.frombuffer(data, dtype).reshape(shape).copy()
+    )  # NumPy refuses to make objects from bytes

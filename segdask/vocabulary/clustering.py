@@ -10,7 +10,7 @@ from dask.delayed import Delayed, delayed
 from segdask.core.centres import centre_sums, move, rough_kmeans
 from segdask.core.errors import UsageError, takes_arrays
 from segdask.core.types import Doubles, Floats
-from segdask.vocabulary.steps import step
+from segdask.vocabulary.graph_steps import step
 
 BLOCK_ROWS = 2**14  # fixed, so that sums do not depend on how the input was chunked
 _SAMPLE_ROWS_PER_CENTRE = 400
@@ -47,7 +47,9 @@ def kmeans(points: Any, k: int, seed: int = 0, steps: int = 2) -> Floats:
 def start_graph(blocks: Sequence[Delayed], n_rows: int, k: int, seed: int) -> Delayed:
     """Return good centres of delayed blocks of rows, found on a sample."""
     share = min(1.0, max(_SAMPLE_ROWS_PER_CENTRE * k, 2 * BLOCK_ROWS) / n_rows)
-    samples = [step(_sample, "kmeans-sample")(block, share, [seed, i]) for i, block in enumerate(blocks)]
+    samples = [
+        step(_sample, "kmeans-sample")(block, share, [seed, i]) for i, block in enumerate(blocks)
+    ]
     return step(_start, "kmeans-start")(samples, k, seed)
 
 
@@ -55,7 +57,9 @@ def lloyd_graph(blocks: Sequence[Delayed], centres: Delayed) -> Delayed:
     """Return the centres, each moved to the mean of its rows."""
     sums = [step(_block_sums, "kmeans-sum")(block, centres) for block in blocks]
     while len(sums) > 1:
-        sums = [step(sum, "kmeans-combine")(sums[i : i + _FAN_IN]) for i in range(0, len(sums), _FAN_IN)]
+        sums = [
+            step(sum, "kmeans-combine")(sums[i : i + _FAN_IN]) for i in range(0, len(sums), _FAN_IN)
+        ]
     return step(move, "kmeans-move")(centres, sums[0])
 
 
@@ -63,7 +67,9 @@ def _sample(block: np.ndarray, share: float, seed: list[int]) -> Floats:
     if not np.isfinite(block).all():
         raise UsageError("K-means takes finite numbers, and some of these are NaN or infinite.")
     if share < 1:
-        block = block[np.random.default_rng(seed).permutation(len(block))[: int(np.ceil(share * len(block)))]]
+        block = block[
+            np.random.default_rng(seed).permutation(len(block))[: int(np.ceil(share * len(block)))]
+        ]
     return np.asarray(block, np.float32)
 
 

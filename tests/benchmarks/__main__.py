@@ -7,7 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ[
+    "HF_HUB_DISABLE_TELEMETRY"
+] = "1"
 
 if __name__ == "__main__":
     print("| | Peer | segdask | Ratio |\n|---|---|---|---|")

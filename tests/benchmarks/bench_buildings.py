@@ -14,12 +14,18 @@ from tests.tools import read
 def bench_pooling(scratch):
     ours(scratch, "train", MSRC / "train", MSRC / "val", "-o", "b.model", "--method", "orientogram")
     model, columns = segdask.load(scratch / "b.model"), []
-    for image, path in zip(msrc_files(["test"], "images"), msrc_files(["test"], "masks"), strict=True):
+    for image, path in zip(
+        msrc_files(["test"], "images"), msrc_files(["test"], "masks"), strict=True
+    ):
         found, truth = model.predict(image), read(path)
         columns.append(
             [
                 plane[truth != 255]
-                for plane in (stretch(found.workings.blocks, truth.shape), found.scores[1], truth == 0)
+                for plane in (
+                    stretch(found.workings.blocks, truth.shape),
+                    found.scores[1],
+                    truth == 0,
+                )
             ]
         )
     *scores, truth = map(np.concatenate, zip(*columns, strict=True))
@@ -33,8 +39,13 @@ def bench_points(scratch):
     """KITTI's three frames, each twice, are turned to fill a circle."""
     import open3d
 
-    frames = [np.fromfile(path, "<f4").reshape(-1, 4) for path in sorted(DATA.glob("kitti/velodyne/*"))] * 2
-    turned = [(frame[:, :2] @ [1, 1j] * np.exp(1j * np.pi * i / 3), frame[:, 2]) for i, frame in enumerate(frames)]
+    frames = [
+        np.fromfile(path, "<f4").reshape(-1, 4) for path in sorted(DATA.glob("kitti/velodyne/*"))
+    ] * 2
+    turned = [
+        (frame[:, :2] @ [1, 1j] * np.exp(1j * np.pi * i / 3), frame[:, 2])
+        for i, frame in enumerate(frames)
+    ]
     points = np.vstack([np.column_stack([flat.real, flat.imag, up]) for flat, up in turned])
 
     def peer(points):

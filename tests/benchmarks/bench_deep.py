@@ -15,12 +15,23 @@ PROBE, CONFIGS = (sys.executable, SHARED / "peers/linear_probe.py"), ("deep", "d
 
 
 def bench_msrc(scratch):
-    images, paths, peer_train, peer_predict, peer_scores = peer_on_msrc(scratch, PROBE, "probe.npz", "probe")
+    images, paths, peer_train, peer_predict, peer_scores = peer_on_msrc(
+        scratch, PROBE, "probe.npz", "probe"
+    )
     for config in CONFIGS:
         train = trained(scratch, config)
         predict = ours(scratch, "predict", f"{config}.model", images, "-o", config) / len(paths)
-        row(f"`{config}`: MSRC-21 test", peer_scores, accuracy(score(scratch, config, MSRC / "test")))
-        row(f"`{config}`: `train`, 335 images", f"{peer_train:.1f} s", f"{train:.1f} s", peer_train / train)
+        row(
+            f"`{config}`: MSRC-21 test",
+            peer_scores,
+            accuracy(score(scratch, config, MSRC / "test")),
+        )
+        row(
+            f"`{config}`: `train`, 335 images",
+            f"{peer_train:.1f} s",
+            f"{train:.1f} s",
+            peer_train / train,
+        )
         times = (f"{1000 * seconds:.1f} ms an image" for seconds in (peer_predict, predict))
         row(f"`{config}`: `predict`, {len(paths)} images", *times, peer_predict / predict)
 
@@ -34,7 +45,11 @@ def bench_horses(scratch):
     for config in CONFIGS:
         ours(scratch, "train", HORSES / "train", "-o", "horses.model", "--config", config)
         ours(scratch, "predict", "horses.model", HORSES / "test/images", "-o", "horses")
-        row(f"`{config}`: horses test; within 5 pixels of a boundary", scores("probe-horses"), scores("horses"))
+        row(
+            f"`{config}`: horses test; within 5 pixels of a boundary",
+            scores("probe-horses"),
+            scores("horses"),
+        )
 
 
 def bench_few(scratch):
@@ -61,5 +76,7 @@ def near_boundaries(out):
     for path in (HORSES / "test/masks").iterdir():
         truth = read(path)
         inside = ndimage.maximum_filter(truth, 3) == ndimage.minimum_filter(truth, 3)
-        right.append((read(out / "masks" / path.name) == truth)[ndimage.distance_transform_edt(inside) < 5])
+        right.append(
+            (read(out / "masks" / path.name) == truth)[ndimage.distance_transform_edt(inside) < 5]
+        )
     return 100 * np.concatenate(right).mean()

@@ -28,8 +28,16 @@ FEATURES = {  # the command, the same in Python, and the peer
     "export": ("export {} -o out -f webdataset", "export({!r}, 'out', 'webdataset')", "decoding"),
     "segment": ("segment {} -o out", "open({!r}).segment().write('out')", "scikit-image"),
     **{
-        f"predict, {name}": (f"predict {name}.model {{}} -o out", f"predict('{name}.model', {{!r}}).write('out')", peer)
-        for name, peer in (("default", "assembled"), ("pairs", "decoding"), ("orientogram", "decoding"))
+        f"predict, {name}": (
+            f"predict {name}.model {{}} -o out",
+            f"predict('{name}.model', {{!r}}).write('out')",
+            peer,
+        )
+        for name, peer in (
+            ("default", "assembled"),
+            ("pairs", "decoding"),
+            ("orientogram", "decoding"),
+        )
     },
 }
 
@@ -56,7 +64,9 @@ def cluster():
     port, pinned = free_port(), ("taskset", "--cpu-list", min(os.sched_getaffinity(0)))
     with running(*pinned, *SEGDASK, "scheduler", "--port", port, "--dashboard-port", free_port()):
         wait_until(lambda: answers(port))
-        with running(*pinned, *SEGDASK, "worker", address := f"tcp://127.0.0.1:{port}", "--workers", 1):
+        with running(
+            *pinned, *SEGDASK, "worker", address := f"tcp://127.0.0.1:{port}", "--workers", 1
+        ):
             yield address
 
 
@@ -72,7 +82,12 @@ def each_way(scratch, address, command, call, source):
 
 
 def compare(what, peer, seconds, own):
-    row(what, f"{peer} {seconds:.1f} s", " / ".join(f"{one:.1f}" for one in own) + " s", seconds / own[0])
+    row(
+        what,
+        f"{peer} {seconds:.1f} s",
+        " / ".join(f"{one:.1f}" for one in own) + " s",
+        seconds / own[0],
+    )
 
 
 def bench_interfaces(scratch):
@@ -84,13 +99,24 @@ def bench_interfaces(scratch):
             each_way(scratch, address, command, call, sizes[0])  # compiles, and warms the worker
             for images in sizes:
                 seconds = run(*(str(part).format(images) for part in PEERS[peer]), cwd=scratch)[0]
-                compare(f"`{feature}`, {images.name}", peer, seconds, each_way(scratch, address, command, call, images))
+                compare(
+                    f"`{feature}`, {images.name}",
+                    peer,
+                    seconds,
+                    each_way(scratch, address, command, call, images),
+                )
         seconds = run(*BASELINE, "train", MSRC / "val", scratch / "peer.joblib")[0]
-        own = each_way(scratch, address, "train {} -o t.model", "train({!r}).save('t.model')", MSRC / "val")
+        own = each_way(
+            scratch, address, "train {} -o t.model", "train({!r}).save('t.model')", MSRC / "val"
+        )
         compare("`train`, 59", "assembled", seconds, own)
         ours(scratch, "predict", "default.model", MSRC / "test", "-o", "scored")
-        own = each_way(scratch, address, "evaluate scored {}", "evaluate('scored', {!r})", MSRC / "test")
-        compare("`evaluate`, 256", "decoding", run(*PROGRAMS, "decode", MSRC / "test/masks")[0], own)
+        own = each_way(
+            scratch, address, "evaluate scored {}", "evaluate('scored', {!r})", MSRC / "test"
+        )
+        compare(
+            "`evaluate`, 256", "decoding", run(*PROGRAMS, "decode", MSRC / "test/masks")[0], own
+        )
 
 
 def bench_sizes(scratch):
@@ -98,18 +124,23 @@ def bench_sizes(scratch):
     for name, size, count in (("large", (4000, 3000), 40), ("small", (64, 48), 10_000)):
         (scratch / name).mkdir()
         for i in range(count):
-            Image.open(PHOTOGRAPHS[i % 100]).resize(size, Image.Resampling.BICUBIC, (i // 100, 0, 321, 321)).save(
-                scratch / name / f"{i}.jpg", quality=90
-            )
+            Image.open(PHOTOGRAPHS[i % 100]).resize(
+                size, Image.Resampling.BICUBIC, (i // 100, 0, 321, 321)
+            ).save(scratch / name / f"{i}.jpg", quality=90)
         shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
-        seconds, _, worker = watched(scratch, *SEGDASK, "predict", "default.model", name, "-o", f"{name}-out")
+        seconds, _, worker = watched(
+            scratch, *SEGDASK, "predict", "default.model", name, "-o", f"{name}-out"
+        )
         masks, start = sorted((scratch / f"{name}-out/masks").iterdir()), 0.0
         for mask in (Image.open(path).copy() for path in masks):
             start -= time.perf_counter()
             mask.save(io.BytesIO(), "PNG", compress_level=2)
             start += time.perf_counter()
         floor = reading(sorted((scratch / name).iterdir())) + start
-        cells = (f"{1000 * floor / count:.2f} ms", f"{1000 * seconds / count:.2f} ms; {worker:.0f} MB")
+        cells = (
+            f"{1000 * floor / count:.2f} ms",
+            f"{1000 * seconds / count:.2f} ms; {worker:.0f} MB",
+        )
         row(
             f"`predict`, {count:,} JPEG files of {size[0]}×{size[1]}, beside decoding and writing masks",
             *cells,
@@ -119,7 +150,12 @@ def bench_sizes(scratch):
     few = gather(scratch / "few", sorted((scratch / "small").iterdir())[:2000])
     peer = run(*BASELINE, "predict", scratch / "peer.joblib", few, scratch / "peer-few")[0]
     own = ours(scratch, "predict", "default.model", few, "-o", "few-out")
-    row("`predict`, 2,000 of those, beside the assembled job", f"{peer / 2:.1f} ms", f"{own / 2:.1f} ms", peer / own)
+    row(
+        "`predict`, 2,000 of those, beside the assembled job",
+        f"{peer / 2:.1f} ms",
+        f"{own / 2:.1f} ms",
+        peer / own,
+    )
 
 
 def banded(mask):
@@ -133,10 +169,21 @@ def bench_classes(scratch):
         (folder / "masks").mkdir()
         for path in msrc_files(["val"], "masks"):
             mask = np.asarray(Image.open(path))
-            Image.fromarray(np.where(mask == 255, mask, relabel(mask))).save(folder / "masks" / path.name)
+            Image.fromarray(np.where(mask == 255, mask, relabel(mask))).save(
+                folder / "masks" / path.name
+            )
         model, images = scratch / "c.joblib", folder / "images"
         for job, peer, own in (
             ("train", ("train", folder, model), ("train", folder, "-o", "c.model")),
-            ("predict", ("predict", model, images, scratch / "c-peer"), ("predict", "c.model", images, "-o", "c-out")),
+            (
+                "predict",
+                ("predict", model, images, scratch / "c-peer"),
+                ("predict", "c.model", images, "-o", "c-out"),
+            ),
         ):
-            compare(f"{count} classes: `{job}`, 59", "assembled", run(*BASELINE, *peer)[0], [ours(scratch, *own)])
+            compare(
+                f"{count} classes: `{job}`, 59",
+                "assembled",
+                run(*BASELINE, *peer)[0],
+                [ours(scratch, *own)],
+            )

@@ -25,7 +25,9 @@ def msrc_files(splits, kind):
 def trained(scratch, config="default"):
     """Return the seconds that training on MSRC-21 takes, after a demo has compiled the kernels."""
     ours(scratch, "demo", "--config", config, "-o", f"demo-{config}")
-    return ours(scratch, "train", MSRC / "train", MSRC / "val", "-o", f"{config}.model", "--config", config)
+    return ours(
+        scratch, "train", MSRC / "train", MSRC / "val", "-o", f"{config}.model", "--config", config
+    )
 
 
 def peer_on_msrc(scratch, peer, model, out):
@@ -39,7 +41,9 @@ def peer_on_msrc(scratch, peer, model, out):
 
 
 def bench_msrc(scratch, configs=("default", "fast", "accurate")):
-    images, paths, peer_train, peer_predict, peer_scores = peer_on_msrc(scratch, BASELINE, "peer.joblib", "peer")
+    images, paths, peer_train, peer_predict, peer_scores = peer_on_msrc(
+        scratch, BASELINE, "peer.joblib", "peer"
+    )
     for config in configs:
         train = trained(scratch, config)
         job = (
@@ -60,29 +64,58 @@ def bench_msrc(scratch, configs=("default", "fast", "accurate")):
             f"{again:.1f} s, {100 * again / train:.0f}%",
         )
         predict = ours(scratch, "predict", f"{config}.model", images, "-o", config) / len(paths)
-        row(f"`{config}`: MSRC-21 test", peer_scores, accuracy(score(scratch, config, MSRC / "test")))
-        row(f"`{config}`: `train`, 335 images", f"{peer_train:.1f} s", f"{train:.1f} s", peer_train / train)
+        row(
+            f"`{config}`: MSRC-21 test",
+            peer_scores,
+            accuracy(score(scratch, config, MSRC / "test")),
+        )
+        row(
+            f"`{config}`: `train`, 335 images",
+            f"{peer_train:.1f} s",
+            f"{train:.1f} s",
+            peer_train / train,
+        )
         times = (f"{1000 * seconds:.1f} ms an image" for seconds in (peer_predict, predict))
         row(f"`{config}`: `predict`, {len(paths)} images", *times, peer_predict / predict)
         ours(scratch, "predict", f"{config}.model", MSRC / "test", "-o", config, "--confidence")
-        row(f"`{config}`: expected calibration error", "", f"{calibration_error(scratch / config, MSRC / 'test'):.3f}")
+        row(
+            f"`{config}`: expected calibration error",
+            "",
+            f"{calibration_error(scratch / config, MSRC / 'test'):.3f}",
+        )
 
 
 def bench_horses(scratch, configs=("default", "fast", "accurate")):
     run(*BASELINE, "train", HORSES / "train", scratch / "horses.joblib")
-    run(*BASELINE, "predict", scratch / "horses.joblib", HORSES / "test/images", scratch / "peer-horses")
+    run(
+        *BASELINE,
+        "predict",
+        scratch / "horses.joblib",
+        HORSES / "test/images",
+        scratch / "peer-horses",
+    )
     peer_scores = accuracy(score(scratch, "peer-horses", HORSES / "test"))
     for config in configs:
         ours(scratch, "train", HORSES / "train", "-o", "horses.model", "--config", config)
         ours(scratch, "predict", "horses.model", HORSES / "test/images", "-o", "horses")
-        row(f"`{config}`: horses test", peer_scores, accuracy(score(scratch, "horses", HORSES / "test")))
+        row(
+            f"`{config}`: horses test",
+            peer_scores,
+            accuracy(score(scratch, "horses", HORSES / "test")),
+        )
 
 
 def bench_workers(scratch):
     trained(scratch)
-    images, cores = gather(scratch / "many", msrc_files(("train", "val", "test"), "images"), 4), os.sched_getaffinity(0)
+    images, cores = (
+        gather(scratch / "many", msrc_files(("train", "val", "test"), "images"), 4),
+        os.sched_getaffinity(0),
+    )
     one, two = (
-        ours(scratch, "predict", "default.model", images, "-o", f"w{n}", "--workers", n, cores=cores) for n in (1, 2)
+        ours(
+            scratch, "predict", "default.model", images, "-o", f"w{n}", "--workers", n, cores=cores
+        )
+        for n in (1, 2)
     )
     row("`predict`, 2,364 images: one worker, then two", f"{one:.1f} s", f"{two:.1f} s", one / two)
 
@@ -93,7 +126,9 @@ def bench_kmeans(scratch):
     from sklearn.metrics import pairwise_distances_argmin_min
 
     grid = [cv2.KeyPoint(x, y, 3, 0) for y in range(8, 208, 10) for x in range(8, 208, 8)]
-    greys = (np.asarray(Image.open(path).convert("L")) for path in msrc_files(["train"], "images")[:200])
+    greys = (
+        np.asarray(Image.open(path).convert("L")) for path in msrc_files(["train"], "images")[:200]
+    )
     points = np.vstack([cv2.SIFT_create().compute(grey, grid)[1] for grey in greys])
     points = np.sqrt(points / (points.sum(1, keepdims=True) + 1e-6))
     functions = (
@@ -101,9 +136,16 @@ def bench_kmeans(scratch):
         lambda x: segdask.vocabulary.kmeans(x, 300, seed=0),
     )
     (peer, own), results = interleaved(functions, [points[:999], points])
-    inertias = [np.square(pairwise_distances_argmin_min(points, centres[1])[1]).sum() for centres in results]
+    inertias = [
+        np.square(pairwise_distances_argmin_min(points, centres[1])[1]).sum() for centres in results
+    ]
     excess = f"inertia {100 * (inertias[1] / inertias[0] - 1):+.2f}%"
-    row("K-means, 100,000 SIFT rows, k = 300", f"{2 * peer:.1f} s", f"{2 * own:.2f} s, {excess}", peer / own)
+    row(
+        "K-means, 100,000 SIFT rows, k = 300",
+        f"{2 * peer:.1f} s",
+        f"{2 * own:.2f} s, {excess}",
+        peer / own,
+    )
 
 
 def bench_start(scratch):

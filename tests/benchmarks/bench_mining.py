@@ -13,8 +13,8 @@ from segdask.mining.duplicates import thumbnail
 from segdask.mining.gist import describe_image
 from segdask.mining.space import learn_space
 from segdask.pipelines.config import Config
-from segdask.pipelines.indexing import open_catalogue
-from segdask.pipelines.search import duplicates_of
+from segdask.pipelines.mining.indexing import open_catalogue
+from segdask.pipelines.mining.search import duplicates_of
 from tests.benchmarks.bench_main import MSRC
 from tests.benchmarks.bench_weak import msrc_tags
 from tests.benchmarks.harness import SEGDASK, accuracy, gather, ours, row, score, watched
@@ -40,7 +40,17 @@ SAME = {
 
 
 def mined(scratch, collection, config, *options):
-    job = "mine", collection, MSRC / "test/images", "-o", "mined", "--config", config, "--overwrite", *options
+    job = (
+        "mine",
+        collection,
+        MSRC / "test/images",
+        "-o",
+        "mined",
+        "--config",
+        config,
+        "--overwrite",
+        *options,
+    )
     ours(scratch, *job, fresh=False)
     return accuracy(score(scratch, "mined", MSRC / "test"))
 
@@ -53,15 +63,24 @@ def bench_msrc(scratch, configs=("default", "deep")):
     (scratch / "same.csv").write_text("\n".join(["tag,label", *map(",".join, SAME.items())]))
     for config in configs:
         row(f"`{config}`: MSRC-21 test, mined", "", mined(scratch, plain, config))
-        row(f"`{config}`: with Corel-5k mixed in", "", mined(scratch, mixed, config, "--synonyms", "same.csv"))
+        row(
+            f"`{config}`: with Corel-5k mixed in",
+            "",
+            mined(scratch, mixed, config, "--synonyms", "same.csv"),
+        )
 
 
 def bench_queries(scratch):
     """MSRC-21's test images have been mined before, so the collection is indexed and most of it described."""
     mined(scratch, plain := msrc_tags(scratch / "plain"), "default")
     new = sorted(DATA.glob("bsds/val/**/*.jpg"))
-    one = np.median([ours(scratch, "mine", plain, path, "-o", "timed", fresh=False) for path in new[:5]])
-    batch = ours(scratch, "mine", plain, gather(scratch / "new", new[5:65]), "-o", "timed", fresh=False) / 60
+    one = np.median(
+        [ours(scratch, "mine", plain, path, "-o", "timed", fresh=False) for path in new[:5]]
+    )
+    batch = (
+        ours(scratch, "mine", plain, gather(scratch / "new", new[5:65]), "-o", "timed", fresh=False)
+        / 60
+    )
     row("One new query, then each of 60", "", f"{one:.1f} s; {batch:.2f} s")
 
 
@@ -82,7 +101,9 @@ def changed(image, rng):
     sides = np.array(image.size) * rng.uniform(0.3, 1, 2)
     corner = rng.uniform(0, image.size - sides)
     crop = image.resize((64, 64), Image.Resampling.BILINEAR, (*corner, *(corner + sides)))
-    return np.asarray(ImageEnhance.Brightness(crop).enhance(rng.uniform(0.7, 1.3)))[:, :: rng.choice([-1, 1])]
+    return np.asarray(ImageEnhance.Brightness(crop).enhance(rng.uniform(0.7, 1.3)))[
+        :, :: rng.choice([-1, 1])
+    ]
 
 
 def bench_million(scratch):
@@ -92,7 +113,9 @@ def bench_million(scratch):
 
     def vectors(count):
         pictures = (Picture(changed(images[i], rng)) for i in rng.integers(len(images), size=count))
-        return np.array([describe_image(p, config.description, [], ("gist", "tiny", "colours")) for p in pictures])
+        return np.array(
+            [describe_image(p, config.extractor, [], ("gist", "tiny", "colours")) for p in pictures]
+        )
 
     space, segments, best = learn_space(vectors(1200), config.mining.dimensions), [], []
     queries = space.embed(vectors(200))
@@ -100,11 +123,17 @@ def bench_million(scratch):
         points = space.embed(vectors(min(index.SEGMENT_SIZE, 10**6 - start)))
         segments.append(index.build_segment(points))
         best.append(queries @ points.T)
-    true, found = np.argpartition(-np.hstack(best), 10)[:, :10], index.Index(segments, config.mining.probes)
+    true, found = (
+        np.argpartition(-np.hstack(best), 10)[:, :10],
+        index.Index(segments, config.mining.probes),
+    )
     found.search(queries[0], 10)
     start, hits = (
         time.perf_counter(),
-        [np.isin(found.search(query, 10)[0], own).mean() for query, own in zip(queries, true, strict=True)],
+        [
+            np.isin(found.search(query, 10)[0], own).mean()
+            for query, own in zip(queries, true, strict=True)
+        ],
     )
     row(
         "Search in a million, and the share of the true ten",
@@ -122,7 +151,9 @@ def bench_duplicates(scratch):
         catalogue = open_catalogue(session, segdask.open(COREL), Config())
     names = [catalogue.image(i)[0].name for i in range(len(paths))]
     hashes, counts = (
-        np.array([imagehash.phash(Image.open(COREL / f"images/{n}.jpg")).hash.ravel() for n in names]),
+        np.array(
+            [imagehash.phash(Image.open(COREL / f"images/{n}.jpg")).hash.ravel() for n in names]
+        ),
         np.zeros((2, 2)),
     )
     for turn, number in enumerate(rng.permutation(len(names))[:600]):
@@ -135,12 +166,18 @@ def bench_duplicates(scratch):
         )
         pixels = np.asarray(copy := copies[turn % 3])
         vector = describe_image(
-            Picture(pixels), catalogue.config.description, catalogue.vocabularies, Config().mining.cues
+            Picture(pixels),
+            catalogue.config.extractor,
+            catalogue.vocabularies,
+            Config().mining.cues,
         )
         peer = np.flatnonzero((hashes != imagehash.phash(copy).hash.ravel()).sum(1) <= 12)
         for own, found in zip(
             counts,
-            (peer, list(duplicates_of(catalogue, catalogue.space.embed(vector), thumbnail(pixels)))),
+            (
+                peer,
+                list(duplicates_of(catalogue, catalogue.space.embed(vector), thumbnail(pixels))),
+            ),
             strict=True,
         ):
             own += number in found, len(found)

@@ -18,10 +18,11 @@ def bench_caltech(scratch):
         for method in ("multiseg", "pairs"):
             ours(scratch, "train", train, "-o", "c.model", "--method", method)
             ours(scratch, "predict", "c.model", test, "-o", method)
-            seconds.append(ours(scratch, "predict", "c.model", images, "-o", "timed") / len(list(images.iterdir())))
-        measures = (
-            "{pixel_error_with_object:.1f}%; {equal_error_rate:.1f}%; {box_average_precision:.1f}%; {roc_area:.3f}"
-        )
+            seconds.append(
+                ours(scratch, "predict", "c.model", images, "-o", "timed")
+                / len(list(images.iterdir()))
+            )
+        measures = "{pixel_error_with_object:.1f}%; {equal_error_rate:.1f}%; {box_average_precision:.1f}%; {roc_area:.3f}"
         row(
             f"{name}: pixel error; equal-error rate; box AP; ROC area",
             "",
@@ -32,7 +33,11 @@ def bench_caltech(scratch):
             *(f"{1000 * s:.1f} ms" for s in seconds),
             seconds[1] / seconds[0],
         )
-        row(f"{name}: 60 composed scenes, recall and precision", "", composed(segdask.load(scratch / "c.model"), test))
+        row(
+            f"{name}: 60 composed scenes, recall and precision",
+            "",
+            composed(segdask.load(scratch / "c.model"), test),
+        )
 
 
 def composed(model, test):
@@ -40,7 +45,10 @@ def composed(model, test):
         (np.asarray(Image.open(p).convert("RGB")), read(test / f"masks/{p.stem}.png") == 1)
         for p in sorted(test.glob("images/*"))
     ]
-    objects, backdrops = [pair for pair in pairs if pair[1].any()], [image for image, mask in pairs if not mask.any()]
+    objects, backdrops = (
+        [pair for pair in pairs if pair[1].any()],
+        [image for image, mask in pairs if not mask.any()],
+    )
     rng, matches = np.random.default_rng(0), []
     for image, masks in (compose(rng, objects, backdrops) for _ in range(60)):
         found = model.predict(image)

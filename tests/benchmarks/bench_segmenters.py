@@ -11,7 +11,7 @@ import segdask
 from segdask.core.mixture import monomials
 from segdask.core.picture import Picture
 from segdask.evaluation import covering, probabilistic_rand, variation_of_information
-from segdask.formats.bsds import decode_truths
+from segdask.formats.labels.bsds import decode_truths
 from segdask.segmentation import ExpectationMaximisation
 from tests.benchmarks.harness import SEGDASK, interleaved, ours, row, run
 from tests.shared import DATA
@@ -22,7 +22,10 @@ PATHS = sorted(VAL.glob("images/*.jpg"))
 
 def load(paths):
     images = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
-    return images, [decode_truths((VAL / f"groundTruth/{path.stem}.mat").read_bytes(), path.stem) for path in paths]
+    return images, [
+        decode_truths((VAL / f"groundTruth/{path.stem}.mat").read_bytes(), path.stem)
+        for path in paths
+    ]
 
 
 def race(what, peer, own, images, remark=lambda *results: ("", "")):
@@ -48,22 +51,39 @@ def bench_speed(scratch):
     plain = partial(segmentation.felzenszwalb, scale=300, sigma=0.8, min_size=100)
 
     def agreement(peer, own):
-        indices = [adjusted_rand_score(a.ravel(), b.ravel()) for a, b in zip(peer, own, strict=True)]
+        indices = [
+            adjusted_rand_score(a.ravel(), b.ravel()) for a, b in zip(peer, own, strict=True)
+        ]
         return "", f", adjusted Rand {np.mean(indices):.3f} (least {min(indices):.3f})"
 
     race("Felzenszwalb, beside scikit-image", plain, segmenter("felzenszwalb"), images, agreement)
     opencv = cv2.ximgproc.segmentation.createGraphSegmentation(0.8, 300, 100).processImage
-    race("Felzenszwalb, 4 neighbours, beside OpenCV", opencv, segmenter("felzenszwalb", neighbours=4), images)
+    race(
+        "Felzenszwalb, 4 neighbours, beside OpenCV",
+        opencv,
+        segmenter("felzenszwalb", neighbours=4),
+        images,
+    )
     filtering = partial(cv2.pyrMeanShiftFiltering, sp=7, sr=15, maxLevel=0)
-    race("Mean shift with labels, beside OpenCV's filter alone", filtering, segmenter("mean_shift"), images)
+    race(
+        "Mean shift with labels, beside OpenCV's filter alone",
+        filtering,
+        segmenter("mean_shift"),
+        images,
+    )
     race("The default, beside scikit-image's Felzenszwalb", plain, segmenter(None), images)
 
     def slic_and_cut(image):
         cells = segmentation.slic(image, 400)
-        return graph.cut_normalized(cells, graph.rag_mean_color(image, cells, mode="similarity"), rng=0)
+        return graph.cut_normalized(
+            cells, graph.rag_mean_color(image, cells, mode="similarity"), rng=0
+        )
 
     def rand(*results):
-        return [f", PRI {np.mean(list(map(probabilistic_rand, labels, truths))):.3f}" for labels in results]
+        return [
+            f", PRI {np.mean(list(map(probabilistic_rand, labels, truths))):.3f}"
+            for labels in results
+        ]
 
     race(
         "Normalized cuts, beside SLIC and `cut_normalized`",
@@ -83,11 +103,19 @@ def bench_speed(scratch):
         own = []
         for picture in map(Picture, images[:8]):
             points = em.points(picture)
-            own.append(logsumexp(em.fit(points, picture.random()).log_joint(monomials(points)), axis=0).mean())
+            own.append(
+                logsumexp(
+                    em.fit(points, picture.random()).log_joint(monomials(points)), axis=0
+                ).mean()
+            )
         return [f", log likelihood {np.mean(values):.3f}" for values in (peer, own)]
 
     race(
-        "EM, 8 components, beside `GaussianMixture`", peer_em, segmenter("em", n_components=8), images[:8], likelihoods
+        "EM, 8 components, beside `GaussianMixture`",
+        peer_em,
+        segmenter("em", n_components=8),
+        images[:8],
+        likelihoods,
     )
 
 
@@ -96,7 +124,10 @@ def bench_quality(scratch):
 
     ours(scratch, "segment", VAL, "-o", "regions")
     own = json.loads(run(*SEGDASK, "evaluate", "regions", VAL, "--json", cwd=scratch)[1])
-    measures, (images, truths) = (probabilistic_rand, variation_of_information, covering), load(PATHS)
+    measures, (images, truths) = (
+        (probabilistic_rand, variation_of_information, covering),
+        load(PATHS),
+    )
     regions = [felzenszwalb(image, scale=500, sigma=1.0, min_size=1000) for image in images]
     peer = " / ".join(f"{np.mean(list(map(measure, regions, truths))):.3f}" for measure in measures)
     figures = " / ".join(f"{own[measure.__name__]:.3f}" for measure in measures)
@@ -114,7 +145,15 @@ def bench_sizes(scratch):
         np.vstack([np.hstack(photos[i * wide : (i + 1) * wide]) for i in range(tall)])
         for tall, wide in ((2, 5), (10, 10))
     ]
-    for name in ("felzenszwalb", "mean_shift", "hybrid", "em", "hierarchy", "normalized_cuts", "contours"):
+    for name in (
+        "felzenszwalb",
+        "mean_shift",
+        "hybrid",
+        "em",
+        "hierarchy",
+        "normalized_cuts",
+        "contours",
+    ):
         function, times = segmenter(name), []
         for images in (photos[:10], mosaics[:1], mosaics[1:]):
             seconds = interleaved([function], images, warm_up=photos[0])[0][0]

@@ -18,10 +18,19 @@ def msrc_tags(folder, wrong=0.0, masks=(), copies=1):
     classes, rng = (MSRC / "train/classes.txt").read_text().split(), np.random.default_rng(0)
     shutil.copy(MSRC / "train/classes.txt", folder)
     lines = ["image,tags"]
-    for line in (line for split in ("train", "val") for line in (MSRC / split / "tags.csv").read_text().split()[1:]):
+    for line in (
+        line
+        for split in ("train", "val")
+        for line in (MSRC / split / "tags.csv").read_text().split()[1:]
+    ):
         name, tags = line.split(",")[0], line.split(",")[1].split("|")
-        tags = [rng.choice(sorted({*classes} - {*tags})) if rng.random() < wrong else tag for tag in tags]
-        lines += [f"{copy or ''}{'-' * bool(copy)}{name},{'|'.join(tags)}" for copy in range(copies)]
+        tags = [
+            rng.choice(sorted({*classes} - {*tags})) if rng.random() < wrong else tag
+            for tag in tags
+        ]
+        lines += [
+            f"{copy or ''}{'-' * bool(copy)}{name},{'|'.join(tags)}" for copy in range(copies)
+        ]
     (folder / "tags.csv").write_text("\n".join(lines))
     return folder
 
@@ -37,8 +46,15 @@ def bench_msrc(scratch):
     tested(scratch, tags, test, "--set", "sampling.training_images=40")  # compiles
     scores, seconds = tested(scratch, tags, test)
     row("MSRC-21 from tags", "", scores)
-    row("`train` from masks, then from tags", f"{from_masks:.1f} s", f"{seconds:.1f} s", seconds / from_masks)
-    row("A fifth of the tags wrong", "", tested(scratch, msrc_tags(scratch / "wrong", 0.2), test)[0])
+    row(
+        "`train` from masks, then from tags",
+        f"{from_masks:.1f} s",
+        f"{seconds:.1f} s",
+        seconds / from_masks,
+    )
+    row(
+        "A fifth of the tags wrong", "", tested(scratch, msrc_tags(scratch / "wrong", 0.2), test)[0]
+    )
     tenth = msrc_tags(scratch / "tenth", masks=msrc_files(("train", "val"), "masks")[::10])
     row(
         "Masks for a tenth, then also tags",
@@ -61,7 +77,9 @@ def bench_objects(scratch):
         )
         model, paths = segdask.load(scratch / "weak.model"), sorted((test / "images").iterdir())
         scores = np.concatenate([model.predict(path).scores[1].ravel() for path in paths])
-        truth = np.concatenate([read(test / "masks" / f"{path.stem}.png").ravel() == 1 for path in paths])
+        truth = np.concatenate(
+            [read(test / "masks" / f"{path.stem}.png").ravel() == 1 for path in paths]
+        )
         row(
             f"Caltech {name} from tags: pixel average precision",
             "",
@@ -74,7 +92,12 @@ def bench_scale(scratch):
     for copies in (1, 10):
         shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
         seconds, client, worker = watched(
-            scratch, *SEGDASK, "train", msrc_tags(scratch / f"x{copies}", copies=copies), "-o", "x.model"
+            scratch,
+            *SEGDASK,
+            "train",
+            msrc_tags(scratch / f"x{copies}", copies=copies),
+            "-o",
+            "x.model",
         )
         cells.append(f"{1000 * seconds / 335 / copies:.0f} ms; {client:.0f} and {worker:.0f} MB")
     row("`train` from tags, 335 then 3,350 images", *cells)

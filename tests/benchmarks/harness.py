@@ -69,12 +69,16 @@ def gather(folder, sources, copies=1):
     folder.mkdir(parents=True, exist_ok=True)
     for copy in range(copies):
         for path in sources:
-            (folder / f"{copy or ''}{'-' * bool(copy)}{path.name}").write_bytes(path.read_bytes() + b"%d" % copy)
+            (folder / f"{copy or ''}{'-' * bool(copy)}{path.name}").write_bytes(
+                path.read_bytes() + b"%d" % copy
+            )
     return folder
 
 
 def row(what, peer, segdask, ratio=None):
-    print(f"| {what} | {peer} | {segdask} | {'' if ratio is None else f'{ratio:.2f}'} |", flush=True)
+    print(
+        f"| {what} | {peer} | {segdask} | {'' if ratio is None else f'{ratio:.2f}'} |", flush=True
+    )
 
 
 def watched(scratch, *command, cores=ONE_CORE):
@@ -93,7 +97,12 @@ def watched(scratch, *command, cores=ONE_CORE):
                     process.pid,
                     *(child.pid for child in psutil.Process(process.pid).children(recursive=True)),
                 ):
-                    peaks[pid] = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+                    peaks[pid] = (
+                        int(
+                            re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+                        )
+                        / 1024
+                    )
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.3)
     if process.returncode:

@@ -43,7 +43,7 @@ def mapped(source, workers=None):
 def bare_predict(model_path, folder, out):
     """The kernels of `predict` in a plain loop."""
     import segdask
-    from segdask.formats.masks import encode_mask
+    from segdask.formats.labels.masks import encode_mask
 
     model = segdask.load(model_path)
     Path(out).mkdir(exist_ok=True)
@@ -56,8 +56,12 @@ def felzenszwalb(folder, out):
 
     Path(out).mkdir(exist_ok=True)
     for path in sorted(Path(folder).iterdir()):
-        regions = felzenszwalb(np.asarray(Image.open(path).convert("RGB")), scale=500, sigma=1, min_size=1000)
-        Image.fromarray(regions.astype(np.uint16)).save(Path(out, f"{path.stem}.png"), compress_level=2)
+        regions = felzenszwalb(
+            np.asarray(Image.open(path).convert("RGB")), scale=500, sigma=1, min_size=1000
+        )
+        Image.fromarray(regions.astype(np.uint16)).save(
+            Path(out, f"{path.stem}.png"), compress_level=2
+        )
 
 
 def decode(folder):

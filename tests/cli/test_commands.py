@@ -16,7 +16,14 @@ def test_the_demo_does_the_whole_job(cli):
     assert re.search(r"predict: 12/12 images, [\d.,]+ a second", ran.err)
     assert "\x1b" not in ran.err
     page = Path("demo/report.html").read_text()
-    for heading in ("Legend", "Scores for each class", "Confusion matrix", "Images", "Failed images", "Time in each"):
+    for heading in (
+        "Legend",
+        "Scores for each class",
+        "Confusion matrix",
+        "Images",
+        "Failed images",
+        "Time in each",
+    ):
         assert f"<h2>{heading}" in page
     assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count("<img") == 12 * 2  # each image, predicted and true
@@ -34,7 +41,18 @@ def test_run_follows_a_config_with_paths_relative_to_it(cli, scenes):
 
 def test_segment_writes_sixteen_bit_regions_with_the_settings_given(cli, scenes):
     image = scenes / "test/images/100.png"
-    cli("segment", image, "-o", "out", "--segmenter", "felzenszwalb", "--set", "scale=1", "--set", "min_size=2")
+    cli(
+        "segment",
+        image,
+        "-o",
+        "out",
+        "--segmenter",
+        "felzenszwalb",
+        "--set",
+        "scale=1",
+        "--set",
+        "min_size=2",
+    )
     regions = read("out/regions/100.png")
     assert regions.max() > 255
     assert (regions == segdask.segment(image, "felzenszwalb", scale=1, min_size=2)).all()
@@ -44,7 +62,10 @@ def test_predict_takes_other_smoothing_but_no_other_description(cli, model_path,
     cli("predict", model_path, scenes / "test", "-o", "plain")
     cli("predict", model_path, scenes / "test", "-o", "smooth", "--set", "smoothing.strength=5000")
     assert contents("plain") != contents("smooth")
-    assert "Train again" in cli("predict", model_path, scenes / "test", "-o", "x", "--config", "fast", status=2).err
+    assert (
+        "Train again"
+        in cli("predict", model_path, scenes / "test", "-o", "x", "--config", "fast", status=2).err
+    )
 
 
 def test_info_counts_and_clean_frees_only_the_work_store(cli, scenes):
@@ -77,7 +98,9 @@ def test_a_mistake_gets_one_message_and_its_status(cli, arguments, status, messa
 
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "segdask", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "segdask", "--help"],
+        capture_output=True,
+        text=True,
     )
     assert "predict" in imports.stdout
     assert not re.search(r"\| +(numpy|numba|dask|zarr|rich)$", imports.stderr, re.MULTILINE)

@@ -29,7 +29,10 @@ def test_filters_agree_with_scipy(rng, shape, sigma):
 
 
 def as_dict(graph):
-    return {tuple(pair): sums for pair, *sums in zip(graph.pairs.tolist(), graph.length, graph.strength, strict=True)}
+    return {
+        tuple(pair): sums
+        for pair, *sums in zip(graph.pairs.tolist(), graph.length, graph.strength, strict=True)
+    }
 
 
 @given(generators, shapes)
@@ -37,7 +40,10 @@ def test_a_graph_and_its_contraction_hold_every_border_once(rng, shape):
     partition, boundaries = random_partition(rng, shape, 9), rng.random(shape, np.float32)
     groups = rng.integers(3, size=partition.n_regions, dtype=np.int32)
     graph = graphs.region_graph(partition, boundaries)
-    for found, labels in ((graph, partition.labels), (graphs.contract(graph, groups, 3), groups[partition.labels])):
+    for found, labels in (
+        (graph, partition.labels),
+        (graphs.contract(graph, groups, 3), groups[partition.labels]),
+    ):
         expected = regions.borders(labels, boundaries)
         assert len(found.pairs) == len(expected)
         for pair, sums in expected.items():
@@ -51,7 +57,9 @@ def test_sums_over_regions(rng, shape):
     assert_allclose(graphs.sum_planes(planes, *partition), expected, rtol=1e-5)
     table, everyone = planes.reshape(3, -1).T.copy(), np.arange(planes[0].size, dtype=np.int32)
     assert_allclose(
-        graphs.sum_rows(table, everyone, partition.labels.ravel(), partition.n_regions), expected[:, 1:], 1e-4
+        graphs.sum_rows(table, everyone, partition.labels.ravel(), partition.n_regions),
+        expected[:, 1:],
+        1e-4,
     )
 
 
@@ -76,10 +84,16 @@ def test_ties_are_sorted_by_index(rng, count):
 def test_an_enlarged_pixel_takes_the_label_with_most_votes(rng, shape, larger):
     labels = rng.integers(3, size=shape, dtype=np.uint8)
     votes = pixels.bilinear_votes(labels, larger)
-    assert_allclose(np.take_along_axis(votes, resampling.enlarge(labels, larger)[None], 0)[0], votes.max(0), atol=1e-6)
+    assert_allclose(
+        np.take_along_axis(votes, resampling.enlarge(labels, larger)[None], 0)[0],
+        votes.max(0),
+        atol=1e-6,
+    )
 
 
 @given(generators, shapes, shapes)
 def test_a_mask_of_any_size_is_counted_into_regions(rng, shape, mask_shape):
     partition, mask = random_partition(rng, shape), rng.choice(np.uint8([0, 3, 255]), mask_shape)
-    assert_allclose(resampling.overlaps(partition, mask), pixels.overlaps(partition.labels, mask), rtol=1e-5)
+    assert_allclose(
+        resampling.overlaps(partition, mask), pixels.overlaps(partition.labels, mask), rtol=1e-5
+    )

@@ -23,7 +23,9 @@ def test_every_form_of_an_image_gives_its_bytes(rng, convert):
     assert_array_equal(as_rgb(convert(image)), image)
 
 
-@pytest.mark.parametrize("array", [np.zeros(4), np.zeros((0, 4)), np.zeros((3, 9, 9)), np.full((2, 2), np.nan)])
+@pytest.mark.parametrize(
+    "array", [np.zeros(4), np.zeros((0, 4)), np.zeros((3, 9, 9)), np.full((2, 2), np.nan)]
+)
 def test_what_is_no_image_is_refused(array):
     with pytest.raises(ImageError):
         as_rgb(array)

@@ -9,13 +9,16 @@ from segdask.pipelines.config import Config, make_config
 
 def test_an_override_changes_only_what_it_names():
     config = override(Config(), {"Classifier.epochs": 7, "description.words.0.size": "9"})
-    assert (config.classifier.epochs, config.description.words[0].size) == (7, 9)
-    assert config.description.words[1:] == Config().description.words[1:]
+    assert (config.classifier.epochs, config.extractor.descriptors[0].size) == (7, 9)
+    assert config.extractor.descriptors[1:] == Config().extractor.descriptors[1:]
     assert config.classifier.rate == Config().classifier.rate
 
 
 def test_another_alternative_starts_from_its_own_defaults():
-    assert override(Config(), {"segmenter": "felzenszwalb", "segmenter.scale": 50}).segmenter.min_size == 100
+    assert (
+        override(Config(), {"segmenter": "felzenszwalb", "segmenter.scale": 50}).segmenter.min_size
+        == 100
+    )
 
 
 @pytest.mark.parametrize(
@@ -24,9 +27,15 @@ def test_another_alternative_starts_from_its_own_defaults():
         ({"smoothing.strenght": 1}, "no setting smoothing.strenght. Did you mean strength?"),
         ({"classifier.balance": 2}, "classifier.balance must be a number from 0 to 1, not 2"),
         ({"classifier.rate": float("nan")}, "classifier.rate must be a number above 0"),
-        ({"description.words.1.size": 0}, "description.words.1.size must be a whole number from 1 to 4,096"),
+        (
+            {"description.words.1.size": 0},
+            "description.words.1.size must be a whole number from 1 to 4,096",
+        ),
         ({"segmenter": "felsenswalb"}, "Did you mean felzenszwalb?"),
-        ({"segmenter": {"name": "felzenszwalb", "neighbours": 6}}, "cannot be 6. Choose from: 4, 8"),
+        (
+            {"segmenter": {"name": "felzenszwalb", "neighbours": 6}},
+            "cannot be 6. Choose from: 4, 8",
+        ),
         ({"description.words.9.size": 3}, "this list has the entries 0 to"),
     ],
 )

@@ -16,12 +16,18 @@ from tests.tools import COMMAND, contents, markers, wait_until
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster
 
 
-def test_training_on_the_current_client_gives_the_same_model_under_our_stages_names(cluster, scenes, model_path):
+def test_training_on_the_current_client_gives_the_same_model_under_our_stages_names(
+    cluster, scenes, model_path
+):
     with Client(cluster), get_task_stream() as stream:
         model = segdask.train(segdask.open(scenes / "train"))
     assert model.packed == model_path.read_bytes()
@@ -44,10 +50,20 @@ def test_a_joined_scheduler_gives_the_same_masks(cluster, cli, model_path, many,
 def test_two_workers_give_the_same_masks_and_listen_on_loopback_only(model_path, many, undisturbed):
     command = [*COMMAND, "predict", model_path, many, "-o", "out", "--workers", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        address = re.fullmatch(r"Dashboard: (http://127\.0\.0\.1:\d+/status)\n", process.stderr.readline())[1]
+        address = re.fullmatch(
+            r"Dashboard: (http://127\.0\.0\.1:\d+/status)\n", process.stderr.readline()
+        )[1]
         family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-        hosts = [c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"]
-        assert b"Dask" in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
+        hosts = [
+            c.laddr.ip
+            for member in family
+            for c in member.net_connections()
+            if c.status == "LISTEN"
+        ]
+        assert (
+            b"Dask"
+            in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
+        )
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 0
     assert len(hosts) >= 6
@@ -56,20 +72,25 @@ def test_two_workers_give_the_same_masks_and_listen_on_loopback_only(model_path,
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_killed_run_redoes_only_its_unfinished_shards(cli, model_path, many, undisturbed, workers):
+def test_a_killed_run_redoes_only_its_unfinished_shards(
+    cli, model_path, many, undisturbed, workers
+):
     arguments = ["predict", model_path, many, "-o", "out", "--workers", str(workers)]
 
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: len(markers()) >= 2)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGKILL)
-    wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+    wait_until(
+        lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
+    )
     finished = markers()
     assert "unfinished" in cli("evaluate", "out", many.parent, status=1).err
 
     reused = int(re.search(r"\((\d+) from earlier runs", cli(*arguments[:-1], 1).out)[1])
     assert reused == sum(
-        len(segdask.store.shards.StoredShard.open(str(path.parent.resolve())).names) for path in finished
+        len(segdask.store.shards.StoredShard.open(str(path.parent.resolve())).names)
+        for path in finished
     )
     assert reused < 160
     assert finished.items() <= markers().items()

@@ -12,7 +12,16 @@ from pathlib import Path
 import pytest
 
 import segdask
-from tests.tools import COMMAND, answers, contents, free_port, markers, running, wait_until, write_swatches
+from tests.tools import (
+    COMMAND,
+    answers,
+    contents,
+    free_port,
+    markers,
+    running,
+    wait_until,
+    write_swatches,
+)
 
 # Run by every worker as it starts: the first to write its third shard dies between the chunk and the marker.
 SABOTEUR = """
@@ -46,7 +55,9 @@ def test_a_scheduler_killed_and_the_command_run_again(cli, model_path, many, und
         wait_until(lambda: answers(port))
         with (
             running(*COMMAND, "worker", address, "--workers", 1),
-            running(*COMMAND, *arguments, "--scheduler", address, stderr=subprocess.PIPE, text=True) as client,
+            running(
+                *COMMAND, *arguments, "--scheduler", address, stderr=subprocess.PIPE, text=True
+            ) as client,
         ):
             wait_until(markers)
             scheduler.kill()
@@ -58,7 +69,10 @@ def test_a_scheduler_killed_and_the_command_run_again(cli, model_path, many, und
 
 
 def test_two_runs_at_once_on_one_work_store(model_path, many, undisturbed):
-    runs = [subprocess.Popen([*COMMAND, "predict", model_path, many, "-o", out, "--workers", "1"]) for out in "ab"]
+    runs = [
+        subprocess.Popen([*COMMAND, "predict", model_path, many, "-o", out, "--workers", "1"])
+        for out in "ab"
+    ]
     assert [run.wait() for run in runs] == [0, 0]
     assert contents("a") == contents("b") == undisturbed
 
@@ -89,10 +103,18 @@ def test_an_image_that_crashes_or_hangs_its_worker_costs_no_other(workers):
             ctypes.PyDLL(None).sleep(600)  # holding the GIL, as a stuck library may
         return level
 
-    start, levels = time.monotonic(), segdask.open(write_swatches("images", range(40))).map(treacherous)
+    start, levels = (
+        time.monotonic(),
+        segdask.open(write_swatches("images", range(40))).map(treacherous),
+    )
     with segdask.Session(workers=workers, timeout=2):
         levels.write("levels.zarr")
     assert time.monotonic() - start < 300
     assert levels.summary.n_done == 38
     _, crashed, hung = Path("levels.zarr/failed.csv").read_text().splitlines()
-    assert (crashed[:4], "crashed" in crashed, hung[:4], "hung" in hung) == ("0005", True, "0030", True)
+    assert (crashed[:4], "crashed" in crashed, hung[:4], "hung" in hung) == (
+        "0005",
+        True,
+        "0030",
+        True,
+    )

@@ -14,7 +14,7 @@ import segdask
 from segdask.core import plugins
 from segdask.dataflow.fingerprint import fingerprint
 from segdask.pipelines.config import make_config
-from segdask.pipelines.plugins import register, register_for, with_versions_of
+from segdask.pipelines.plugin_settings import register, register_for, with_versions_of
 from tests.shared import ROOT
 from tests.tools import write_swatches
 
@@ -107,16 +107,35 @@ def write(folder, files):
 
 
 def write_helpers(project, gain):
-    names = ["kit/sub.py", "kit/late.py", "site-packages/bare.py", "site-packages/released/__init__.py"]
-    write(project, dict.fromkeys(names, HELPER.format(gain)) | {"gain.txt": str(gain), "native.c": NATIVE % gain})
-    command = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "native.c", "-o", "native.so"]
+    names = [
+        "kit/sub.py",
+        "kit/late.py",
+        "site-packages/bare.py",
+        "site-packages/released/__init__.py",
+    ]
+    write(
+        project,
+        dict.fromkeys(names, HELPER.format(gain))
+        | {"gain.txt": str(gain), "native.c": NATIVE % gain},
+    )
+    command = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        f"-I{sysconfig.get_path('include')}",
+        "native.c",
+        "-o",
+        "native.so",
+    ]
     return bool(shutil.which("cc")) and subprocess.run(command, cwd=project).returncode == 0
 
 
 def probe(project, state, seed, names):
     environment = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(ROOT)}
     return json.loads(
-        subprocess.check_output([sys.executable, "-Bc", PROBE, state, *names], cwd=project, env=environment)
+        subprocess.check_output(
+            [sys.executable, "-Bc", PROBE, state, *names], cwd=project, env=environment
+        )
     )
 
 
@@ -125,7 +144,10 @@ def marks(tmp_path_factory, model_path):
     """Fingerprints from three processes: the first, one after a move and some calls, and one after an edit."""
     project = tmp_path_factory.mktemp("fingerprints") / "project"
     write(project, {f"by_{name}.py": PRELUDE + text for name, text in (ROUTES | ORDINARY).items()})
-    write(project / "kit", {"__init__.py": "", "lazy.py": "def f(x):\n from . import late\n return late.helper(x)"})
+    write(
+        project / "kit",
+        {"__init__.py": "", "lazy.py": "def f(x):\n from . import late\n return late.helper(x)"},
+    )
     installed = {
         "released-1.dist-info/RECORD": "released/__init__.py,,",
         "dependent-1.dist-info/RECORD": "dependent.py,,",
@@ -198,7 +220,9 @@ def test_an_edit_a_reload_and_a_patch_each_change_the_fingerprint(own):
 
 
 def test_map_computes_again_after_a_reload_though_its_workers_had_the_old_code(own):
-    levels = segdask.open(write_swatches("images", [5])).map(lambda image: own.helper(int(image[0, 0, 0])))
+    levels = segdask.open(write_swatches("images", [5])).map(
+        lambda image: own.helper(int(image[0, 0, 0]))
+    )
     with segdask.Session(workers=1):
         assert levels.compute() == levels.compute() == {"0005": 6}
         assert levels.summary.n_reused == 1
@@ -223,14 +247,16 @@ def test_settings_stand_for_the_code_of_their_plugins(no_plugins):
     assert fingerprint(settings) != before
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="bytecode differs between versions of Python")
+@pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11), reason="bytecode differs between versions of Python"
+)
 def test_a_lambda_keeps_the_name_that_released_models_have(no_plugins):
     assert register(lambda image: image[..., 0] // 64) == "lambda-254b01ae"
 
 
 def test_a_plugin_whose_name_has_changed_is_matched_unless_there_is_a_choice(no_plugins):
     trained = segmenting(partial(pow, 2))
-    name = trained.description.segmenters[0].use
+    name = trained.extractor.segmenters[0].use
     plugins.given.clear()
     register_for(trained, [partial(pow, 3), partial(pow, 4)])
     assert name not in plugins.given

@@ -14,7 +14,9 @@ from tests.tools import COMMAND, contents, markers, running, wait_until
 
 STOPPED = "Stopped. Run the command again, and it will resume."
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are shielded where they are forked")
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux", reason="workers are shielded where they are forked"
+)
 
 
 def members(group):
@@ -42,9 +44,14 @@ def interrupt(command, ready):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_in_mid_run_says_one_line_and_the_rerun_finishes(cli, model_path, many, undisturbed, workers):
+def test_ctrl_c_in_mid_run_says_one_line_and_the_rerun_finishes(
+    cli, model_path, many, undisturbed, workers
+):
     arguments = ["predict", model_path, many, "-o", "out"]
-    assert interrupt([*COMMAND, *arguments, "--workers", workers], lambda pid: markers()) == (130, [STOPPED])
+    assert interrupt([*COMMAND, *arguments, "--workers", workers], lambda pid: markers()) == (
+        130,
+        [STOPPED],
+    )
     assert "from earlier runs" in cli(*arguments).out
     assert contents("out") == undisturbed
 
@@ -66,4 +73,7 @@ def test_ctrl_c_stops_code_that_swallows_every_exception(tmp_path):
                     time.sleep(60)
                 except BaseException:
                     pass"""
-    assert interrupt([sys.executable, "-c", script], lambda pid: (tmp_path / "ready").exists()) == (130, [STOPPED])
+    assert interrupt([sys.executable, "-c", script], lambda pid: (tmp_path / "ready").exists()) == (
+        130,
+        [STOPPED],
+    )

@@ -59,7 +59,9 @@ def test_a_changed_stage_reuses_the_one_before():
 
 
 @pytest.mark.parametrize("file", ["c/0", "zarr.json"])
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])]
+)
 def test_damage_in_the_work_store_is_repaired(tmp_path, file, damage):
     reds = segdask.open(write_swatches("images", range(70))).map(red)
     expected = run(reds)[0]
@@ -72,23 +74,37 @@ def test_damage_in_the_work_store_is_repaired(tmp_path, file, damage):
 
 def test_a_function_that_uses_a_model_is_reused_until_the_model_changes(model_path, scenes):
     def reused(model):
-        (areas := segdask.open(scenes / "test").map(lambda image: model.predict(image).labels.sum())).compute()
+        (
+            areas := segdask.open(scenes / "test").map(
+                lambda image: model.predict(image).labels.sum()
+            )
+        ).compute()
         return areas.summary.n_reused
 
     model = segdask.load(model_path)
-    assert [reused(model), reused(model), reused(model.adjusted(model.config({"smoothing.strength": 0})))] == [0, 6, 0]
+    assert [
+        reused(model),
+        reused(model),
+        reused(model.adjusted(model.config({"smoothing.strength": 0}))),
+    ] == [0, 6, 0]
 
 
 def test_blas_has_one_thread_in_tasks_though_this_thread_has_limited_it_before():
     def threads(image):
-        return min(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
+        return min(
+            pool["num_threads"]
+            for pool in threadpoolctl.threadpool_info()
+            if pool["user_api"] == "blas"
+        )
 
     with threadpoolctl.threadpool_limits(2, "blas"):
         assert segdask.open(write_swatches("images", [1])).map(threads).compute() == {"0001": 1}
 
 
 def test_a_function_that_raises_fails_its_image_alone():
-    inverses = segdask.open(write_swatches("images", range(3))).map(lambda image: 2 // int(image[0, 0, 0]))
+    inverses = segdask.open(write_swatches("images", range(3))).map(
+        lambda image: 2 // int(image[0, 0, 0])
+    )
     assert inverses.compute() == {"0001": 2, "0002": 1}
     (failure,) = inverses.summary.failures()
     assert (failure.image, failure.cause.partition(":")[0]) == ("0000", "ZeroDivisionError")
@@ -103,7 +119,9 @@ def test_only_a_window_of_shards_is_submitted():
     assert len(Path("calls").read_text()) <= 4 * slots * 32
 
 
-def test_a_fingerprint_follows_closures_arguments_and_helpers_in_other_modules(tmp_path, monkeypatch):
+def test_a_fingerprint_follows_closures_arguments_and_helpers_in_other_modules(
+    tmp_path, monkeypatch
+):
     def scaled(factor):
         return lambda x: factor * x
 
@@ -115,7 +133,9 @@ def test_a_fingerprint_follows_closures_arguments_and_helpers_in_other_modules(t
     (tmp_path / "outer.py").write_text("from inner import Step\ndef f(x): return Step()(x)")
     marks = []
     for gain in (1, 22, 1):
-        (tmp_path / "inner.py").write_text(f"GAIN = {gain}\nclass Step:\n  def __call__(self, x): return GAIN * x")
+        (tmp_path / "inner.py").write_text(
+            f"GAIN = {gain}\nclass Step:\n  def __call__(self, x): return GAIN * x"
+        )
         importlib.invalidate_caches()
         marks.append(fingerprint(importlib.import_module("outer").f))
         del sys.modules["outer"], sys.modules["inner"]

@@ -11,12 +11,24 @@ import segdask
 from tests.tools import COMMAND, answers, contents, free_port, running, wait_until
 
 
-def test_a_scheduler_beyond_loopback_without_tls_is_neither_joined_nor_started(cli, scenes, monkeypatch):
-    monkeypatch.setattr("segdask.dataflow.session._cluster", lambda *_: pytest.fail("it was about to connect"))
+def test_a_scheduler_beyond_loopback_without_tls_is_neither_joined_nor_started(
+    cli, scenes, monkeypatch
+):
+    monkeypatch.setattr(
+        "segdask.dataflow.session._cluster", lambda *_: pytest.fail("it was about to connect")
+    )
     monkeypatch.setattr(os, "execv", lambda *_: pytest.fail("it was about to listen"))
-    assert "no TLS" in cli("segment", scenes / "test", "-o", "out", "--scheduler", "head.invalid:8786", status=1).err
+    assert (
+        "no TLS"
+        in cli(
+            "segment", scenes / "test", "-o", "out", "--scheduler", "head.invalid:8786", status=1
+        ).err
+    )
     assert "no TLS" in cli("worker", "tcp://head.invalid:8786", status=1).err
-    assert "segdask certificates" in cli("scheduler", "--host", "0.0.0.0", "--certificates", "none", status=1).err
+    assert (
+        "segdask certificates"
+        in cli("scheduler", "--host", "0.0.0.0", "--certificates", "none", status=1).err
+    )
 
 
 def test_only_holders_of_the_certificate_are_served(cli, scenes):
@@ -56,7 +68,9 @@ def test_a_worker_with_other_code_is_named_before_any_work(cli, scenes):
     with running(*COMMAND, "scheduler", "--port", port, "--dashboard-port", 0):
         wait_until(lambda: answers(port))
         with running(*COMMAND, "worker", address, "--workers", 1, cwd="other"):
-            message = cli("segment", scenes / "test", "-o", "out", "--scheduler", address, status=1).err
+            message = cli(
+                "segment", scenes / "test", "-o", "out", "--scheduler", address, status=1
+            ).err
     assert re.search(r"The worker tcp://127\.0\.0\.1:\d+ has segdask", message)
     assert not Path("out").exists()
 

@@ -10,7 +10,10 @@ from segdask.evaluation import Scores, confusion
 def test_scores_agree_with_scikit_learn(rng):
     truth, noise = rng.integers(4, size=(2, 50, 50), dtype=np.uint8)
     predicted = np.where(rng.random(truth.shape) < 0.6, truth, noise)
-    scores, flat = Scores(tuple("abcd"), confusion(truth, predicted)), (truth.ravel(), predicted.ravel())
+    scores, flat = (
+        Scores(tuple("abcd"), confusion(truth, predicted)),
+        (truth.ravel(), predicted.ravel()),
+    )
     assert scores.global_accuracy == pytest.approx(100 * metrics.accuracy_score(*flat))
     assert scores.class_accuracy == pytest.approx(100 * metrics.balanced_accuracy_score(*flat))
     assert scores.mean_iou == pytest.approx(100 * metrics.jaccard_score(*flat, average="macro"))

@@ -18,15 +18,26 @@ ON_TABLES = "probabilistic_rand variation_of_information covering local_consiste
 @pytest.mark.parametrize("name", [*ON_TABLES.split(), "bidirectional_consistency_error"])
 @given(generators, st.integers(1, 6), st.sampled_from([1, -7, 10**9]))
 def test_a_measure_agrees_with_its_definition(name, rng, n_regions, spacing):
-    labels, truths = spacing * rng.integers(n_regions, size=(4, 5)), list(rng.integers(3, size=(3, 4, 5)))
-    assert getattr(evaluation, name)(labels, truths) == pytest.approx(getattr(measures, name)(labels, truths))
+    labels, truths = (
+        spacing * rng.integers(n_regions, size=(4, 5)),
+        list(rng.integers(3, size=(3, 4, 5))),
+    )
+    assert getattr(evaluation, name)(labels, truths) == pytest.approx(
+        getattr(measures, name)(labels, truths)
+    )
 
 
 def test_the_normalized_index_agrees_with_its_definition(rng):
-    data_set = [list(rng.integers(n, size=(n - 1, 3, 3)).repeat(6, 1).repeat(5, 2)) for n in (2, 3, 4)]
+    data_set = [
+        list(rng.integers(n, size=(n - 1, 3, 3)).repeat(6, 1).repeat(5, 2)) for n in (2, 3, 4)
+    ]
     labels, truths = data_set[2][0], data_set[2]
-    found = evaluation.normalized_probabilistic_rand(labels, truths, evaluation.pair_prior(data_set))
-    assert found == pytest.approx(measures.normalized_probabilistic_rand(labels, truths, data_set), abs=0.01)
+    found = evaluation.normalized_probabilistic_rand(
+        labels, truths, evaluation.pair_prior(data_set)
+    )
+    assert found == pytest.approx(
+        measures.normalized_probabilistic_rand(labels, truths, data_set), abs=0.01
+    )
 
 
 @given(generators)
@@ -40,14 +51,20 @@ def test_boundary_pixels_are_matched_one_to_one(rng):
 @given(generators)
 def test_precision_and_recall_agree_with_their_definitions_for_pixels_and_for_regions(rng):
     scores, truth = rng.integers(6, size=40), np.r_[True, rng.random(39) < 0.4]
-    for precision, recall, threshold in zip(*evaluation.precision_recall(scores, truth), strict=True):
+    for precision, recall, threshold in zip(
+        *evaluation.precision_recall(scores, truth), strict=True
+    ):
         assert (precision, recall) == pytest.approx(
             (truth[scores >= threshold].mean(), (scores[truth] >= threshold).mean())
         )
     values, regions = np.unique(scores, return_inverse=True)
-    by_regions = evaluation.average_precision(values, np.bincount(regions, truth), np.bincount(regions))
+    by_regions = evaluation.average_precision(
+        values, np.bincount(regions, truth), np.bincount(regions)
+    )
     assert by_regions == pytest.approx(metrics.average_precision_score(truth, scores))
-    assert evaluation.overlap(scores > 2, truth) == pytest.approx(metrics.jaccard_score(truth, scores > 2))
+    assert evaluation.overlap(scores > 2, truth) == pytest.approx(
+        metrics.jaccard_score(truth, scores > 2)
+    )
 
 
 def test_truths_of_another_shape_are_refused():

@@ -24,7 +24,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.hits[self.path] += 1
         _, kind, *rest = self.path.split("/", 2)
-        status = {"missing": 404, "to": 302, "busy": 503 if self.server.busy else 200}.get(kind, 200)
+        status = {"missing": 404, "to": 302, "busy": 503 if self.server.busy else 200}.get(
+            kind, 200
+        )
         self.send_response(status)
         if kind == "to":
             self.send_header("Location", rest[0])
@@ -42,7 +44,11 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(host):
     with ThreadingHTTPServer((host, 0), Handler) as server:
-        server.hits, server.busy, server.url = Counter(), True, f"http://{host}:{server.server_port}"
+        server.hits, server.busy, server.url = (
+            Counter(),
+            True,
+            f"http://{host}:{server.server_port}",
+        )
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -58,7 +64,14 @@ def ingest(cli, urls, status, allow=True):
     """Return each row's status and cause."""
     Path("urls.csv").write_text("URL;tags\n" + "".join(f"{url};cow\n" for url in urls))
     settings = ["timeout=1", "retries=1", "max_bytes=100000", *["allow=['127.0.0.1/32']"] * allow]
-    cli("ingest", "urls.csv", "-o", "web.zarr", *(f"--set=download.{setting}" for setting in settings), status=status)
+    cli(
+        "ingest",
+        "urls.csv",
+        "-o",
+        "web.zarr",
+        *(f"--set=download.{setting}" for setting in settings),
+        status=status,
+    )
     with open("web.zarr/status.csv") as file:
         return [(row["status"], row["cause"]) for row in csv.DictReader(file)]
 
@@ -81,7 +94,9 @@ def test_by_default_a_list_reaches_no_private_address_and_no_file(cli, server, t
     (tmp_path / "secret.png").write_bytes(IMAGE)
     hosts = ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]
     urls = [f"http://{host}:{server.server_port}/ok" for host in hosts]
-    rows = ingest(cli, [*urls, f"file://{tmp_path}/secret.png", tmp_path / "secret.png"], 1, allow=False)
+    rows = ingest(
+        cli, [*urls, f"file://{tmp_path}/secret.png", tmp_path / "secret.png"], 1, allow=False
+    )
     assert {status for status, _ in rows} == {"refused"}
     assert not server.hits
 
@@ -89,7 +104,11 @@ def test_by_default_a_list_reaches_no_private_address_and_no_file(cli, server, t
 def test_a_redirect_is_held_to_the_same_rules(cli, server, tmp_path):
     (tmp_path / "secret.png").write_bytes(IMAGE)
     with serving("127.0.0.2") as private:
-        rows = ingest(cli, [f"{server.url}/to/{private.url}/ok", f"{server.url}/to/file://{tmp_path}/secret.png"], 1)
+        rows = ingest(
+            cli,
+            [f"{server.url}/to/{private.url}/ok", f"{server.url}/to/file://{tmp_path}/secret.png"],
+            1,
+        )
     assert [status for status, _ in rows] == ["refused"] * 2
     assert (len(server.hits), len(private.hits)) == (2, 0)
 
@@ -102,8 +121,14 @@ def test_addresses_are_judged_without_connecting():
 
 def test_a_parquet_list_keeps_its_tags_and_a_changed_row_is_not_fetched_again(server):
     for tags in (["cow"], ["cow", "hay"]):
-        pyarrow.parquet.write_table(pyarrow.table({"URL": [f"{server.url}/ok"], "tags": [tags]}), "urls.parquet")
+        pyarrow.parquet.write_table(
+            pyarrow.table({"URL": [f"{server.url}/ok"], "tags": [tags]}), "urls.parquet"
+        )
         segdask.ingest("urls.parquet", "web.zarr", download={"allow": ["127.0.0.1"]})
     dataset = segdask.dataflow.sources.list_source(str(Path("web.zarr").resolve()))
     (record,) = next(dataset.shards(9)).read("image", "labels")
-    assert (record.parts["image"], b'["cow", "hay"]' in record.parts["labels"], server.hits["/ok"]) == (IMAGE, True, 1)
+    assert (
+        record.parts["image"],
+        b'["cow", "hay"]' in record.parts["labels"],
+        server.hits["/ok"],
+    ) == (IMAGE, True, 1)

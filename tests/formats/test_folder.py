@@ -4,7 +4,7 @@ import os
 import pytest
 
 from segdask.core.errors import SegdaskError
-from segdask.formats.folder import list_folder
+from segdask.formats.layouts.folder import list_folder
 from segdask.formats.text import format_table, read_classes
 
 
@@ -38,8 +38,13 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 
 def test_masks_find_their_images_whatever_the_letter_case(tmp_path):
-    touch(tmp_path, "Images/x/A.JPG", "Images/b.jpg", "Images/B.jpg", "Masks/x/a.PNG", "Masks/b.png")
-    masks = {entry.name: entry.mask and os.path.basename(entry.mask) for entry in list_folder(str(tmp_path))}
+    touch(
+        tmp_path, "Images/x/A.JPG", "Images/b.jpg", "Images/B.jpg", "Masks/x/a.PNG", "Masks/b.png"
+    )
+    masks = {
+        entry.name: entry.mask and os.path.basename(entry.mask)
+        for entry in list_folder(str(tmp_path))
+    }
     assert masks == {"x/A": "a.PNG", "b": "b.png", "B": None}
 
 
@@ -60,7 +65,9 @@ def test_tags_are_read_as_spreadsheets_save_them(tmp_path, text):
 
 def test_boxes_take_decimal_commas_and_report_those_without_area(tmp_path, caplog):
     touch(tmp_path, "images/a.jpg")
-    (tmp_path / "boxes.csv").write_text("image;label;x0;y0;x1;y1\na.jpg;cow;1,5;2;30;40\na.jpg;cow;5;5;5;9\n")
+    (tmp_path / "boxes.csv").write_text(
+        "image;label;x0;y0;x1;y1\na.jpg;cow;1,5;2;30;40\na.jpg;cow;5;5;5;9\n"
+    )
     (entry,) = list_folder(str(tmp_path), annotated=True)
     assert json.loads(entry.labels) == {"boxes": [["cow", 1.5, 2, 30, 40]]}
     assert "1 rows have a box with no area: line 3" in caplog.text

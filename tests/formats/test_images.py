@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from segdask.core.errors import ImageError, LabelError
 from segdask.formats.images import decode, verify
-from segdask.formats.masks import decode_mask, encode_mask, is_ours
+from segdask.formats.labels.masks import decode_mask, encode_mask, is_ours
 from tests.shared import DATA, needs_shared
 from tests.tools import encode
 
@@ -19,7 +19,10 @@ from tests.tools import encode
 def test_an_image_is_turned_as_a_viewer_turns_it(rng, kind, orientation):
     image = Image.fromarray(rng.integers(256, size=(4, 6, 3), dtype=np.uint8)).resize((120, 80))
     image.getexif()[0x0112] = orientation
-    data, upright = encode(image, kind, exif=image.getexif()), np.asarray(ImageOps.exif_transpose(image))
+    data, upright = (
+        encode(image, kind, exif=image.getexif()),
+        np.asarray(ImageOps.exif_transpose(image)),
+    )
     pixels, shape = decode(data)
     assert shape == upright.shape[:2]
     assert np.abs(pixels - upright.astype(int)).mean() < 4
@@ -30,7 +33,11 @@ def test_an_image_is_turned_as_a_viewer_turns_it(rng, kind, orientation):
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_a_jpeg_has_the_pixels_that_pillow_gives(rng, mode, options):
-    data = encode(Image.fromarray(rng.integers(256, size=(37, 53, 3), dtype=np.uint8)).convert(mode), "JPEG", **options)
+    data = encode(
+        Image.fromarray(rng.integers(256, size=(37, 53, 3), dtype=np.uint8)).convert(mode),
+        "JPEG",
+        **options,
+    )
     assert_array_equal(decode(data)[0], Image.open(io.BytesIO(data)).convert("RGB"))
     for check in (decode, verify):
         with pytest.raises(ImageError, match="cut short"):
@@ -48,7 +55,12 @@ def test_an_image_past_the_limit_is_refused_by_its_header(side):
 
 @needs_shared
 def test_the_public_samples_decode():
-    paths = [p for name in ("pngsuite", "modes") for p in (DATA / "formats" / name).iterdir() if p.suffix != ".txt"]
+    paths = [
+        p
+        for name in ("pngsuite", "modes")
+        for p in (DATA / "formats" / name).iterdir()
+        if p.suffix != ".txt"
+    ]
     images = {path.stem: decode(path.read_bytes())[0] for path in paths}
     assert len(images) == 164
     assert 50 < images["basn0g16"].mean() < 200  # scaled, not clipped

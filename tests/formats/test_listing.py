@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import segdask
-from segdask.formats.splits import splits_of_files
+from segdask.formats.layouts.splits import splits_of_files
 from tests.tools import encode, listed, write_swatches
 
 IMAGE = encode(np.zeros((20, 30, 3), np.uint8))
@@ -34,7 +34,10 @@ def test_a_folder_of_scanned_photographs_is_not_one_of_laser_scans():
 def test_images_beside_a_dataset_are_told_of(cli):
     write(images("images/a.png", "family/c.png") | {"tags.csv": "image,tags\na.png,cow\n"})
     assert "problem: " in (said := cli("info", "data").out)
-    assert "1 images lie outside the dataset's own folders and are left out, such as family/c.png" in said
+    assert (
+        "1 images lie outside the dataset's own folders and are left out, such as family/c.png"
+        in said
+    )
 
 
 def test_info_names_photographs_that_cannot_be_read(cli):
@@ -42,7 +45,11 @@ def test_info_names_photographs_that_cannot_be_read(cli):
     Path("photos/empty.jpg").write_text("")
     os.symlink("nowhere", "photos/link.jpg")
     said = cli("info", "photos").out
-    assert ("none found" in said, "empty (the file is empty)" in said, "link (" in said) == (False, True, True)
+    assert ("none found" in said, "empty (the file is empty)" in said, "link (" in said) == (
+        False,
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,7 +69,9 @@ def test_info_names_photographs_that_cannot_be_read(cli):
 )
 def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
     write(files)
-    with pytest.raises(segdask.SegdaskError, match=r"not taken for classes|no image of the split train has"):
+    with pytest.raises(
+        segdask.SegdaskError, match=r"not taken for classes|no image of the split train has"
+    ):
         segdask.train("data")
 
 
@@ -75,14 +84,22 @@ def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
     ],
 )
 def test_class_folders_are_classes_whatever_their_names(patchwork, paths, classes):
-    write(dict(zip(paths, map(Path.read_bytes, sorted(patchwork.glob("test/images/*"))), strict=False)))
+    write(
+        dict(
+            zip(paths, map(Path.read_bytes, sorted(patchwork.glob("test/images/*"))), strict=False)
+        )
+    )
     assert segdask.train("data", config="fast").classes == classes
 
 
 def test_a_list_of_classes_vouches_for_folders(patchwork):
     write(
         dict(
-            zip(["labels/a.png", "bottles/b.png"], map(Path.read_bytes, patchwork.glob("test/images/*")), strict=False)
+            zip(
+                ["labels/a.png", "bottles/b.png"],
+                map(Path.read_bytes, patchwork.glob("test/images/*")),
+                strict=False,
+            )
         )
     )
     write({"classes.txt": "bottles\nlabels\n"})
@@ -117,7 +134,9 @@ def test_a_held_out_split_is_not_learned_from_unasked(cli):
 def test_datasets_side_by_side_keep_the_meanings_of_their_own_masks(scenes):
     for split in ("train", "val"):
         shutil.copytree(scenes / "test", f"data/{split}")
-    Path("data/val/classes.txt").write_text("\n".join(Path("data/train/classes.txt").read_text().split()[::-1]))
+    Path("data/val/classes.txt").write_text(
+        "\n".join(Path("data/train/classes.txt").read_text().split()[::-1])
+    )
     found = listed("data")[1]
     assert (found["val/100"].mask == listed("data/val")[1]["100"].mask).all()
     assert (found["val/100"].mask != found["train/100"].mask).all()
@@ -125,17 +144,32 @@ def test_datasets_side_by_side_keep_the_meanings_of_their_own_masks(scenes):
 
 def test_yolos_lists_give_the_splits_though_their_paths_are_another_machines():
     rows = {f"labels/{name}.txt": "0 0.5 0.5 0.2 0.2" for name in "ab"}
-    lists = {"fit.txt": "/home/x/set/images/a.png\n/home/x/set/images/c.png\n", "check.txt": "./images/b.png\r\n"}
+    lists = {
+        "fit.txt": "/home/x/set/images/a.png\n/home/x/set/images/c.png\n",
+        "check.txt": "./images/b.png\r\n",
+    }
     description = "path: /home/x/set\ntrain: fit.txt\nval: /home/x/set/check.txt\nnames: [cow]"
-    write(images(*(f"images/{name}.png" for name in "abcd")) | rows | lists | {"set.yaml": description})
+    write(
+        images(*(f"images/{name}.png" for name in "abcd"))
+        | rows
+        | lists
+        | {"set.yaml": description}
+    )
     found = listed("data")[1]
     assert [one.split for one in found.values()] == ["train", "val", "train", "unlisted"]
     assert (found["c"].labels, found["d"].labels) == ({"tags": []}, {})
 
 
 def test_vocs_lists_for_segmentation_come_before_those_for_detection():
-    sets = {"Segmentation/train": "a", "Segmentation/val": "b", "Segmentation/trainval": "a\nb", "Main/train": "b\nc"}
-    lists = {f"ImageSets/{name}.txt": text for name, text in (sets | {"Main/cow_train": "a -1"}).items()}
+    sets = {
+        "Segmentation/train": "a",
+        "Segmentation/val": "b",
+        "Segmentation/trainval": "a\nb",
+        "Main/train": "b\nc",
+    }
+    lists = {
+        f"ImageSets/{name}.txt": text for name, text in (sets | {"Main/cow_train": "a -1"}).items()
+    }
     write(images(*(f"JPEGImages/{name}.png" for name in "abc"), "SegmentationClass/a.png") | lists)
     assert [one.split for one in listed("data")[1].values()] == ["train", "val", "unlisted"]
 
@@ -151,7 +185,10 @@ def test_voc_masks_of_unknown_classes_are_refused():
 def test_two_coco_files_that_disagree_about_an_image_are_named():
     def coco(x):
         objects = [{"image_id": 1, "category_id": 1, "bbox": [x, 1, 5, 5]}]
-        file = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cow"}]}
+        file = {
+            "images": [{"id": 1, "file_name": "a.png"}],
+            "categories": [{"id": 1, "name": "cow"}],
+        }
         return json.dumps(file | {"annotations": objects})
 
     write(images("images/a.png") | {"first.json": coco(1), "second.json": coco(2)})
@@ -161,9 +198,17 @@ def test_two_coco_files_that_disagree_about_an_image_are_named():
 
 def test_an_image_with_no_scribble_yet_is_unlabelled():
     line = {"label": "cow", "shape_type": "line", "points": [[1, 1], [9, 9]]}
-    write(images("a.png", "b.png") | {"a.json": json.dumps({"shapes": [line]}), "b.json": json.dumps({"shapes": []})})
+    write(
+        images("a.png", "b.png")
+        | {"a.json": json.dumps({"shapes": [line]}), "b.json": json.dumps({"shapes": []})}
+    )
     classes, found = listed("data")
-    assert (classes, found["a"].mask[5, 5], found["b"].mask, found["b"].labels) == (("cow",), "cow", None, {})
+    assert (classes, found["a"].mask[5, 5], found["b"].mask, found["b"].labels) == (
+        ("cow",),
+        "cow",
+        None,
+        {},
+    )
 
 
 def test_cvats_masks_ellipses_and_layers_are_drawn():
@@ -173,8 +218,18 @@ def test_cvats_masks_ellipses_and_layers_are_drawn():
         '<ellipse label="oval" cx="20" cy="10" rx="8" ry="2" rotation="90"/>',
         '<tag label="day"/>',
     ]
-    image = f'<image name="a.png" subset="Validation" width="30" height="20">{"".join(shapes)}</image>'
-    write(images("images/Validation/a.png") | {"annotations.xml": f"<annotations>{image}</annotations>"})
+    image = (
+        f'<image name="a.png" subset="Validation" width="30" height="20">{"".join(shapes)}</image>'
+    )
+    write(
+        images("images/Validation/a.png")
+        | {"annotations.xml": f"<annotations>{image}</annotations>"}
+    )
     (one,) = listed("data")[1].values()
     assert one.mask[3:5, 3:6].tolist() == [["top", "mask", "mask"], ["mask", "mask", "background"]]
-    assert (one.mask[4, 20], one.mask[10, 14], one.split, one.labels["tags"]) == ("oval", "background", "val", ["day"])
+    assert (one.mask[4, 20], one.mask[10, 14], one.split, one.labels["tags"]) == (
+        "oval",
+        "background",
+        "val",
+        ["day"],
+    )

@@ -24,12 +24,16 @@ SIZES = {"train": 24, "val": 12, "test": 6}
 def photographs(sizes):
     """Yield each one's split and path. The test split has no labels."""
     for split, folder in (("train", "train"), ("val", "test"), ("test", "pool")):
-        yield from ((split, path) for path in sorted((VOC / folder / "images").iterdir())[: sizes[split]])
+        yield from (
+            (split, path) for path in sorted((VOC / folder / "images").iterdir())[: sizes[split]]
+        )
 
 
 def objects(path):
     """Yield each object's class and pixels."""
-    mask, instances = (read(path.parents[1] / kind / f"{path.stem}.png") for kind in ("masks", "instances"))
+    mask, instances = (
+        read(path.parents[1] / kind / f"{path.stem}.png") for kind in ("masks", "instances")
+    )
     for number in np.unique(instances)[1:]:
         yield int(np.bincount(mask[instances == number]).argmax()), instances == number
 
@@ -61,21 +65,31 @@ def as_voc(root, sizes):
 
 
 def as_coco(root, sizes):
-    categories = [{"id": 3 * value, "name": name} for value, name in enumerate(class_names()) if value]
+    categories = [
+        {"id": 3 * value, "name": name} for value, name in enumerate(class_names()) if value
+    ]
     files = {split: {"images": [], "categories": categories, "annotations": []} for split in sizes}
     for split, path in photographs(sizes):
         copy(path, root / f"{split}2017")
         height, width = read(path).shape[:2]
-        files[split]["images"].append({"id": int(path.stem), "file_name": path.name, "height": height, "width": width})
+        files[split]["images"].append(
+            {"id": int(path.stem), "file_name": path.name, "height": height, "width": width}
+        )
         for value, pixels in objects(path) if split != "test" else ():
             encoded = runs.encode(np.asfortranarray(pixels))
-            own = {"id": len(files[split]["annotations"]) + 1, "image_id": int(path.stem), "category_id": 3 * value}
+            own = {
+                "id": len(files[split]["annotations"]) + 1,
+                "image_id": int(path.stem),
+                "category_id": 3 * value,
+            }
             own |= {"bbox": runs.toBbox(encoded).tolist(), "area": int(pixels.sum()), "iscrowd": 0}
             own["segmentation"] = encoded | {"counts": encoded["counts"].decode()}
             files[split]["annotations"].append(own)
     for split, file in files.items():
         write(
-            root / f"annotations/{'image_info' if split == 'test' else 'instances'}_{split}2017.json", json.dumps(file)
+            root
+            / f"annotations/{'image_info' if split == 'test' else 'instances'}_{split}2017.json",
+            json.dumps(file),
         )
 
 
@@ -85,7 +99,10 @@ def as_yolo(root, sizes):
         for value, pixels in objects(path) if split != "test" else ():
             outline = max(find_contours(np.pad(pixels, 1)), key=len)[::2, ::-1] - 0.5
             shares = (outline / pixels.shape[::-1]).clip(0, 1).round(5).ravel()
-            write(root / f"labels/{split}/{path.stem}.txt", f"{value - 1} {' '.join(map(str, shares))}\n")
+            write(
+                root / f"labels/{split}/{path.stem}.txt",
+                f"{value - 1} {' '.join(map(str, shares))}\n",
+            )
     places = "".join(f"{split}: images/{split}\n" for split in sizes)
     write(root / "data.yaml", f"path: ../datasets/voc\n{places}names: {class_names()[1:]}\n")
 
@@ -106,6 +123,10 @@ def test_supervision_sees_exactly_the_true_objects_of_an_export():
     as_voc(Path("data"), sizes)
     segdask.export("data", "copy", "coco")
     dataset = supervision.DetectionDataset.from_coco("copy/images", "copy/instances.json")
-    seen = Counter(dataset.classes[label] for own in dataset.annotations.values() for label in own.class_id)
-    assert seen == Counter(class_names()[value] for _, path in photographs(sizes) for value, _ in objects(path))
+    seen = Counter(
+        dataset.classes[label] for own in dataset.annotations.values() for label in own.class_id
+    )
+    assert seen == Counter(
+        class_names()[value] for _, path in photographs(sizes) for value, _ in objects(path)
+    )
     assert seen.total() > 200

@@ -17,12 +17,17 @@ def borders(labels, boundaries):
     found = defaultdict(lambda: np.zeros(2))
     for a, b in neighbours(labels.shape):
         if labels[a] != labels[b]:
-            found[min(labels[a], labels[b]), max(labels[a], labels[b])] += 1, max(boundaries[a], boundaries[b])
+            found[min(labels[a], labels[b]), max(labels[a], labels[b])] += (
+                1,
+                max(boundaries[a], boundaries[b]),
+            )
     return found
 
 
 def sum_planes(planes, labels):
-    return np.array([[(labels == r).sum(), *planes[:, labels == r].sum(1)] for r in range(labels.max() + 1)])
+    return np.array(
+        [[(labels == r).sum(), *planes[:, labels == r].sum(1)] for r in range(labels.max() + 1)]
+    )
 
 
 def intersect(label_maps):
@@ -35,7 +40,10 @@ def watershed(relief):
 
     def bottom(y, x):
         near = [(y, x), (y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)]
-        lowest = min((p for p in near if 0 <= p[0] < relief.shape[0] and 0 <= p[1] < relief.shape[1]), key=relief.item)
+        lowest = min(
+            (p for p in near if 0 <= p[0] < relief.shape[0] and 0 <= p[1] < relief.shape[1]),
+            key=relief.item,
+        )
         return y * relief.shape[1] + x if lowest == (y, x) else bottom(*lowest)
 
     return np.reshape([bottom(*pixel) for pixel in np.ndindex(relief.shape)], relief.shape)
@@ -67,17 +75,24 @@ def greedy_matching(pairs):
 
 def potts_energy(labels, costs, pairs, weights):
     unary = sum(costs[node, label] for node, label in enumerate(labels))
-    return unary + sum(weight for (a, b), weight in zip(pairs, weights, strict=True) if labels[a] != labels[b])
+    return unary + sum(
+        weight for (a, b), weight in zip(pairs, weights, strict=True) if labels[a] != labels[b]
+    )
 
 
 def least_energy(choices, costs, pairs, weights):
     """Try every labelling that takes one of each node's choices."""
-    return min(potts_energy(labels, costs, pairs, weights) for labels in itertools.product(*choices))
+    return min(
+        potts_energy(labels, costs, pairs, weights) for labels in itertools.product(*choices)
+    )
 
 
 def mean_shift(planes, spatial_bandwidth, range_bandwidth):
     """Climb from every pixel of whole-numbered values, keeping to whole pixels and half units."""
-    places, values = np.indices(planes.shape[1:]).reshape(2, -1).T, planes.reshape(len(planes), -1).T
+    places, values = (
+        np.indices(planes.shape[1:]).reshape(2, -1).T,
+        planes.reshape(len(planes), -1).T,
+    )
     lowest, modes = values.min(0), []
     for place, value in zip(places, values, strict=True):
         for _ in range(30):
@@ -101,12 +116,17 @@ def connect(planes, tolerance):
 
 def absorb_small(labels, planes, min_size):
     """In rounds, every small region joins the neighbour whose mean is nearest."""
-    while small := [r for r in np.unique(labels) if (labels == r).sum() < min(min_size, labels.size)]:
+    while small := [
+        r for r in np.unique(labels) if (labels == r).sum() < min(min_size, labels.size)
+    ]:
         means = {region: planes[:, labels == region].mean(1) for region in np.unique(labels)}
         pairs, before = borders(labels, labels), labels.copy()
         for region in small:
             nearest = min(
-                (sum(p) - region for p in pairs if region in p), key=lambda r: np.linalg.norm(means[r] - means[region])
+                (sum(p) - region for p in pairs if region in p),
+                key=lambda r: np.linalg.norm(means[r] - means[region]),
             )
-            labels = np.where(labels == labels[before == region][0], labels[before == nearest][0], labels)
+            labels = np.where(
+                labels == labels[before == region][0], labels[before == nearest][0], labels
+            )
     return labels

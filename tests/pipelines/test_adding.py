@@ -10,8 +10,8 @@ from PIL import Image
 
 import segdask
 from segdask.formats.locks import locked
-from segdask.pipelines import writing
-from segdask.pipelines.results import list_output
+from segdask.pipelines.outputs import writing
+from segdask.pipelines.outputs.results import list_output
 from tests.tools import COMMAND, contents, listed, read, table, write_swatches
 
 either_output = pytest.mark.parametrize("out", ["out", "out.zarr"])
@@ -46,7 +46,9 @@ def test_the_same_model_adds_masks_and_rows(cli, model_path, out):
     assert sorted(listed(out, parts=("image", "mask"))[1]) == names_in(out)
 
 
-def test_a_rerun_keeps_masks_that_were_copied_or_moved_and_those_of_images_that_have_gone(cli, model_path):
+def test_a_rerun_keeps_masks_that_were_copied_or_moved_and_those_of_images_that_have_gone(
+    cli, model_path
+):
     cli("predict", model_path, "monday", "-o", "out")
     Path("out/masks/best").mkdir()
     shutil.copy("out/masks/100.png", "out/masks/copy.png")
@@ -59,7 +61,9 @@ def test_a_rerun_keeps_masks_that_were_copied_or_moved_and_those_of_images_that_
 
 @either_output
 @pytest.mark.parametrize("overwriting", [False, True])
-def test_a_run_that_fails_altogether_leaves_the_earlier_results(cli, model_path, other_model_path, out, overwriting):
+def test_a_run_that_fails_altogether_leaves_the_earlier_results(
+    cli, model_path, other_model_path, out, overwriting
+):
     cli("predict", model_path, "monday", "-o", out)
     before = contents(out)
     for image in Path("monday").iterdir():
@@ -81,7 +85,9 @@ def test_earlier_failures_stay_listed_while_their_files_are_there(cli, model_pat
 
 
 @either_output
-def test_another_model_is_refused_until_it_is_told_to_overwrite(cli, model_path, other_model_path, out):
+def test_another_model_is_refused_until_it_is_told_to_overwrite(
+    cli, model_path, other_model_path, out
+):
     cli("predict", model_path, "monday", "-o", out)
     before = contents(out)
     assert "--overwrite" in cli("predict", other_model_path, "tuesday", "-o", out, status=1).err
@@ -93,11 +99,16 @@ def test_another_model_is_refused_until_it_is_told_to_overwrite(cli, model_path,
 
 
 @either_output
-def test_another_image_under_a_used_name_is_refused_until_it_is_told_to_overwrite(cli, model_path, out):
+def test_another_image_under_a_used_name_is_refused_until_it_is_told_to_overwrite(
+    cli, model_path, out
+):
     cli("predict", model_path, "monday", "-o", out)
     shutil.move("tuesday/102.png", "tuesday/100.png")
     before = contents(out)
-    assert "another image of the name 100" in cli("predict", model_path, "tuesday", "-o", out, status=1).err
+    assert (
+        "another image of the name 100"
+        in cli("predict", model_path, "tuesday", "-o", out, status=1).err
+    )
     assert contents(out) == before
     cli("predict", model_path, "tuesday", "-o", out, "--overwrite")
     classes, found = listed(out, parts=("image", "mask"))
@@ -117,7 +128,9 @@ def test_an_old_result_goes_only_once_its_new_one_exists(cli, model_path, other_
     assert set(np.unique(after["100"].mask)) <= set(segdask.load(other_model_path).classes)
 
 
-def test_a_stopped_overwrite_is_plainly_unfinished_and_resumes(model_path, other_model_path, monkeypatch):
+def test_a_stopped_overwrite_is_plainly_unfinished_and_resumes(
+    model_path, other_model_path, monkeypatch
+):
     segdask.predict(model_path, "monday").write("out")
     with monkeypatch.context() as patch:
         patch.setattr(writing.Writer, "to_folder", lambda *_: 1 / 0)
@@ -130,27 +143,37 @@ def test_a_stopped_overwrite_is_plainly_unfinished_and_resumes(model_path, other
     assert names_in("out") == ["102", "103"]
 
 
-def test_a_corrected_mask_is_kept_and_counted_and_its_classes_never_change(cli, model_path, other_model_path):
+def test_a_corrected_mask_is_kept_and_counted_and_its_classes_never_change(
+    cli, model_path, other_model_path
+):
     cli("predict", model_path, "monday", "-o", "out")
     corrected = correct("out/masks/100.png")
     meaning = listed("out")[1]["100"].mask
     shutil.copy("tuesday/102.png", "monday")
     assert "1 corrected mask kept" in cli("predict", model_path, "monday", "-o", "out").out
-    assert "1 corrected mask kept" in cli("predict", other_model_path, "monday", "-o", "out", "--overwrite").out
+    assert (
+        "1 corrected mask kept"
+        in cli("predict", other_model_path, "monday", "-o", "out", "--overwrite").out
+    )
     cli("predict", other_model_path, "tuesday/103.png", "-o", "out")
     found = listed("out")[1]
     assert Path("out/masks/100.png").read_bytes() == corrected
     assert (found["100"].mask == meaning).all()
     other = segdask.load(other_model_path)
     for image in ("monday/102.png", "tuesday/103.png"):
-        assert (found[Path(image).stem].mask == np.array(other.classes)[other.predict(image).labels]).all()
+        assert (
+            found[Path(image).stem].mask == np.array(other.classes)[other.predict(image).labels]
+        ).all()
 
 
 def test_a_corrected_mask_is_never_given_to_another_image(cli, model_path):
     cli("predict", model_path, "monday", "-o", "out")
     corrected = correct("out/masks/100.png")
     shutil.copy("tuesday/102.png", "monday/100.png")
-    assert "corrected" in cli("predict", model_path, "monday", "-o", "out", "--overwrite", status=1).err
+    assert (
+        "corrected"
+        in cli("predict", model_path, "monday", "-o", "out", "--overwrite", status=1).err
+    )
     assert Path("out/masks/100.png").read_bytes() == corrected
 
 
@@ -206,7 +229,9 @@ def test_results_in_their_sources_own_folder_are_exported_and_checked(cli, model
     assert list(contents("copy/masks")) == ["101.png"]
 
 
-def test_a_correction_that_was_saved_in_another_format_is_the_result(cli, model_path, other_model_path):
+def test_a_correction_that_was_saved_in_another_format_is_the_result(
+    cli, model_path, other_model_path
+):
     cli("predict", model_path, "monday", "-o", "out")
     Image.fromarray(np.full((160, 240), 5, np.uint8)).save("out/masks/100.tif")
     cli("predict", other_model_path, "monday", "-o", "out", "--overwrite")

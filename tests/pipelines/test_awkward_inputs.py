@@ -27,17 +27,35 @@ def results(request, inputs):
     """The folder of results, after a run that must have ended with status 3 and no traceback."""
     command = ["predict", "clean.model"] if request.param == "masks" else ["segment"]
     done = subprocess.run(
-        [*COMMAND, *command, "images", "-o", request.param], cwd=inputs, capture_output=True, text=True
+        [*COMMAND, *command, "images", "-o", request.param],
+        cwd=inputs,
+        capture_output=True,
+        text=True,
     )
-    assert (done.returncode, "Traceback" in done.stderr, "3 failed" in done.stdout) == (3, False, True)
+    assert (done.returncode, "Traceback" in done.stderr, "3 failed" in done.stdout) == (
+        3,
+        False,
+        True,
+    )
     return inputs / request.param / request.param
 
 
-SAME = ["turned", "lossless", "scan", "really_png", "SHOUTING", "café 猫", "opaque_alpha", "=1+1", "<b>bold"]
+SAME = [
+    "turned",
+    "lossless",
+    "scan",
+    "really_png",
+    "SHOUTING",
+    "café 猫",
+    "opaque_alpha",
+    "=1+1",
+    "<b>bold",
+]
 
 
 @pytest.mark.parametrize(
-    ("name", "like"), [*((n, "plain") for n in SAME), ("grey16", "grey8"), ("cutout", "cutout_on_white")]
+    ("name", "like"),
+    [*((n, "plain") for n in SAME), ("grey16", "grey8"), ("cutout", "cutout_on_white")],
 )
 def test_the_same_picture_gives_the_same_result(results, name, like):
     assert (results / f"{name}.png").read_bytes() == (results / f"{like}.png").read_bytes()
@@ -53,22 +71,34 @@ def test_a_lossy_copy_gives_nearly_the_same_result(results, name):
         assert segdask.evaluation.probabilistic_rand(copy, [plain]) > 0.85
 
 
-@pytest.mark.parametrize(("name", "shape"), [("dot", (1, 1)), ("strip", (1, 300)), ("flat", (64, 64))])
+@pytest.mark.parametrize(
+    ("name", "shape"), [("dot", (1, 1)), ("strip", (1, 300)), ("flat", (64, 64))]
+)
 def test_a_degenerate_image_gets_a_result_of_its_size(results, name, shape):
     assert read(results / f"{name}.png").shape == shape
 
 
 def test_images_that_would_share_a_name_get_a_result_each(results):
-    assert len({(results / f"{name}.png").read_bytes() for name in ("a/img", "b/img", "twin.png", "twin.bmp")}) == 4
+    assert (
+        len(
+            {
+                (results / f"{name}.png").read_bytes()
+                for name in ("a/img", "b/img", "twin.png", "twin.bmp")
+            }
+        )
+        == 4
+    )
 
 
 def test_broken_files_are_listed_with_their_cause_and_other_files_ignored(results):
     with open(results.parent / "failed.csv") as file:
         causes = {row["image"]: row["cause"] for row in csv.DictReader(file)}
     assert causes.keys() == {"cut_short", "empty", "not_found"}
-    assert ("cut short" in causes["cut_short"], "empty" in causes["empty"], "web page" in causes["not_found"]) == (
-        True,
-    ) * 3
+    assert (
+        "cut short" in causes["cut_short"],
+        "empty" in causes["empty"],
+        "web page" in causes["not_found"],
+    ) == (True,) * 3
     assert len(list(results.rglob("*.png"))) == 23
 
 

@@ -29,11 +29,17 @@ def test_a_photograph_that_has_changed_is_not_paired_with_its_old_mask(cli, mode
     (data / "images/102.png").unlink()
     cli("export", "out", "-o", "copy", status=3)
     causes = {row["image"]: row["cause"] for row in table("copy/failed.csv")}
-    assert ("has changed" in causes.pop("100"), "has gone" in causes.pop("102"), causes) == (True, True, {})
+    assert ("has changed" in causes.pop("100"), "has gone" in causes.pop("102"), causes) == (
+        True,
+        True,
+        {},
+    )
     assert sorted(listed("copy")[1]) == ["101", "103", "104", "105"]
 
 
-def test_a_stopped_export_is_refused_and_resumes_without_what_has_left_its_source(cli, data, monkeypatch):
+def test_a_stopped_export_is_refused_and_resumes_without_what_has_left_its_source(
+    cli, data, monkeypatch
+):
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "finish", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
@@ -57,7 +63,13 @@ def test_an_export_inside_its_source_is_not_read_back(data, name):
 @pytest.mark.parametrize("name", READABLE)
 def test_awkward_names_each_keep_their_own_mask(data, name):
     latin = os.fsdecode(b"caf\xe9")
-    files = {"100": "photo.png", "101": "photo.png.png", "102": f"{latin}.png", "103": "a b.png", "104": "=x.png"}
+    files = {
+        "100": "photo.png",
+        "101": "photo.png.png",
+        "102": f"{latin}.png",
+        "103": "a b.png",
+        "104": "=x.png",
+    }
     for old, new in files.items():
         for kind in ("images", "masks"):
             (data / kind / f"{old}.png").rename(data / kind / new)
@@ -82,7 +94,9 @@ def test_other_tools_get_a_turned_photograph_upright(data):
     upright = Image.open(data / "images/100.png")
     exif = Image.Exif()
     exif[0x0112] = 6
-    (data / "images/100.png").write_bytes(encode(upright.transpose(Image.Transpose.ROTATE_90), exif=exif))
+    (data / "images/100.png").write_bytes(
+        encode(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    )
     expected = np.asarray(upright)
     segdask.export(data, "copy", "coco")
     assert (read("copy/images/100.png") == expected).all()
@@ -116,14 +130,22 @@ def test_a_format_with_no_place_for_scores_gets_a_table_of_them(model_path, data
 
 @pytest.mark.parametrize("name", READABLE)
 def test_captions_and_urls_are_carried_with_predictions_too(model_path, data, name):
-    (data / "captions.csv").write_text("image,caption,url\n100.png,=A lawn,https://example.com/a\n100.png,Sky,\n")
+    (data / "captions.csv").write_text(
+        "image,caption,url\n100.png,=A lawn,https://example.com/a\n100.png,Sky,\n"
+    )
     segdask.predict(model_path, data).write("out")
     segdask.export("out", "copy", name)
     labels = listed("copy")[1]["100"].labels
-    assert (labels["caption"], labels["more_captions"], labels["url"]) == ("=A lawn", ["Sky"], "https://example.com/a")
+    assert (labels["caption"], labels["more_captions"], labels["url"]) == (
+        "=A lawn",
+        ["Sky"],
+        "https://example.com/a",
+    )
 
 
-@pytest.mark.parametrize("name", ["folder", "coco", "voc", "labelme", "yolo", "webdataset", "parquet", "store"])
+@pytest.mark.parametrize(
+    "name", ["folder", "coco", "voc", "labelme", "yolo", "webdataset", "parquet", "store"]
+)
 def test_touching_objects_stay_apart_through_each_format_and_void_is_none_of_them(name):
     instances = np.uint16([[0, 1, 2, 0, 3, 0]]).repeat(12, 0).repeat(12, 1)
     mask = np.uint8([[0, 1, 1, 0, 2, 255]]).repeat(12, 0).repeat(12, 1)
@@ -137,8 +159,15 @@ def test_touching_objects_stay_apart_through_each_format_and_void_is_none_of_the
         segdask.export("data", "between", name)
     segdask.export("between", "copy", "coco")
     coco = COCO("copy/instances.json")
-    objects = [(coco.cats[one["category_id"]]["name"], one["iscrowd"], one["bbox"]) for one in coco.anns.values()]
-    assert objects == [("cow", 0, [12, 0, 12, 12]), ("cow", 0, [24, 0, 12, 12]), ("dog", 0, [48, 0, 12, 12])]
+    objects = [
+        (coco.cats[one["category_id"]]["name"], one["iscrowd"], one["bbox"])
+        for one in coco.anns.values()
+    ]
+    assert objects == [
+        ("cow", 0, [12, 0, 12, 12]),
+        ("cow", 0, [24, 0, 12, 12]),
+        ("dog", 0, [48, 0, 12, 12]),
+    ]
 
 
 def test_a_broken_image_is_listed_and_not_copied(cli, data):

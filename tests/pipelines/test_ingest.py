@@ -25,7 +25,8 @@ def data(scenes):
 
 def same_labels(first, second):
     return first.keys() == second.keys() and all(
-        np.array_equal(one.mask, second[name].mask) and one.labels == second[name].labels for name, one in first.items()
+        np.array_equal(one.mask, second[name].mask) and one.labels == second[name].labels
+        for name, one in first.items()
     )
 
 
@@ -86,7 +87,10 @@ def test_masks_without_classes_do_not_join_a_store_that_has_them(cli, data, patc
 
 
 def test_a_folder_of_other_files_is_not_made_a_store(cli):
-    assert "holds other files" in cli("ingest", write_swatches("a", [1]), "-o", write_swatches("b", [2]), status=1).err
+    assert (
+        "holds other files"
+        in cli("ingest", write_swatches("a", [1]), "-o", write_swatches("b", [2]), status=1).err
+    )
 
 
 def write_archive(path, numbers, prefix="00000"):
@@ -97,7 +101,11 @@ def write_archive(path, numbers, prefix="00000"):
         for number in numbers:
             starts.append(archive.offset)
             image = encode(np.full((8, 8), number, np.uint8), "JPEG", quality=100)
-            for suffix, data in (("jpg", image), ("json", json.dumps({"tags": "cow|hay"}).encode()), ("txt", b"A cow")):
+            for suffix, data in (
+                ("jpg", image),
+                ("json", json.dumps({"tags": "cow|hay"}).encode()),
+                ("txt", b"A cow"),
+            ):
                 member = tarfile.TarInfo(f"{prefix}{number:04}.{suffix}")
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))

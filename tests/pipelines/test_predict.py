@@ -13,7 +13,9 @@ def test_confidence_is_written_on_request_with_the_least_sure_first(cli, model_p
         rows = {row["image"]: float(row["confidence"]) for row in csv.DictReader(file)}
     assert (len(rows), list(rows.values())) == (6, sorted(rows.values()))
     sure = np.array([read(f"out/confidence/{name}.png") / 255 for name in rows])
-    right = np.array([read(f"out/masks/{name}.png") == read(scenes / f"test/masks/{name}.png") for name in rows])
+    right = np.array(
+        [read(f"out/masks/{name}.png") == read(scenes / f"test/masks/{name}.png") for name in rows]
+    )
     assert sure.mean((1, 2)) == pytest.approx(list(rows.values()), abs=0.003)
     assert sure.mean() == pytest.approx(right.mean(), abs=0.03)
     assert sure[~right].mean() < sure[right].mean()
@@ -45,4 +47,16 @@ def test_detections_steer_their_image_and_only_a_changed_one_is_recomputed(cli, 
 )
 def test_detections_that_would_be_misread_are_refused(cli, model_path, scenes, row, cause):
     Path("found.csv").write_text(f"image,label,x0,y0,x1,y1,score\n{row}\n")
-    assert cause in cli("predict", model_path, scenes / "test", "-o", "out", "--detections", "found.csv", status=1).err
+    assert (
+        cause
+        in cli(
+            "predict",
+            model_path,
+            scenes / "test",
+            "-o",
+            "out",
+            "--detections",
+            "found.csv",
+            status=1,
+        ).err
+    )

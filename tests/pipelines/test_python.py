@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 import segdask
 from segdask.core import plugins
 from segdask.dataflow import forecast
-from segdask.recognition import plugged
+from segdask.recognition.classifiers import user_classifier
 from tests.shared import ROOT
 from tests.tools import read
 
@@ -45,23 +45,37 @@ def test_the_estimator_works_in_a_grid_search(patchwork):
 
 def test_validation_scores_each_image_once_by_a_model_that_has_not_seen_it(cli, patchwork, rng):
     shutil.copytree(patchwork / "train", "data")
-    assert "on 48 images" in cli("train", "data", "-o", "m.model", "--validate", "--config", "fast").out
+    assert (
+        "on 48 images"
+        in cli("train", "data", "-o", "m.model", "--validate", "--config", "fast").out
+    )
     for path in Path("data/masks").iterdir():
         Image.fromarray(np.full((64, 96), rng.integers(6), np.uint8)).save(path)
     assert segdask.validate("data", folds=2).global_accuracy < 40
 
 
 def test_results_become_tables_and_show_themselves(model_path, scenes):
-    model, images = segdask.load(model_path), Path(shutil.copytree(scenes / "test/images", "images"))
+    model, images = (
+        segdask.load(model_path),
+        Path(shutil.copytree(scenes / "test/images", "images")),
+    )
     prediction = model.predict(images / "100.png")
     areas = prediction.to_pandas().groupby("label")["area"].sum()
     assert areas["sky"] == pytest.approx((prediction.labels == 0).sum(), rel=1e-3)
     regions = segdask.open(images).map(model.regions)
-    assert regions.to_dask().compute().reset_index(drop=True).astype(str).equals(regions.to_pandas().astype(str))
+    assert (
+        regions.to_dask()
+        .compute()
+        .reset_index(drop=True)
+        .astype(str)
+        .equals(regions.to_pandas().astype(str))
+    )
     (masks := segdask.predict(model, images)).write("out")
     scores = segdask.evaluate("out", scenes / "test")
     assert (
-        scores.to_pandas()["iou"].mean() == pytest.approx(scores.mean_iou) == scores.to_dask()["iou"].mean().compute()
+        scores.to_pandas()["iou"].mean()
+        == pytest.approx(scores.mean_iou)
+        == scores.to_dask()["iou"].mean().compute()
     )
     (images / "100.png").rename(images / "<b>.png")
     (images / "101.png").unlink()
@@ -80,16 +94,20 @@ def test_the_example_of_plugins_runs_on_a_cluster_and_its_model_runs_no_code_by_
     assert segdask.evaluate("out", scenes / "test").global_accuracy > 85
     assert (
         "The plug-in 'superpixels' is not here"
-        in cli("predict", "out/plugged.model", scenes / "test", "-o", "again", status=1).err
+        in cli("predict", "out/user_classifier.model", scenes / "test", "-o", "again", status=1).err
     )
 
 
 def test_an_installed_plugin_is_named_in_a_config(cli, scenes, monkeypatch):
     Path("site/tiles-1.dist-info").mkdir(parents=True)
     Path("site/tiles-1.dist-info/METADATA").write_text("Name: tiles\nVersion: 1\n")
-    Path("site/tiles-1.dist-info/entry_points.txt").write_text(f"[segdask.plugins]\ntiles = {__name__}:squares\n")
+    Path("site/tiles-1.dist-info/entry_points.txt").write_text(
+        f"[segdask.plugins]\ntiles = {__name__}:squares\n"
+    )
     monkeypatch.syspath_prepend("site")
-    Path("own.toml").write_text('description.segmenters = [{ name = "plugin", use = "tiles", options = { Side = 8 } }]')
+    Path("own.toml").write_text(
+        'description.segmenters = [{ name = "plugin", use = "tiles", options = { Side = 8 } }]'
+    )
     cli("train", scenes / "train", "-o", "m.model", "--config", "own.toml")
     plugins.given.clear()
     labels = segdask.load("m.model").predict(scenes / "test/images/100.png").labels
@@ -98,7 +116,9 @@ def test_an_installed_plugin_is_named_in_a_config(cli, scenes, monkeypatch):
 
 
 def test_a_classifier_of_scikit_learn_loads_without_being_given_again(patchwork):
-    segdask.train(patchwork / "train", config="fast", classifier=LogisticRegression(C=10)).save("m.model")
+    segdask.train(patchwork / "train", config="fast", classifier=LogisticRegression(C=10)).save(
+        "m.model"
+    )
     plugins.given.clear()
     segdask.predict("m.model", patchwork / "test").write("out")
     assert segdask.evaluate("out", patchwork / "test").global_accuracy > 93
@@ -108,8 +128,8 @@ def test_a_classifier_that_names_a_function_is_refused():
     pipeline = make_pipeline(FunctionTransformer(shutil.which), LogisticRegression())
     plugins.given["mine"] = LogisticRegression
     with pytest.raises(segdask.SegdaskError, match=r"holds shutil\.which"):
-        plugged._load(skops.io.dumps(pipeline), "mine")
-    assert not plugged._is_class_of("sklearn.datasets._base.urlretrieve", "sklearn")
+        user_classifier._load(skops.io.dumps(pipeline), "mine")
+    assert not user_classifier._is_class_of("sklearn.datasets._base.urlretrieve", "sklearn")
 
 
 def test_info_finds_what_would_spoil_training(cli, scenes):
@@ -131,10 +151,15 @@ def test_info_finds_what_would_spoil_training(cli, scenes):
 
 
 def test_a_long_run_says_how_long_it_will_take(cli, many, model_path, monkeypatch):
-    assert "will probably take" not in cli("predict", model_path, many, "-o", "out", "--workers", 1).err
+    assert (
+        "will probably take"
+        not in cli("predict", model_path, many, "-o", "out", "--workers", 1).err
+    )
     monkeypatch.setattr(forecast, "_LONG", 0)
     monkeypatch.setattr(forecast, "_LEAST_SECONDS", 0)
     assert (
-        cli("segment", many, "-o", "out", "--workers", 1, "--segmenter", "hierarchy").err.count("will probably take")
+        cli("segment", many, "-o", "out", "--workers", 1, "--segmenter", "hierarchy").err.count(
+            "will probably take"
+        )
         == 1
     )

@@ -21,7 +21,10 @@ def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, mode
     assert (refitted.summary.n_reused, refitted.packed == model_path.read_bytes()) == (20, False)
     Image.fromarray(read(data / "masks/004.png")[::-1]).save(data / "masks/004.png")
     relabelled = segdask.train(data)
-    assert (relabelled.summary.n_reused, relabelled.packed == model_path.read_bytes()) == (19, False)
+    assert (relabelled.summary.n_reused, relabelled.packed == model_path.read_bytes()) == (
+        19,
+        False,
+    )
 
 
 def test_a_damaged_description_is_computed_again(data, model_path):
@@ -40,7 +43,9 @@ def test_a_store_gives_the_same_model_as_its_folder(data, model_path):
 
 def test_datasets_that_number_their_classes_differently_are_matched_by_name(data, model_path):
     other = Path(shutil.copytree(data, "other"))
-    (other / "classes.txt").write_text("\n".join((data / "classes.txt").read_text().upper().split()[::-1]))
+    (other / "classes.txt").write_text(
+        "\n".join((data / "classes.txt").read_text().upper().split()[::-1])
+    )
     for i, mask in enumerate(sorted((other / "masks").iterdir())):
         Image.fromarray(5 - read(mask)).save(mask)
         for kind in ("images", "masks"):
@@ -61,12 +66,14 @@ def test_white_stays_void_where_another_mask_holds_the_object(data):
     (data / "classes.txt").write_text("ground\nsky\n")
     for i, path in enumerate(sorted((data / "masks").iterdir())):
         mask = read(path)
-        Image.fromarray(np.where(mask == 0, 255 if i % 2 else 1, np.where(mask == 1, 0, 255)).astype(np.uint8)).save(
-            path
-        )
+        Image.fromarray(
+            np.where(mask == 0, 255 if i % 2 else 1, np.where(mask == 1, 0, 255)).astype(np.uint8)
+        ).save(path)
     shutil.copytree(data / "masks", "out/masks")
     scores = segdask.evaluate("out", data).as_dict()
-    assert scores["classes"]["sky"]["pixels"] == sum((read(path) == 1).sum() for path in (data / "masks").iterdir())
+    assert scores["classes"]["sky"]["pixels"] == sum(
+        (read(path) == 1).sum() for path in (data / "masks").iterdir()
+    )
 
 
 def test_masks_of_one_class_are_refused(cli, data):

@@ -24,7 +24,9 @@ class Network(ExitStack):
     def __init__(self):
         super().__init__()
         self.prefix = f"segdask{uuid.uuid4().hex[:6]}"
-        Path("hosts").write_text("127.0.0.1 localhost\n" + "".join(f"{at} {name}\n" for name, at in ADDRESSES.items()))
+        Path("hosts").write_text(
+            "127.0.0.1 localhost\n" + "".join(f"{at} {name}\n" for name, at in ADDRESSES.items())
+        )
         self.hosts_file = Path("hosts").resolve()
 
     def build(self):
@@ -35,7 +37,9 @@ class Network(ExitStack):
             if host == "head":
                 self._ip(host, "link add eth0 type bridge")
             else:
-                self._ip("head", f"link add {host} type veth peer name eth0 netns {self.prefix}{host}")
+                self._ip(
+                    "head", f"link add {host} type veth peer name eth0 netns {self.prefix}{host}"
+                )
                 self._ip("head", f"link set {host} master eth0 up")
             self._ip(host, f"address add {ADDRESSES[host]}/24 dev eth0")
             self._ip(host, "link set eth0 up")
@@ -61,7 +65,9 @@ class Network(ExitStack):
         return self.enter_context(running(*self.on(host, *command), **options))
 
     def run(self, host, *command, **options):
-        return subprocess.run(self.on(host, *command), capture_output=True, text=True, timeout=400, **options)
+        return subprocess.run(
+            self.on(host, *command), capture_output=True, text=True, timeout=400, **options
+        )
 
     def open_ports(self, host):
         """Return the TCP ports that listen beyond loopback."""
@@ -77,7 +83,9 @@ class Network(ExitStack):
         subprocess.run(["ip", "-n", self.prefix + host, *arguments.split()], check=True)
 
     def _remove(self, host):
-        pids = subprocess.run(["ip", "netns", "pids", self.prefix + host], capture_output=True, text=True).stdout
+        pids = subprocess.run(
+            ["ip", "netns", "pids", self.prefix + host], capture_output=True, text=True
+        ).stdout
         subprocess.run(["kill", "-9", *pids.split()], capture_output=True)
         subprocess.run(["ip", "netns", "delete", self.prefix + host], check=True)
 

@@ -17,10 +17,16 @@ if verb == "create":
     for name, text in secret["stringData"].items():
         Path("mounted", name).write_text(text)
     with open("/etc/hosts", "a") as hosts:  # the test's own file, mounted there
-        print(f"10.77.0.1 {cluster['metadata']['name']}-scheduler.default.svc.cluster.local", file=hosts)
+        print(
+            f"10.77.0.1 {cluster['metadata']['name']}-scheduler.default.svc.cluster.local",
+            file=hosts,
+        )
     for group in cluster["spec"].values():
         (container,) = group["spec"]["containers"]
-        command = [word.replace(container["volumeMounts"][0]["mountPath"], "mounted") for word in container["command"]]
+        command = [
+            word.replace(container["volumeMounts"][0]["mountPath"], "mounted")
+            for word in container["command"]
+        ]
         for _ in range(group.get("replicas", 1)):
             subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 elif verb == "get":

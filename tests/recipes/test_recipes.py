@@ -17,7 +17,9 @@ BIN = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 def predict(network, model_path, many, recipe, *settings, meanwhile=lambda: None, **options):
     job = "predict", model_path, many, "-o", "out", "--config", ROOT / f"deploy/{recipe}.toml"
     with open("log", "w") as log:
-        run = network.serve("head", *COMMAND, *job, *(f"--set=cluster.{s}" for s in settings), stderr=log, **options)
+        run = network.serve(
+            "head", *COMMAND, *job, *(f"--set=cluster.{s}" for s in settings), stderr=log, **options
+        )
         wait_until(lambda: markers() or run.poll() is not None, 200)
         seen = meanwhile()
         assert run.wait(300) == 0, Path("log").read_text()
@@ -73,8 +75,19 @@ PartitionName=main Nodes=node1 Default=YES State=UP
     Path("cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # so that it does not look for one
     Path("spool").mkdir()
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
-    places = {"socket": "munge", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "munge.seed"}
-    network.serve("head", "munged", "--foreground", "--force", *(f"--{k}={tmp_path}/{v}" for k, v in places.items()))
+    places = {
+        "socket": "munge",
+        "key-file": "munge.key",
+        "pid-file": "munge.pid",
+        "seed-file": "munge.seed",
+    }
+    network.serve(
+        "head",
+        "munged",
+        "--foreground",
+        "--force",
+        *(f"--{k}={tmp_path}/{v}" for k, v in places.items()),
+    )
     wait_until(Path("munge").exists)
     network.serve("head", "slurmctld", "-D", stderr=None)
     network.serve("node1", "slurmd", "-D", stderr=None)
@@ -82,18 +95,25 @@ PartitionName=main Nodes=node1 Default=YES State=UP
 
     def pages():
         return [
-            (h, p) for h in ("head", "node1") for p in network.open_ports(h) - {6817, 6818} if network.speaks_http(h, p)
+            (h, p)
+            for h in ("head", "node1")
+            for p in network.open_ports(h) - {6817, 6818}
+            if network.speaks_http(h, p)
         ]
 
     settings = "max_jobs=2", "cores=1", "memory=2GB", "interface=eth0"
     assert predict(network, model_path, many, "slurm", *settings, meanwhile=pages) == []
     assert contents("out") == undisturbed
     wait_until(lambda: not network.run("head", "squeue", "--noheader").stdout, 60)
-    assert len(Path("jobs").read_text().splitlines()) >= 2  # it began with one job, and grew with the work
+    assert (
+        len(Path("jobs").read_text().splitlines()) >= 2
+    )  # it began with one job, and grew with the work
 
 
 def test_kubernetes_pods_as_plain_processes(network, model_path, many, undisturbed, tmp_path):
-    Path("kubectl").write_text(f'#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name("kubectl.py")} "$@"\n')
+    Path("kubectl").write_text(
+        f'#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name("kubectl.py")} "$@"\n'
+    )
     Path("kubectl").chmod(0o755)
     predict(
         network,
@@ -110,7 +130,11 @@ def test_kubernetes_pods_as_plain_processes(network, model_path, many, undisturb
 
 def test_compose_services_as_plain_processes(network, model_path, many, undisturbed, tmp_path):
     services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
-    assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service.get("ports", ()))
+    assert all(
+        port.startswith("127.0.0.1:")
+        for service in services.values()
+        for port in service.get("ports", ())
+    )
 
     def launch(name, *arguments):
         """Return a service's command and environment, with its volumes and variables filled in."""
@@ -119,11 +143,16 @@ def test_compose_services_as_plain_processes(network, model_path, many, undistur
             filled = "segdask-test" if value.startswith("${") else value
             environment[key] = filled.replace("/certificates", f"{tmp_path}/certificates")
         command = [*service.get("entrypoint", ()), *service.get("command", ()), *arguments]
-        return [str(word).replace("/storage", f"{tmp_path}/storage") for word in command], environment | {
-            "HOME": str(tmp_path)
-        }
+        return [
+            str(word).replace("/storage", f"{tmp_path}/storage") for word in command
+        ], environment | {"HOME": str(tmp_path)}
 
-    for host, name in (("node2", "s3"), ("node1", "scheduler"), ("node1", "worker"), ("node2", "worker")):
+    for host, name in (
+        ("node2", "s3"),
+        ("node1", "scheduler"),
+        ("node1", "worker"),
+        ("node2", "worker"),
+    ):
         command, environment = launch(name)
         network.serve(host, *command, env=environment)
     wait_until(lambda: 9000 in network.open_ports("node2") and 8786 in network.open_ports("node1"))

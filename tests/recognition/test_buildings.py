@@ -25,7 +25,9 @@ def town(tmp_path_factory):
     folder = tmp_path_factory.mktemp("town")
     streets.write_streets(folder / "test", range(100, 110))
     with segdask.Session(work=folder / "work"):
-        segdask.train(streets.write_streets(folder / "train", range(12)), "orientogram").save(folder / "m.model")
+        segdask.train(streets.write_streets(folder / "train", range(12)), "orientogram").save(
+            folder / "m.model"
+        )
     return folder
 
 
@@ -56,7 +58,9 @@ def test_neighbourhoods_are_those_within_the_radius(rng):
 def test_a_slope_is_ground_a_wall_a_plane_and_a_crown_scatter(rng):
     u, v = rng.uniform(0, 8, (2, 6000))
     ground, wall = np.column_stack([u, v, 0.04 * u]), np.column_stack([0 * u + 8, u, 1 + v])
-    kinds, walls = points.class_points(np.vstack([ground, wall, rng.normal([3, 4, 4], 0.6, (6000, 3))]), 0.6)
+    kinds, walls = points.class_points(
+        np.vstack([ground, wall, rng.normal([3, 4, 4], 0.6, (6000, 3))]), 0.6
+    )
     assert min((own == kind).mean() for kind, own in enumerate(kinds.reshape(3, -1))) > 0.95
     assert_allclose(walls.reshape(3, -1).mean(1), [0, 1, 0], atol=0.03)
 
@@ -70,24 +74,39 @@ def test_fusion_beats_each_sensor_removes_trees_and_keeps_bare_walls(town):
         )
         fused, picture = model.predict(image, *files), Picture(image[..., None])
         attach_scan(picture, read_scan(*files), image.shape)
-        view, cells = view_of(picture), fused.cells
-        owners = cells.labels[view.on(image.shape)]
-        votes = np.bincount(owners, 2 * view.classed.walls[view.seen] - 1, cells.n_regions)
-        maps.append([truth, model.predict(image).labels, (votes > 0)[cells.labels], fused.labels])
+        view, superpixels = view_of(picture), fused.superpixels
+        owners = superpixels.labels[view.on(image.shape)]
+        votes = np.bincount(owners, 2 * view.classed.walls[view.seen] - 1, superpixels.n_regions)
+        maps.append(
+            [truth, model.predict(image).labels, (votes > 0)[superpixels.labels], fused.labels]
+        )
     truth, camera, scanner, fused = np.moveaxis(maps, 1, 0)
     building = np.isin(truth, (streets.BUILDING, streets.BARE_WALL))
-    ious = [(building & (found > 0)).sum() / (building | (found > 0)).sum() for found in (camera, scanner, fused)]
+    ious = [
+        (building & (found > 0)).sum() / (building | (found > 0)).sum()
+        for found in (camera, scanner, fused)
+    ]
     assert ious[2] > max(ious[:2]) + 0.02
     assert fused[truth == streets.TREE].mean() < min(0.3, camera[truth == streets.TREE].mean())
-    assert fused[truth == streets.BARE_WALL].mean() > max(0.7, camera[truth == streets.BARE_WALL].mean())
+    assert fused[truth == streets.BARE_WALL].mean() > max(
+        0.7, camera[truth == streets.BARE_WALL].mean()
+    )
 
 
 def test_every_format_and_a_store_give_the_same_masks_and_clouds(cli, town):
-    cli("predict", town / "m.model", data := Path(shutil.copytree(town / "test", "data")), "-o", "plain")
-    first, second = (np.fromfile(data / f"scans/{name}.bin", "<f4").reshape(-1, 4)[:, :3] for name in (100, 101))
-    PlyData([PlyElement.describe(np.rec.fromarrays(first.T, names="x,y,z"), "vertex")], text=True).write(
-        data / "scans/100.ply"
+    cli(
+        "predict",
+        town / "m.model",
+        data := Path(shutil.copytree(town / "test", "data")),
+        "-o",
+        "plain",
     )
+    first, second = (
+        np.fromfile(data / f"scans/{name}.bin", "<f4").reshape(-1, 4)[:, :3] for name in (100, 101)
+    )
+    PlyData(
+        [PlyElement.describe(np.rec.fromarrays(first.T, names="x,y,z"), "vertex")], text=True
+    ).write(data / "scans/100.ply")
     las = laspy.create()
     las.header.scales = [1e-6] * 3
     las.xyz = second
@@ -111,7 +130,9 @@ def test_a_bad_scan_is_named_and_the_other_frames_are_done(cli, town):
         shutil.copy("data/calib.txt", data / f"{name}.txt")
     Path("data/scans/101.bin").write_bytes(Path("data/scans/101.bin").read_bytes()[:-3])
     np.float32([[-5, 0, 0, 0]]).tofile("data/scans/102.bin")
-    np.r_[np.fromfile("data/scans/103.bin", "<f4"), np.float32([np.nan] * 8)].tofile("data/scans/103.bin")
+    np.r_[np.fromfile("data/scans/103.bin", "<f4"), np.float32([np.nan] * 8)].tofile(
+        "data/scans/103.bin"
+    )
     (data / "104.txt").write_text("P: 1 2 3")
     ran = cli("predict", town / "m.model", "data", "-o", "out", status=3)
     causes = {row["image"]: row["cause"] for row in table("out/failed.csv")}
@@ -129,7 +150,9 @@ def test_a_bad_scan_is_named_and_the_other_frames_are_done(cli, town):
 def test_the_plane_descriptor_lets_the_recogniser_see_what_colour_cannot(town):
     scores = []
     for words in ([{"name": "colour", "size": 1}], [{"name": "planes", "weight": 3}]):
-        segdask.predict(segdask.train(town / "train", description={"words": words}), town / "test").write("out", True)
+        segdask.predict(
+            segdask.train(town / "train", extractor={"words": words}), town / "test"
+        ).write("out", True)
         scores.append(segdask.evaluate("out", town / "test").mean_iou)
     assert scores[1] > scores[0] + 5
 
@@ -138,20 +161,32 @@ def test_the_plane_descriptor_lets_the_recogniser_see_what_colour_cannot(town):
 def test_points_in_a_labelled_box_of_kitti_land_in_its_rectangle():
     n_checked = 0
     for frame in ("000000", "000001", "000002"):
-        scan = read_scan(DATA / f"kitti/velodyne/{frame}.bin", calibration := DATA / f"kitti/calib/{frame}.txt")
+        scan = read_scan(
+            DATA / f"kitti/velodyne/{frame}.bin", calibration := DATA / f"kitti/calib/{frame}.txt"
+        )
         rows = {
             line.split(":")[0]: np.float64(line.split()[1:]).reshape(3, -1)
             for line in calibration.read_text().strip().split("\n")
         }
-        camera = (scan.points @ rows["Tr_velo_to_cam"][:, :3].T + rows["Tr_velo_to_cam"][:, 3]) @ rows["R0_rect"].T
+        camera = (
+            scan.points @ rows["Tr_velo_to_cam"][:, :3].T + rows["Tr_velo_to_cam"][:, 3]
+        ) @ rows["R0_rect"].T
         for line in (DATA / f"kitti/label_2/{frame}.txt").read_text().splitlines():
             *corners, height, width, length, x, y, z, turn = np.float64(line.split()[4:])
             dx, dy, dz = (camera - [x, y, z]).T
-            along, across = dx * np.cos(turn) - dz * np.sin(turn), dx * np.sin(turn) + dz * np.cos(turn)
-            inside = project(scan)[0][(abs(along) < length / 2) & (abs(across) < width / 2) & (dy < 0) & (dy > -height)]
+            along, across = (
+                dx * np.cos(turn) - dz * np.sin(turn),
+                dx * np.sin(turn) + dz * np.cos(turn),
+            )
+            inside = project(scan)[0][
+                (abs(along) < length / 2) & (abs(across) < width / 2) & (dy < 0) & (dy > -height)
+            ]
             assert (
                 not len(inside)
-                or ((inside > np.subtract(corners[:2], 4)) & (inside < np.add(corners[2:], 4))).all(1).mean() > 0.97
+                or ((inside > np.subtract(corners[:2], 4)) & (inside < np.add(corners[2:], 4)))
+                .all(1)
+                .mean()
+                > 0.97
             )
             n_checked += len(inside)
     assert n_checked > 1000

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import segdask
-from segdask.formats.masks import is_ours
+from segdask.formats.labels.masks import is_ours
 from segdask.inference.cuts import level_sets
-from segdask.recognition import ratios
-from segdask.recognition.doubt import learn_doubt
-from segdask.recognition.hints import Limits, constrain
+from segdask.recognition.weak_labels import likelihood_ratios
+from segdask.recognition.weak_labels.constraints import Limits, constrain
+from segdask.recognition.weak_labels.label_noise import learn_label_noise
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators
 from tests.tools import read, without_masks
@@ -29,7 +29,9 @@ def accuracy(model, test):
     return segdask.evaluate("out", test).global_accuracy
 
 
-def test_train_chooses_the_weak_method_for_tags_and_writes_the_masks_that_it_infers(cli, tagged, patchwork):
+def test_train_chooses_the_weak_method_for_tags_and_writes_the_masks_that_it_infers(
+    cli, tagged, patchwork
+):
     assert (
         "Method: weak, for 48 images with only tags or boxes"
         in cli("train", tagged, "-o", "m.model", "--labels", "inferred").err
@@ -54,8 +56,12 @@ def test_the_thesis_learner_counts_over_shards_and_finds_the_classes(tagged, pat
 
 def test_tags_as_a_spreadsheet_saves_them_give_the_same_model(tagged, caplog):
     expected = segdask.train(tagged).packed
-    rows = (tagged / "tags.csv").read_text().upper().replace(",", ";").replace("|", " | ").splitlines()
-    (tagged / "tags.csv").write_text("\r\n".join(["My tags;", rows[0], *rows[:0:-1], ";", "gone.png;red"]), "utf-8-sig")
+    rows = (
+        (tagged / "tags.csv").read_text().upper().replace(",", ";").replace("|", " | ").splitlines()
+    )
+    (tagged / "tags.csv").write_text(
+        "\r\n".join(["My tags;", rows[0], *rows[:0:-1], ";", "gone.png;red"]), "utf-8-sig"
+    )
     assert segdask.train(tagged).packed == expected
     assert "1 rows name a missing image: line 52 (gone.png)" in caplog.text
     segdask.ingest(tagged, "data.zarr")
@@ -65,7 +71,10 @@ def test_tags_as_a_spreadsheet_saves_them_give_the_same_model(tagged, caplog):
 def test_a_few_masks_and_tags_for_the_rest_are_one_training_set(cli, tagged, patchwork):
     (tagged / "masks").mkdir()
     shutil.copy(patchwork / "train/masks/000.png", tagged / "masks")
-    assert "for 1 images with a mask and 47 with only tags" in cli("train", tagged, "-o", "m.model").err
+    assert (
+        "for 1 images with a mask and 47 with only tags"
+        in cli("train", tagged, "-o", "m.model").err
+    )
     assert accuracy("m.model", patchwork / "test") > 93
 
 
@@ -101,38 +110,54 @@ def test_tags_that_cannot_be_learned_are_named(cli, tagged):
 
 
 def test_beliefs_are_the_posterior_of_equation_6_2():
-    tallies = ratios.Tallies(np.array([[29], [9]]), np.array([38, 68]), np.array([[1, 2], [0, 3]]))
-    scorer = ratios.score(tallies, np.zeros((2, 1), np.float32), np.array([False]))
+    tallies = likelihood_ratios.Tallies(
+        np.array([[29], [9]]), np.array([38, 68]), np.array([[1, 2], [0, 3]])
+    )
+    scorer = likelihood_ratios.score(tallies, np.zeros((2, 1), np.float32), np.array([False]))
     assert_allclose(scorer.beliefs[:, 0], [0.75 / (0.75 + 1 / 7), 0.25 / (0.25 + 6 / 7)], rtol=1e-5)
     assert_allclose(scorer.affinities[0, 1], np.log(1 + 2 / (4 + 8 - 2)), rtol=1e-5)
 
 
 @given(generators)
 def test_the_binary_field_is_solved_exactly_at_every_level(rng):
-    beliefs, pairs, weights = rng.random(6), np.array(list(itertools.combinations(range(6), 2))), rng.random(15) / 20
+    beliefs, pairs, weights = (
+        rng.random(6),
+        np.array(list(itertools.combinations(range(6), 2))),
+        rng.random(15) / 20,
+    )
     found, every = (
         level_sets(beliefs, pairs, weights, levels := np.linspace(0.1, 0.9, 5)),
         np.array(list(np.ndindex(*[2] * 6))),
     )
     for level in levels:
-        energies = every @ (level - beliefs) + (every[:, pairs[:, 0]] != every[:, pairs[:, 1]]) @ weights
+        energies = (
+            every @ (level - beliefs) + (every[:, pairs[:, 0]] != every[:, pairs[:, 1]]) @ weights
+        )
         assert (found >= level).tolist() == every[energies.argmin()].astype(bool).tolist()
 
 
 def test_a_class_is_given_its_room_where_it_is_likeliest_and_never_where_it_is_barred():
-    scores, areas = np.float32([[0.9, 0.1, 0], [0.99, 0.01, 0], [0.1, 0, 0.9]]), np.float32([0.4, 0.3, 0.3])
-    found = constrain(scores, areas, Limits(np.tile(np.float32([1, 1, 0]), (3, 1)), np.float32([0, 0.3, 0])))
+    scores, areas = (
+        np.float32([[0.9, 0.1, 0], [0.99, 0.01, 0], [0.1, 0, 0.9]]),
+        np.float32([0.4, 0.3, 0.3]),
+    )
+    found = constrain(
+        scores, areas, Limits(np.tile(np.float32([1, 1, 0]), (3, 1)), np.float32([0, 0.3, 0]))
+    )
     assert found.argmax(1).tolist() == [1, 0, 0]
     assert_allclose(areas @ found, [0.7, 0.3, 0], atol=0.01)
 
 
 def test_wrong_tags_are_doubted_and_clean_ones_are_not(rng):
     kinds = rng.integers(6, size=200)
-    descriptions, tags = np.float32(np.eye(6)[kinds] + rng.normal(0, 0.15, (200, 6))), np.eye(6, dtype=bool)[kinds]
-    doubt, predictions = learn_doubt(descriptions, tags)
+    descriptions, tags = (
+        np.float32(np.eye(6)[kinds] + rng.normal(0, 0.15, (200, 6))),
+        np.eye(6, dtype=bool)[kinds],
+    )
+    doubt, predictions = learn_label_noise(descriptions, tags)
     assert doubt.beliefs(predictions, tags)[tags].min() > 0.95
     tags[:40] = np.eye(6)[rng.integers(6, size=40)]
-    doubt, predictions = learn_doubt(descriptions, tags)
+    doubt, predictions = learn_label_noise(descriptions, tags)
     assert (doubt.beliefs(predictions, tags).argmax(1) == kinds).mean() > 0.95
 
 

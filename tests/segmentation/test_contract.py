@@ -13,7 +13,9 @@ from segdask.pipelines.scenes import draw_scene
 from segdask.segmentation import AnySegmenter, PluggedSegmenter
 from tests.tools import read
 
-NAMES = [kind.__struct_config__.tag for kind in get_args(AnySegmenter) if kind is not PluggedSegmenter]
+NAMES = [
+    kind.__struct_config__.tag for kind in get_args(AnySegmenter) if kind is not PluggedSegmenter
+]
 CHOICES = [*((name, {}) for name in NAMES), ("mean_shift", {"textons": True})]
 SCENE, TRUTH = draw_scene(5, 96, 128)
 READ_ONLY = SCENE.copy()
@@ -40,7 +42,9 @@ def test_any_image_gets_connected_regions_numbered_from_zero(name, settings, kin
     before = IMAGES[kind].copy()
     labels = segdask.segment(IMAGES[kind], name, **settings)
     assert (labels.shape, labels.dtype.kind) == (before.shape[:2], "i")
-    assert_array_equal(np.unique(labels), np.arange(label(labels, background=-1, connectivity=2).max()))
+    assert_array_equal(
+        np.unique(labels), np.arange(label(labels, background=-1, connectivity=2).max())
+    )
     assert_array_equal(IMAGES[kind], before)
 
 
@@ -48,7 +52,9 @@ def test_any_image_gets_connected_regions_numbered_from_zero(name, settings, kin
 def test_regions_follow_the_objects_and_are_the_same_every_time(name, settings):
     labels = segdask.segment(SCENE, name, seed=3, **settings)
     assert_array_equal(labels, segdask.segment(SCENE.copy(), name, seed=3, **settings))
-    purity = sum(np.bincount(TRUTH[labels == region]).max() for region in np.unique(labels)) / TRUTH.size
+    purity = (
+        sum(np.bincount(TRUTH[labels == region]).max() for region in np.unique(labels)) / TRUTH.size
+    )
     assert purity > 0.85
     assert labels.max() < TRUTH.size / 30
 
@@ -63,9 +69,19 @@ def test_a_smaller_copy_still_gives_labels_of_the_full_size(name, settings):
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_reached_from_the_command_line_and_from_a_recogniser(cli, scenes, name):
     cli("segment", scenes / "test/images/100.png", "-o", "out", "--segmenter", name)
-    assert_array_equal(read("out/regions/100.png"), segdask.segment(scenes / "test/images/100.png", name))
-    description = {"max_pixels": 5000, "segmenters": [{"name": name}], "words": [{"name": "surface"}]}
-    labels = segdask.train(scenes / "test", description=description).predict(scenes / "test/images/100.png").labels
+    assert_array_equal(
+        read("out/regions/100.png"), segdask.segment(scenes / "test/images/100.png", name)
+    )
+    extractor = {
+        "max_pixels": 5000,
+        "segmenters": [{"name": name}],
+        "words": [{"name": "surface"}],
+    }
+    labels = (
+        segdask.train(scenes / "test", extractor=extractor)
+        .predict(scenes / "test/images/100.png")
+        .labels
+    )
     assert (labels == read(scenes / "test/masks/100.png")).mean() > 0.7
 
 
@@ -79,7 +95,9 @@ def test_it_is_reached_from_the_command_line_and_from_a_recogniser(cli, scenes, 
     ],
 )
 def test_a_setting_out_of_range_is_named_with_its_range(name, setting, value):
-    with pytest.raises(UsageError, match=rf"{setting} must be a .*number from \d+ to \d+, not {value}"):
+    with pytest.raises(
+        UsageError, match=rf"{setting} must be a .*number from \d+ to \d+, not {value}"
+    ):
         segdask.segment(SCENE, name, **{setting: value})
 
 

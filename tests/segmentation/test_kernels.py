@@ -13,7 +13,7 @@ from segdask.core.graphs import sum_planes
 from segdask.core.mixture import monomials
 from segdask.core.picture import Picture
 from segdask.pipelines.scenes import draw_scene
-from segdask.segmentation import Hierarchy, agglomeration, boundaries, cleanup
+from segdask.segmentation import Hierarchy, agglomeration, boundary_network, cleanup
 from segdask.segmentation.em import ExpectationMaximisation
 from segdask.segmentation.felzenszwalb import cluster_pixels
 from segdask.segmentation.intersections import intersect
@@ -25,7 +25,9 @@ from tests.strategies import generators, random_partition, shapes
 from tests.tools import same_partition
 
 
-@given(generators, shapes, st.sampled_from([0, 1, 4]), st.sampled_from([0, 5]), st.sampled_from([4, 8]))
+@given(
+    generators, shapes, st.sampled_from([0, 1, 4]), st.sampled_from([0, 5]), st.sampled_from([4, 8])
+)
 def test_felzenszwalb_follows_the_paper(rng, shape, scale, min_size, neighbours):
     planes = rng.random((3, *shape), np.float32)
     found = cluster_pixels(planes, scale, min_size, neighbours)
@@ -46,11 +48,16 @@ def test_water_runs_downhill(rng, shape):
 
 
 @given(generators, shapes)
-def test_cells_share_a_region_in_every_partition(rng, shape):
+def test_superpixels_share_a_region_in_every_partition(rng, shape):
     partitions = [random_partition(rng, shape, most) for most in (2, 4, 3)]
-    cells, parents, n_regions = intersect([*partitions, partitions[0]])
-    assert same_partition(cells.labels, regions.intersect([partition.labels for partition in partitions]))
-    assert all(same_partition(row[cells.labels], p.labels) for row, p in zip(parents, partitions, strict=False))
+    superpixels, parents, n_regions = intersect([*partitions, partitions[0]])
+    assert same_partition(
+        superpixels.labels, regions.intersect([partition.labels for partition in partitions])
+    )
+    assert all(
+        same_partition(row[superpixels.labels], p.labels)
+        for row, p in zip(parents, partitions, strict=False)
+    )
     distinct = {(p.labels == region).tobytes() for p in partitions for region in range(p.n_regions)}
     assert n_regions == len(distinct)
 
@@ -83,16 +90,20 @@ def test_distances_are_between_regions_means(rng, shape):
     partition, planes = random_partition(rng, shape), rng.random((3, *shape), np.float32)
     pairs = rng.integers(partition.n_regions, size=(4, 2), dtype=np.int32)
     expected = [
-        np.linalg.norm(np.subtract(*(planes[:, partition.labels == r].mean(1) for r in pair))) for pair in pairs
+        np.linalg.norm(np.subtract(*(planes[:, partition.labels == r].mean(1) for r in pair)))
+        for pair in pairs
     ]
-    assert_allclose(agglomeration.mean_distances(pairs, sum_planes(planes, *partition)), expected, atol=1e-5)
+    assert_allclose(
+        agglomeration.mean_distances(pairs, sum_planes(planes, *partition)), expected, atol=1e-5
+    )
 
 
 @given(generators, shapes, st.sampled_from([3, 9]), st.sampled_from([1, 2.5, 7]))
 def test_every_pixel_climbs_to_its_mode(rng, shape, n_planes, reach):
     planes = rng.integers(-4, 5, (n_planes, *shape)).astype(np.float32)
     assert_allclose(
-        find_modes(planes, reach, 2 + n_planes, shortcut=0), regions.mean_shift(planes, reach, 2 + n_planes)
+        find_modes(planes, reach, 2 + n_planes, shortcut=0),
+        regions.mean_shift(planes, reach, 2 + n_planes),
     )
 
 
@@ -107,25 +118,38 @@ def test_pixels_are_connected_and_small_regions_absorbed(rng, shape):
     planes = rng.random((2, *shape), np.float32)
     connected = cleanup.connect(planes, 0.3)
     assert same_partition(connected.labels, regions.connect(planes, 0.3))
-    assert same_partition(cleanup.tidy(connected, planes, 5).labels, regions.absorb_small(connected.labels, planes, 5))
+    assert same_partition(
+        cleanup.tidy(connected, planes, 5).labels, regions.absorb_small(connected.labels, planes, 5)
+    )
 
 
 @given(generators, shapes, st.sampled_from([1, 2]))
 def test_a_layer_is_a_rectified_correlation(rng, shape, stride):
-    planes, taps = rng.standard_normal((2, *shape), np.float32), rng.standard_normal((3, 3, 2), np.float32)
-    expected = 0.5 + sum(ndimage.correlate(planes[c], taps[..., c], mode="constant") for c in range(2))
-    found = boundaries.convolve(planes, np.float32([[*taps.ravel(), 0.5]]), stride)
+    planes, taps = (
+        rng.standard_normal((2, *shape), np.float32),
+        rng.standard_normal((3, 3, 2), np.float32),
+    )
+    expected = 0.5 + sum(
+        ndimage.correlate(planes[c], taps[..., c], mode="constant") for c in range(2)
+    )
+    found = boundary_network.convolve(planes, np.float32([[*taps.ravel(), 0.5]]), stride)
     assert_allclose(found[0], np.maximum(expected, 0)[::stride, ::stride], atol=1e-4)
 
 
 def test_the_relaxed_cut_solves_the_generalised_eigenproblem(rng):
     affinities = (half := rng.random((9, 9))) + half.T
     degrees, vectors = relax(affinities)
-    assert_allclose(abs(vectors), abs(linalg.eigh(np.diag(degrees) - affinities, np.diag(degrees))[1]), atol=1e-8)
+    assert_allclose(
+        abs(vectors),
+        abs(linalg.eigh(np.diag(degrees) - affinities, np.diag(degrees))[1]),
+        atol=1e-8,
+    )
 
 
 def test_a_mixture_is_as_likely_as_scikit_learns_and_bic_finds_its_size(rng):
-    points = rng.normal(0, 4, (4, 5))[rng.integers(4, size=6000)] + rng.normal(size=(6000, 5)) @ rng.random((5, 5))
+    points = rng.normal(0, 4, (4, 5))[rng.integers(4, size=6000)] + rng.normal(
+        size=(6000, 5)
+    ) @ rng.random((5, 5))
     points = np.float32((points - points.mean(0)) / points.std())
     mixture = ExpectationMaximisation().fit(points.T, rng)
     assert len(mixture.weights) == 4

@@ -9,7 +9,7 @@ import segdask
 from segdask.dataflow.sources import list_source
 from segdask.evaluation import average_precision
 from segdask.formats.images import decode
-from segdask.formats.legend import read_mask
+from segdask.formats.labels.legend import read_mask
 from segdask.pipelines.scenes import draw_scene
 from segdask.store.models import unpack_model
 from tests.patchwork import write_patchwork
@@ -29,11 +29,16 @@ def test_a_model_of_each_other_method_opens_whole_and_still_finds_its_class(name
     assert model.recogniser.arrays().keys() == unpack_model(path.read_bytes(), str(path))[1].keys()
     if name in ("weak", "ratios"):
         folder = write_patchwork("cloths", range(8))
-        images = [(read(folder / "images" / mask.name), read(mask)) for mask in folder.glob("masks/*")]
+        images = [
+            (read(folder / "images" / mask.name), read(mask)) for mask in folder.glob("masks/*")
+        ]
     else:
         images = list(map(draw_scene, range(8)))
     label, value = (model.classes.index("house"), 4) if "house" in model.classes else (0, 0)
-    scores, truth = zip(*((model.predict(image).scores[label], mask == value) for image, mask in images), strict=True)
+    scores, truth = zip(
+        *((model.predict(image).scores[label], mask == value) for image, mask in images),
+        strict=True,
+    )
     assert average_precision(np.array(scores), np.array(truth)) > 4 * np.mean(truth)
 
 

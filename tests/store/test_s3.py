@@ -13,7 +13,9 @@ import s3fs
 
 from tests.tools import COMMAND, answers, contents, free_port, running, wait_until, write_swatches
 
-pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on the PATH; scripts/test installs it")
+pytestmark = pytest.mark.skipif(
+    not shutil.which("minio"), reason="needs minio on the PATH; scripts/test installs it"
+)
 USER, PASSWORD = "segdask", "only-for-this-test"
 
 
@@ -23,7 +25,10 @@ class Server(ExitStack):
         self.folder, self.port = folder, free_port()
         (folder / "data/bucket").mkdir(parents=True)
         self.files = s3fs.S3FileSystem(
-            endpoint_url=f"http://127.0.0.1:{self.port}", key=USER, secret=PASSWORD, use_listings_cache=False
+            endpoint_url=f"http://127.0.0.1:{self.port}",
+            key=USER,
+            secret=PASSWORD,
+            use_listings_cache=False,
         )
 
     def start(self):
@@ -33,8 +38,17 @@ class Server(ExitStack):
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
         }
-        command = "minio", "server", self.folder / "data", "--address", f"127.0.0.1:{self.port}", "--quiet"
-        self.enter_context(running(*command, env=os.environ | settings | {"HOME": str(self.folder)}))
+        command = (
+            "minio",
+            "server",
+            self.folder / "data",
+            "--address",
+            f"127.0.0.1:{self.port}",
+            "--quiet",
+        )
+        self.enter_context(
+            running(*command, env=os.environ | settings | {"HOME": str(self.folder)})
+        )
         wait_until(lambda: answers(self.port) and self.files.exists("bucket"))
 
     def contents(self, path):
@@ -47,8 +61,14 @@ def s3(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
-        settings = {"ACCESS_KEY_ID": USER, "SECRET_ACCESS_KEY": PASSWORD, "EC2_METADATA_DISABLED": "true"}
-        for name, value in (settings | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}).items():
+        settings = {
+            "ACCESS_KEY_ID": USER,
+            "SECRET_ACCESS_KEY": PASSWORD,
+            "EC2_METADATA_DISABLED": "true",
+        }
+        for name, value in (
+            settings | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
+        ).items():
             patch.setenv(f"AWS_{name}", value)
         with Server(tmp_path_factory.mktemp("s3")) as server:
             patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
@@ -68,7 +88,16 @@ def test_sources_stores_work_models_and_outputs_all_take_urls(s3, scenes, model_
     segdask("train", "s3://bucket/train", "-o", "s3://bucket/m.model", *work)
     assert s3.files.cat("bucket/m.model") == model_path.read_bytes()
     segdask("ingest", "s3://bucket/train", "-o", "s3://bucket/train.zarr")
-    segdask("predict", "s3://bucket/m.model", "s3://bucket/train.zarr", "-o", "s3://bucket/out", *work, "--workers", 2)
+    segdask(
+        "predict",
+        "s3://bucket/m.model",
+        "s3://bucket/train.zarr",
+        "-o",
+        "s3://bucket/out",
+        *work,
+        "--workers",
+        2,
+    )
     segdask("predict", model_path, scenes / "train", "-o", "out")
     assert s3.contents("bucket/out") == contents("out")
     assert "mean IoU" in segdask("evaluate", "s3://bucket/out", "s3://bucket/train.zarr")
@@ -83,7 +112,9 @@ def test_sources_stores_work_models_and_outputs_all_take_urls(s3, scenes, model_
 
 def test_a_listing_of_more_than_one_page_is_whole(s3):
     s3.files.put(write_swatches("swatches", range(1100)), "bucket/swatches", recursive=True)
-    assert "1,100 images done, 0 failed" in segdask("ingest", "s3://bucket/swatches", "-o", "swatches.zarr")
+    assert "1,100 images done, 0 failed" in segdask(
+        "ingest", "s3://bucket/swatches", "-o", "swatches.zarr"
+    )
 
 
 def test_a_server_that_is_away_for_a_while_is_waited_for(s3, model_path, many, undisturbed):
@@ -102,7 +133,9 @@ def test_a_server_that_is_away_for_a_while_is_waited_for(s3, model_path, many, u
     with open("log", "w") as log, running(*COMMAND, *job, stderr=log) as run:
         wait_until(lambda: s3.files.exists("bucket/many-out/masks"))
         s3.close()
-        wait_until(lambda: "Waiting for s3://" in Path("log").read_text() or run.poll() is not None, 300)
+        wait_until(
+            lambda: "Waiting for s3://" in Path("log").read_text() or run.poll() is not None, 300
+        )
         time.sleep(1)
         s3.start()
         assert run.wait(300) == 0, Path("log").read_text()

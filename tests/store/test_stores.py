@@ -19,7 +19,8 @@ def test_plain_zarr_reads_an_image_from_a_store(scenes):
     shard = store["shards"][store.attrs["segdask"]["members"][0]["shard"]]
     start, stop = shard.attrs["segdask"]["offsets"]["image"][2:4]
     assert (
-        shard[start:stop].tobytes() == (scenes / f"test/images/{shard.attrs['segdask']['names'][2]}.png").read_bytes()
+        shard[start:stop].tobytes()
+        == (scenes / f"test/images/{shard.attrs['segdask']['names'][2]}.png").read_bytes()
     )
 
 
@@ -27,7 +28,10 @@ def test_plain_zarr_reads_a_model(model_path):
     with zarr.storage.ZipStore(model_path) as store:
         group = zarr.open_group(store, mode="r")
         assert group.attrs["segdask"]["format"] == 1
-        assert_array_equal(group["vocabulary0.centres"][:], segdask.load(model_path).recogniser.vocabularies[0].centres)
+        assert_array_equal(
+            group["vocabulary0.centres"][:],
+            segdask.load(model_path).recogniser.vocabularies[0].centres,
+        )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,10 @@ def rewrite(source, target, change):
     ("change", "message"),
     [
         (lambda name, data: None if name.startswith("vocabulary0.centres/c") else data, "damaged"),
-        (lambda name, data: data.replace(b'"name": "bytes"', b'"name": "numcodecs.pickle"'), "codec"),
+        (
+            lambda name, data: data.replace(b'"name": "bytes"', b'"name": "numcodecs.pickle"'),
+            "codec",
+        ),
         (lambda name, data: data.replace(b'"format": 1', b'"format": 99'), "newer segdask"),
     ],
 )

@@ -34,9 +34,12 @@ class Started(NamedTuple):
 
 
 class Deployment(Settings, tag_field="name", frozen=True):
-    certificates: str = ""  # their folder; by default the one that `segdask certificates` writes
-    insecure: bool = False  # lets --scheduler join one beyond loopback that has no TLS
-    wait: Positive = 3600.0  # seconds for the first workers to arrive
+    certificates: str = ""
+    """Their folder; by default the one that `segdask certificates` writes."""
+    insecure: bool = False
+    """Lets --scheduler join one beyond loopback that has no TLS."""
+    wait: Positive = 3600.0
+    """Seconds for the first workers to arrive."""
 
     def start(self, owned: ExitStack) -> Started:
         """Start a scheduler and workers under the current Dask config, for `owned` to stop."""
@@ -50,12 +53,25 @@ class Local(Deployment, tag="local", frozen=True):
 def start_local(n_workers: int, gpus: list[str], owned: ExitStack) -> Started:
     from distributed import Nanny, Scheduler, SpecCluster
 
-    scheduler = {"host": "127.0.0.1", "port": 0, "dashboard": True, "dashboard_address": "127.0.0.1:0"}
+    scheduler = {
+        "host": "127.0.0.1",
+        "port": 0,
+        "dashboard": True,
+        "dashboard_address": "127.0.0.1:0",
+    }
     # An equal share of memory would refuse a large image that the machine has room for.
-    worker = {"host": "127.0.0.1", "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, **WORKER_OPTIONS}
+    worker = {
+        "host": "127.0.0.1",
+        "nthreads": 1,
+        "memory_limit": 0,
+        "silence_logs": logging.CRITICAL,
+        **WORKER_OPTIONS,
+    }
     workers = {i: {"cls": Nanny, "options": worker} for i in range(n_workers)}
     for i, device in enumerate(gpus, n_workers):
         own = {"resources": RESOURCE, "env": {"CUDA_VISIBLE_DEVICES": device}}
         workers[i] = {"cls": Nanny, "options": worker | own}
-    cluster = SpecCluster(workers, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL)
+    cluster = SpecCluster(
+        workers, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL
+    )
     return Started(owned.enter_context(cluster), len(workers), len(workers))

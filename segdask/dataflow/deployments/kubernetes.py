@@ -22,11 +22,15 @@ _MOUNT = "/etc/segdask"
 
 
 class Kubernetes(Deployment, tag="kubernetes", frozen=True):
-    image: str = ""  # built from deploy/Dockerfile
+    image: str = ""
+    """Built from deploy/Dockerfile."""
     namespace: str = "default"
-    workers: Count = 8  # pods of one core each
-    memory: str = "2Gi"  # of each pod
-    secrets: tuple[str, ...] = ()  # whose keys become the workers' environment, such as the storage's credentials
+    workers: Count = 8
+    """Pods of one core each."""
+    memory: str = "2Gi"
+    """Of each pod."""
+    secrets: tuple[str, ...] = ()
+    """Whose keys become the workers' environment, such as the storage's credentials."""
 
     def start(self, owned: ExitStack) -> Started:
         if not self.image:
@@ -36,19 +40,33 @@ class Kubernetes(Deployment, tag="kubernetes", frozen=True):
             f"{name}-scheduler",
             json.dumps({"apiVersion": "v1", "kind": "List", "items": self.objects(name)}),
         )
-        owned.callback(self._kubectl, "delete", "--ignore-not-found", "--wait=false", "-f", "-", text=manifest)
+        owned.callback(
+            self._kubectl, "delete", "--ignore-not-found", "--wait=false", "-f", "-", text=manifest
+        )
         self._kubectl("create", "-f", "-", text=manifest)
         deadline = time.monotonic() + self.wait
         while not self._kubectl(
-            "get", f"deployment/{service}", "--ignore-not-found", "-o", "jsonpath={.status.readyReplicas}"
+            "get",
+            f"deployment/{service}",
+            "--ignore-not-found",
+            "-o",
+            "jsonpath={.status.readyReplicas}",
         ):
             if time.monotonic() > deadline:
-                raise SegdaskError(f"{service} is not ready after {self.wait:g} s. Is the Dask operator installed?")
+                raise SegdaskError(
+                    f"{service} is not ready after {self.wait:g} s. Is the Dask operator installed?"
+                )
             time.sleep(1)
-        command = self._command("port-forward", "--address=127.0.0.1", f"service/{service}", f":{_PORT}")
+        command = self._command(
+            "port-forward", "--address=127.0.0.1", f"service/{service}", f":{_PORT}"
+        )
         forward = owned.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         owned.callback(forward.terminate)
-        if not (port := re.search(r"127\.0\.0\.1:(\d+)", forward.stdout.readline() if forward.stdout else "")):
+        if not (
+            port := re.search(
+                r"127\.0\.0\.1:(\d+)", forward.stdout.readline() if forward.stdout else ""
+            )
+        ):
             raise SegdaskError(f"kubectl could not forward a port to {service}.")
         tunnel = " ".join(self._command("port-forward", f"deployment/{service}", "8787"))
         return Started(f"tls://127.0.0.1:{port[1]}", self.workers, 1, tunnel)
@@ -67,9 +85,14 @@ class Kubernetes(Deployment, tag="kubernetes", frozen=True):
             "selector": {"dask.org/cluster-name": name, "dask.org/component": "scheduler"},
             "ports": [{"name": "tcp-comm", "protocol": "TCP", "port": _PORT, "targetPort": _PORT}],
         }
-        environment = {"envFrom": [{"secretRef": {"name": secret_name}} for secret_name in self.secrets]}
+        environment = {
+            "envFrom": [{"secretRef": {"name": secret_name}} for secret_name in self.secrets]
+        }
         spec = {
-            "scheduler": {"spec": self._pod(name, ["scheduler", "--host", "0.0.0.0"], listens), "service": service},
+            "scheduler": {
+                "spec": self._pod(name, ["scheduler", "--host", "0.0.0.0"], listens),
+                "service": service,
+            },
             "worker": {
                 "replicas": self.workers,
                 "spec": self._pod(name, ["worker", address, "--workers", "1"], environment),
@@ -78,7 +101,12 @@ class Kubernetes(Deployment, tag="kubernetes", frozen=True):
         metadata = {"name": name, "namespace": self.namespace}
         return [
             {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, **secret},
-            {"apiVersion": "kubernetes.dask.org/v1", "kind": "DaskCluster", "metadata": metadata, "spec": spec},
+            {
+                "apiVersion": "kubernetes.dask.org/v1",
+                "kind": "DaskCluster",
+                "metadata": metadata,
+                "spec": spec,
+            },
         ]
 
     def _pod(self, name: str, arguments: list[str], more: dict[str, Any]) -> dict[str, Any]:
@@ -86,11 +114,18 @@ class Kubernetes(Deployment, tag="kubernetes", frozen=True):
             "name": arguments[0],
             "image": self.image,
             "command": ["segdask", *arguments, "--certificates", _MOUNT],
-            "resources": {"requests": {"cpu": "1", "memory": self.memory}, "limits": {"memory": self.memory}},
+            "resources": {
+                "requests": {"cpu": "1", "memory": self.memory},
+                "limits": {"memory": self.memory},
+            },
             "volumeMounts": [{"name": "certificates", "mountPath": _MOUNT, "readOnly": True}],
         }
         volumes = [{"name": "certificates", "secret": {"secretName": name}}]
-        return {"containers": [container | more], "volumes": volumes, "automountServiceAccountToken": False}
+        return {
+            "containers": [container | more],
+            "volumes": volumes,
+            "automountServiceAccountToken": False,
+        }
 
     def _command(self, *arguments: str) -> list[str]:
         return ["kubectl", f"--namespace={self.namespace}", *arguments]

@@ -9,14 +9,20 @@ from segdask.dataflow.deployments.deployment import Deployment, Started
 
 class Slurm(Deployment, tag="slurm", frozen=True):
     max_jobs: Count = 10
-    cores: Count = 8  # of each job, one worker to a core
-    memory: str = "8GB"  # of each job
-    walltime: str = "01:00:00"  # a job that runs out is replaced, and loses only its unfinished shards
+    cores: Count = 8
+    """Of each job, one worker to a core."""
+    memory: str = "8GB"
+    """Of each job."""
+    walltime: str = "01:00:00"
+    """A job that runs out is replaced, and loses only its unfinished shards."""
     queue: str = ""
     account: str = ""
-    interface: str = ""  # the network that joins this machine to the nodes, such as ib0
-    prologue: tuple[str, ...] = ()  # shell lines that each job runs first
-    directives: tuple[str, ...] = ()  # more options for sbatch
+    interface: str = ""
+    """The network that joins this machine to the nodes, such as ib0."""
+    prologue: tuple[str, ...] = ()
+    """Shell lines that each job runs first."""
+    directives: tuple[str, ...] = ()
+    """More options for sbatch."""
     logs: str = "segdask-logs"
 
     def start(self, owned: ExitStack) -> Started:
@@ -38,5 +44,7 @@ class Slurm(Deployment, tag="slurm", frozen=True):
             scheduler_options={"dashboard_address": "127.0.0.1:0"},
             worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         )
-        owned.enter_context(cluster).adapt(minimum_jobs=1, maximum_jobs=self.max_jobs, wait_count=30)
+        owned.enter_context(cluster).adapt(
+            minimum_jobs=1, maximum_jobs=self.max_jobs, wait_count=30
+        )
         return Started(cluster, self.max_jobs * self.cores, 1)

@@ -11,12 +11,16 @@ from segdask.dataflow.deployments.deployment import WORKER_OPTIONS, Deployment, 
 
 
 class Ssh(Deployment, tag="ssh", frozen=True):
-    hosts: tuple[str, ...] = ()  # of the workers, as ~/.ssh/config and ~/.ssh/known_hosts know them
-    scheduler: str = ""  # its host; by default the first of those
+    hosts: tuple[str, ...] = ()
+    """Of the workers, as ~/.ssh/config and ~/.ssh/known_hosts know them."""
+    scheduler: str = ""
+    """Its host; by default the first of those."""
     workers_per_host: Count = 1
-    python: str = ""  # with segdask installed, on every host; by default the path of this one
+    python: str = ""
+    """With segdask installed, on every host; by default the path of this one."""
     port: Port = 8786
-    ssh_config: str = ""  # in place of ~/.ssh/config
+    ssh_config: str = ""
+    """In place of ~/.ssh/config."""
 
     def start(self, owned: ExitStack) -> Started:
         if not self.hosts:
@@ -24,7 +28,9 @@ class Ssh(Deployment, tag="ssh", frozen=True):
         require("asyncssh", "cluster")
         from distributed import SSHCluster
 
-        logging.getLogger("distributed.deploy.ssh").setLevel(logging.WARNING)  # it repeats all that the hosts log
+        logging.getLogger("distributed.deploy.ssh").setLevel(
+            logging.WARNING
+        )  # it repeats all that the hosts log
         head = self.scheduler or self.hosts[0]
         cluster = SSHCluster(
             [head, *self.hosts],
@@ -36,8 +42,15 @@ class Ssh(Deployment, tag="ssh", frozen=True):
                 "dashboard": True,
                 "dashboard_address": "127.0.0.1:8787",
             },
-            worker_options={"n_workers": self.workers_per_host, "nthreads": 1, "memory_limit": 0, **WORKER_OPTIONS},
+            worker_options={
+                "n_workers": self.workers_per_host,
+                "nthreads": 1,
+                "memory_limit": 0,
+                **WORKER_OPTIONS,
+            },
             remote_python=self.python or None,
         )
         n_workers = len(self.hosts) * self.workers_per_host
-        return Started(owned.enter_context(cluster), n_workers, n_workers, f"ssh -L 8787:127.0.0.1:8787 {head}")
+        return Started(
+            owned.enter_context(cluster), n_workers, n_workers, f"ssh -L 8787:127.0.0.1:8787 {head}"
+        )

@@ -12,7 +12,16 @@ from segdask.formats.tools.roboflow import RoboflowMasks
 from segdask.formats.tools.voc import Cvat, Voc
 from segdask.formats.tools.yolo import Yolo, YoloBoxes
 
-READ: tuple[type[Format], ...] = (CvatShapes, Voc, Coco, LabelMe, Yolo, RoboflowMasks, Parquet, Img2Dataset)
+READ: tuple[type[Format], ...] = (
+    CvatShapes,
+    Voc,
+    Coco,
+    LabelMe,
+    Yolo,
+    RoboflowMasks,
+    Parquet,
+    Img2Dataset,
+)
 """Those that a folder is tried against, in this order."""
 
 FORMATS: dict[str, type[Format]] = {

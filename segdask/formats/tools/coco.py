@@ -14,13 +14,13 @@ from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.names import plain_name
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
-from segdask.formats.splits import TRAIN, precedence, splits_of_files
+from segdask.formats.layouts.splits import TRAIN, precedence, splits_of_files
+from segdask.formats.layouts.top import Top
 from segdask.formats.text import read_text, safe_name
-from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Files, Format, Note, Notes
-from segdask.formats.tools.items import MODEL_LABELLED, Item, Thing
-from segdask.formats.tools.shapes import Annotation, Shaped, encode_runs
-from segdask.formats.top import Top
+from segdask.formats.tools.objects.annotated import Annotated
+from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
+from segdask.formats.tools.objects.shapes import Annotation, Shaped, encode_runs
 
 # Files that describe the same images in other ways. Each kind is read only if there is none of those before it.
 _LESSER_TASKS = ("panoptic", "stuff", "person_keypoints")
@@ -81,24 +81,40 @@ class Coco(Format):
         if not urls:
             return None
         panoptic = [url for name, url in top.folders.items() if name.startswith("panoptic")]
-        images = Annotated(top.url, top.folders.get("images", top.url), [*filter(None, [inner]), *panoptic])
+        images = Annotated(
+            top.url, top.folders.get("images", top.url), [*filter(None, [inner]), *panoptic]
+        )
         if not labelled:
             return images.dataset
-        splits = dict(zip(urls, splits_of_files(list(map(posixpath.basename, urls)), _PREFIXES), strict=True))
+        splits = dict(
+            zip(urls, splits_of_files(list(map(posixpath.basename, urls)), _PREFIXES), strict=True)
+        )
         ordered = sorted(_choose_task(splits), key=lambda url: precedence(splits[url]))
         found = {url: _read_file(url, splits[url], images) for url in ordered}
         categories = [
-            category for url in sorted(found, key=lambda url: splits[url] != TRAIN) for category in found[url]
+            category
+            for url in sorted(found, key=lambda url: splits[url] != TRAIN)
+            for category in found[url]
         ]
         ids = {plain_name(one.name): one.id for one in categories if isinstance(one.id, int)}
-        return replace(images.finish(images.classes(one.name for one in categories)), category_ids=ids)
+        return replace(
+            images.finish(images.classes(one.name for one in categories)), category_ids=ids
+        )
 
     def write(self, item: Item) -> Files:
         yield f"images/{item.path}", item.image
 
     def note(self, item: Item) -> Any:
-        image: dict[str, Any] = {"file_name": item.path, "height": item.shape[0], "width": item.shape[1]}
-        image |= {key: item.labels[key] for key in ("caption", "more_captions", "tags") if item.labels.get(key)}
+        image: dict[str, Any] = {
+            "file_name": item.path,
+            "height": item.shape[0],
+            "width": item.shape[1],
+        }
+        image |= {
+            key: item.labels[key]
+            for key in ("caption", "more_captions", "tags")
+            if item.labels.get(key)
+        }
         if "url" in item.labels:
             image["coco_url"] = item.labels["url"]
         if item.model_labelled:
@@ -114,8 +130,13 @@ class Coco(Format):
             labelled = [note for note in own if note.is_labelled]
             if own:
                 yield f"{folder}instances{ending}", self._file(labelled or own)
-            if 0 < len(labelled) < len(own):  # among the others, an image without labels would be an empty scene
-                yield f"{folder}{_IMAGE_INFO}{ending}", self._file([note for note in own if not note.is_labelled])
+            if (
+                0 < len(labelled) < len(own)
+            ):  # among the others, an image without labels would be an empty scene
+                yield (
+                    f"{folder}{_IMAGE_INFO}{ending}",
+                    self._file([note for note in own if not note.is_labelled]),
+                )
 
     def _file(self, notes: list[Note]) -> bytes:
         """The source's own ids are kept where it had them, so that results can be scored against its files."""
@@ -128,13 +149,24 @@ class Coco(Format):
         for image_id, (image, objects) in zip(image_ids, (note.own for note in notes), strict=True):
             images.append({"id": image_id} | image)
             for label, fields in objects:
-                ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": category_ids[plain_name(label)]}
+                ids = {
+                    "id": len(annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": category_ids[plain_name(label)],
+                }
                 annotations.append(ids | fields)
         categories = [
-            {"id": category_ids[plain_name(name)], "name": name, "supercategory": name} for name in self.objects
+            {"id": category_ids[plain_name(name)], "name": name, "supercategory": name}
+            for name in self.objects
         ]
         info = {"description": MODEL_LABELLED} if any(note.model_labelled for note in notes) else {}
-        file = {"info": info, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
+        file = {
+            "info": info,
+            "licenses": [],
+            "categories": categories,
+            "images": images,
+            "annotations": annotations,
+        }
         return json.dumps(file).encode()
 
     def _category_ids(self) -> dict[str, int]:
@@ -142,7 +174,10 @@ class Coco(Format):
         if len(set(ids.values())) < len(ids):
             ids = {}
         first_free = max(self.category_ids.values()) + 1 if ids else 1
-        return ids | {key: number for number, key in enumerate((k for k in self.numbers if k not in ids), first_free)}
+        return ids | {
+            key: number
+            for number, key in enumerate((k for k in self.numbers if k not in ids), first_free)
+        }
 
 
 def _object(one: Thing) -> dict[str, Any]:
@@ -153,7 +188,9 @@ def _object(one: Thing) -> dict[str, Any]:
     if one.mask:
         pixels = one.mask()
         fields["area"] = int(pixels.sum())
-        fields["segmentation"] = one.polygons if one.polygons and one.is_ordinary else encode_runs(pixels)
+        fields["segmentation"] = (
+            one.polygons if one.polygons and one.is_ordinary else encode_runs(pixels)
+        )
     if one.difficult:
         fields["difficult"] = 1
     if one.score is not None:
@@ -172,7 +209,9 @@ def _is_coco(url: str) -> bool:
         return False
     size = files.size(url)
     ends = files.read_range(url, 0, 2**16) + files.read_range(url, max(0, size - 2**16), size)
-    ends = ends.replace(b"\0", b"")  # so that another encoding is refused by name, and not passed over
+    ends = ends.replace(
+        b"\0", b""
+    )  # so that another encoding is refused by name, and not passed over
     is_list_of_results = ends.lstrip().startswith(b"[")
     return not is_list_of_results and sum(key in ends for key in _KEYS) >= 2
 
@@ -206,38 +245,60 @@ def _read_file(url: str, split: str | None, images: Annotated) -> Iterable[_Cate
         if one.segments_info is None:
             objects[one.image_id].append(_shaped(one, names, url))
         else:
-            objects[one.image_id] += [_shaped(segment, names, url, segment.id) for segment in one.segments_info]
+            objects[one.image_id] += [
+                _shaped(segment, names, url, segment.id) for segment in one.segments_info
+            ]
             segments[one.image_id] = f"{folder}/{safe_name(one.file_name)}"
     used = {one.label for own in objects.values() for one in own}
     for image in file.images:
-        annotation = Annotation(url, objects.pop(image.id, []), segments=segments.get(image.id), split=split)
+        annotation = Annotation(
+            url, objects.pop(image.id, []), segments=segments.get(image.id), split=split
+        )
         _describe(annotation, image)
         if _lists_only_images(url):
             annotation.is_labelled = bool(annotation.tags)
-        images.add(annotation, path=image.file_name or "/".join((image.coco_url or "").split("/")[-2:]))
+        images.add(
+            annotation, path=image.file_name or "/".join((image.coco_url or "").split("/")[-2:])
+        )
     for number in objects:
-        images.skip("name an image that is missing, or more than one", f"the image of id {number} in {url}")
+        images.skip(
+            "name an image that is missing, or more than one", f"the image of id {number} in {url}"
+        )
     # Roboflow lists the name of the project as a category, which all others belong to.
-    projects = {str(one.supercategory) for one in file.categories if one.supercategory != one.name} - used
-    kept = (one for one in file.categories if not (one.name in projects and one.supercategory == "none"))
+    projects = {
+        str(one.supercategory) for one in file.categories if one.supercategory != one.name
+    } - used
+    kept = (
+        one for one in file.categories if not (one.name in projects and one.supercategory == "none")
+    )
     return sorted(kept, key=lambda category: (isinstance(category.id, str), category.id))
 
 
 def _describe(annotation: Annotation, image: _Image) -> None:
     if image.height and image.width and min(image.height, image.width) > 0:
         annotation.shape = (image.height, image.width)
-    about = {"url": image.coco_url or image.flickr_url, "caption": image.caption, "more_captions": image.more_captions}
+    about = {
+        "url": image.coco_url or image.flickr_url,
+        "caption": image.caption,
+        "more_captions": image.more_captions,
+    }
     annotation.about = {key: value for key, value in about.items() if value} | {"coco_id": image.id}
-    annotation.tags = [tag for tag in image.tags if isinstance(tag, str)] if isinstance(image.tags, list) else []
+    annotation.tags = (
+        [tag for tag in image.tags if isinstance(tag, str)] if isinstance(image.tags, list) else []
+    )
     annotation.is_exhaustive = not image.not_exhaustive_category_ids
     annotation.model_labelled = image.model_labelled is True
     if isinstance(image.void, dict):
         annotation.objects.append(Shaped("", runs=image.void, void=True))
 
 
-def _shaped(one: _Object, names: dict[int | str, str], url: str, segment: int | str | None = None) -> Shaped:
+def _shaped(
+    one: _Object, names: dict[int | str, str], url: str, segment: int | str | None = None
+) -> Shaped:
     if one.category_id is None or one.category_id not in names:
-        raise LabelError(f"{url}: an object has the category {one.category_id}, which is not among its categories.")
+        raise LabelError(
+            f"{url}: an object has the category {one.category_id}, which is not among its categories."
+        )
     shaped = Shaped(names[one.category_id], difficult=bool(one.difficult), score=one.score)
     shaped.crowd = bool(one.iscrowd) and not shaped.difficult
     if one.bbox and len(one.bbox) == 4:

@@ -10,12 +10,12 @@ from segdask.core.limits import MAX_FILE_BYTES
 from segdask.core.pixels import Shape, require_within_limit
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
-from segdask.formats.splits import NO_SPLIT, split_name
-from segdask.formats.tools.annotated import Annotated
+from segdask.formats.layouts.splits import NO_SPLIT, split_name
+from segdask.formats.layouts.top import Top
 from segdask.formats.tools.format import Format
-from segdask.formats.tools.shapes import Annotation, Shaped, ellipse, place_patch
+from segdask.formats.tools.objects.annotated import Annotated
+from segdask.formats.tools.objects.shapes import Annotation, Shaped, ellipse, place_patch
 from segdask.formats.tools.xml_files import read_xml
-from segdask.formats.top import Top
 
 _SCRIBBLES = ("polyline", "points")
 
@@ -28,29 +28,43 @@ class CvatShapes(Format):
         images = Annotated(top.url, top.folders.get("images", top.url))
         if not labelled:
             return images.dataset
-        listed = [name for url in filter(_is_cvat, top.all_ending(".xml")) for name in _read_file(url, images)]
+        listed = [
+            name
+            for url in filter(_is_cvat, top.all_ending(".xml"))
+            for name in _read_file(url, images)
+        ]
         return images.finish(images.classes([*listed, *sorted(images.names)]))
 
 
 def _is_cvat(url: str) -> bool:
-    return bool(re.search(rb"<annotations[\s>]", files.read_range(url, 0, 2**10).replace(b"\0", b"")))
+    return bool(
+        re.search(rb"<annotations[\s>]", files.read_range(url, 0, 2**10).replace(b"\0", b""))
+    )
 
 
 def _read_file(url: str, images: Annotated) -> list[str]:
     """Add the file's annotations, and return the names of its classes."""
     root = read_xml(url, MAX_FILE_BYTES)
     if root.find("track") is not None:
-        raise LabelError(f'{url} holds the tracks of a video. Export it again, as "CVAT for images 1.1".')
+        raise LabelError(
+            f'{url} holds the tracks of a video. Export it again, as "CVAT for images 1.1".'
+        )
     for image in root.iterfind("image"):
         name = image.get("name", "")
         try:
             annotation = _read_image(url, image)
         except (KeyError, ValueError, ImageError) as error:
             cause = f"a shape has no {error}" if isinstance(error, KeyError) else error
-            raise LabelError(f"{url}: this is not sound CVAT, at the image {name}: {cause}.") from None
+            raise LabelError(
+                f"{url}: this is not sound CVAT, at the image {name}: {cause}."
+            ) from None
         subset = image.get("subset")  # a project's export has a folder for each
         images.add(annotation, path=f"{subset}/{name}" if subset else name)
-    return [name for label in root.iterfind("meta//labels/label") if (name := label.findtext("name", "").strip())]
+    return [
+        name
+        for label in root.iterfind("meta//labels/label")
+        if (name := label.findtext("name", "").strip())
+    ]
 
 
 def _read_image(url: str, image: Element) -> Annotation:
@@ -61,12 +75,20 @@ def _read_image(url: str, image: Element) -> Annotation:
     objects = []
     for one in sorted(marks, key=lambda one: int(one.get("z_order", 0))):
         if one.tag == "points" and only_scribbles:
-            objects += [Shaped(one.attrib["label"], stroke=point) for point in _points(one).tolist()]
+            objects += [
+                Shaped(one.attrib["label"], stroke=point) for point in _points(one).tolist()
+            ]
         else:
             objects.append(_shaped(one, shape))
     subset = image.get("subset", NO_SPLIT)
     split = None if subset == NO_SPLIT else split_name(subset)
-    return Annotation(url, objects, shape, tags=[one.attrib["label"] for one in image.iterfind("tag")], split=split)
+    return Annotation(
+        url,
+        objects,
+        shape,
+        tags=[one.attrib["label"] for one in image.iterfind("tag")],
+        split=split,
+    )
 
 
 def _shaped(one: Element, shape: Shape) -> Shaped:
@@ -91,7 +113,9 @@ def _shaped(one: Element, shape: Shape) -> Shaped:
                 raise ValueError(f"the run lengths of a mask of {label} do not fill its box")
             patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
             return place_patch(label, patch, (left, top), shape)
-    return Shaped(label)  # keypoints, a skeleton or a cuboid: it is counted among those with no area
+    return Shaped(
+        label
+    )  # keypoints, a skeleton or a cuboid: it is counted among those with no area
 
 
 def _numbers(one: Element, *names: str) -> list[float]:
@@ -99,7 +123,9 @@ def _numbers(one: Element, *names: str) -> list[float]:
 
 
 def _points(one: Element) -> np.ndarray:
-    return np.array([pair.split(",") for pair in one.attrib["points"].split(";")], float).reshape(-1, 2)
+    return np.array([pair.split(",") for pair in one.attrib["points"].split(";")], float).reshape(
+        -1, 2
+    )
 
 
 def _turned(points: np.ndarray, one: Element) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from segdask.core.names import number_names
 from segdask.formats.dataset import Dataset
+from segdask.formats.layouts.top import Top
 from segdask.formats.text import format_lines
-from segdask.formats.tools.items import Item
-from segdask.formats.top import Top
+from segdask.formats.tools.objects.items import Item
 
 Files = Iterator[tuple[str, bytes]]
 """Each file's path under the output, and its bytes."""
@@ -37,9 +37,13 @@ Notes = Callable[[], Iterable[Note]]
 class Format:
     # What its own files have a place for. Splits, captions and scores that have none go in tables beside them.
     holds: ClassVar[frozenset[str]] = frozenset()
-    heeds_orientation: ClassVar[bool] = False  # its readers all turn an image by its EXIF tag; else we do that
+    heeds_orientation: ClassVar[bool] = (
+        False  # its readers all turn an image by its EXIF tag; else we do that
+    )
     has_only_masks: ClassVar[bool] = False
-    has_split_folders: ClassVar[bool] = False  # each image lies in a folder that is named after its split
+    has_split_folders: ClassVar[bool] = (
+        False  # each image lies in a folder that is named after its split
+    )
 
     classes: tuple[str, ...]
     background: int | None  # the class that is no object

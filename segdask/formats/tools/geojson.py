@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from segdask.formats.tools.format import Files, Format
-from segdask.formats.tools.items import Item, Thing
-from segdask.formats.tools.outlines import outlines
+from segdask.formats.tools.objects.items import Item, Thing
+from segdask.formats.tools.objects.outlines import outlines
 
 
 class GeoJson(Format):
@@ -28,11 +28,18 @@ class GeoJson(Format):
             for one in item.things
         ]
         if item.is_labelled:
-            yield f"{item.name}.geojson", json.dumps({"type": "FeatureCollection", "features": features}).encode()
+            yield (
+                f"{item.name}.geojson",
+                json.dumps({"type": "FeatureCollection", "features": features}).encode(),
+            )
 
 
 def _geometry(one: Thing) -> dict[str, object]:
-    pieces = outlines(one.mask()) if one.mask else [[np.array(one.box)[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]]]
+    pieces = (
+        outlines(one.mask())
+        if one.mask
+        else [[np.array(one.box)[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]]]
+    )
     polygons = [[ring.tolist() for ring in rings] for rings in pieces]
     return (
         {"type": "Polygon", "coordinates": polygons[0]}

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from segdask.core.limits import MAX_TEXT_BYTES
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Record
-from segdask.formats.folder import list_images, read_files
 from segdask.formats.images import without_suffix
+from segdask.formats.layouts.folder import list_images, read_files
+from segdask.formats.layouts.top import Top
+from segdask.formats.layouts.webdataset import TEXT_FIELDS, labels_of_sample
 from segdask.formats.tools.format import Format
-from segdask.formats.top import Top
-from segdask.formats.webdataset import TEXT_FIELDS, labels_of_sample
 
 
 class Img2Dataset(Format):
@@ -21,7 +21,9 @@ class Img2Dataset(Format):
         dataset = list_images(top.url, top.url)
         if not labelled:
             return dataset
-        return dataset.relisted((entry._replace(labels=without_suffix(str(entry.image))) for entry in dataset), _read)
+        return dataset.relisted(
+            (entry._replace(labels=without_suffix(str(entry.image))) for entry in dataset), _read
+        )
 
 
 def _holds_samples(top: Top) -> bool:
@@ -40,4 +42,6 @@ def _read(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
         labels = labels_of_sample(
             {field: data for field, data in texts.items() if data and len(data) <= MAX_TEXT_BYTES}
         )
-        yield record._replace(parts=record.parts | {"labels": labels.encode()}) if labels else record
+        yield (
+            record._replace(parts=record.parts | {"labels": labels.encode()}) if labels else record
+        )

@@ -13,15 +13,15 @@ from segdask.core.names import plain_name
 from segdask.core.pixels import Shape, require_within_limit
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
-from segdask.formats.masks import decode_mask
+from segdask.formats.labels.masks import decode_mask
+from segdask.formats.layouts.top import Top
+from segdask.formats.layouts.walking import walk
 from segdask.formats.text import read_classes, read_text
-from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Files, Format
-from segdask.formats.tools.items import MODEL_LABELLED, Item, Thing
-from segdask.formats.tools.outlines import one_ring
-from segdask.formats.tools.shapes import Annotation, Shaped, ellipse, place_patch
-from segdask.formats.top import Top
-from segdask.formats.walking import walk
+from segdask.formats.tools.objects.annotated import Annotated
+from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
+from segdask.formats.tools.objects.outlines import one_ring
+from segdask.formats.tools.objects.shapes import Annotation, Shaped, ellipse, place_patch
 
 IGNORED = "__ignore__"
 _MAX_BYTES = 2**28  # a file may hold its image
@@ -60,10 +60,18 @@ class LabelMe(Format):
         for path, _ in walk(top.url, frozenset(["json"])):
             if _is_labelme(url := f"{top.url}/{path}"):
                 annotation, image_path = _read_file(url)
-                stem = f"{top.url}/{path[:-5]}".removeprefix(f"{images.images}/").removeprefix(f"{top.url}/")
-                images.add(annotation, stem, image_path and posixpath.join(posixpath.dirname(stem), image_path))
+                stem = f"{top.url}/{path[:-5]}".removeprefix(f"{images.images}/").removeprefix(
+                    f"{top.url}/"
+                )
+                images.add(
+                    annotation,
+                    stem,
+                    image_path and posixpath.join(posixpath.dirname(stem), image_path),
+                )
         listed = read_classes(url) if (url := top.find("classes.txt", "labels.txt") or "") else ()
-        return images.finish(images.classes(name for name in (*listed, *sorted(images.names)) if name != IGNORED))
+        return images.finish(
+            images.classes(name for name in (*listed, *sorted(images.names)) if name != IGNORED)
+        )
 
     def write(self, item: Item) -> Files:
         yield item.path, item.image
@@ -88,8 +96,14 @@ class LabelMe(Format):
 
 def _shape_of(one: Thing) -> dict[str, Any]:
     ring = one.ring()
-    shape = _shape(one.label, ring, "polygon") if len(ring) else _shape(one.label, one.box, "rectangle")
-    shape["flags"] = {flag: True for flag, is_set in (("crowd", one.crowd), ("difficult", one.difficult)) if is_set}
+    shape = (
+        _shape(one.label, ring, "polygon") if len(ring) else _shape(one.label, one.box, "rectangle")
+    )
+    shape["flags"] = {
+        flag: True
+        for flag, is_set in (("crowd", one.crowd), ("difficult", one.difficult))
+        if is_set
+    }
     return shape if one.score is None else shape | {"score": one.score}
 
 
@@ -106,12 +120,18 @@ def _read_file(url: str) -> tuple[Annotation, str]:
     """Return the annotation, and the file name of its image."""
     try:
         file = msgspec.json.decode(read_text(url, _MAX_BYTES), type=_File, strict=False)
-        shape = (file.image_height, file.image_width) if file.image_height and file.image_width else None
+        shape = (
+            (file.image_height, file.image_width)
+            if file.image_height and file.image_width
+            else None
+        )
         objects = _read_shapes(file.shapes, shape, url)
     except (msgspec.DecodeError, ValueError, IndexError, ImageError) as error:
         raise LabelError(f"{url}: this is not sound LabelMe: {error}.") from None
     tags = [tag for tag, is_set in (file.flags or {}).items() if is_set and tag != IGNORED]
-    annotation = Annotation(url, objects, shape, tags=tags, model_labelled=file.description == MODEL_LABELLED)
+    annotation = Annotation(
+        url, objects, shape, tags=tags, model_labelled=file.description == MODEL_LABELLED
+    )
     return annotation, (file.image_path or "").replace("\\", "/").rpartition("/")[2]
 
 
@@ -155,9 +175,13 @@ def _shaped(one: _Shape, shape: Shape | None, url: str) -> Shaped:
             return Shaped(one.label, stroke=points.ravel().tolist())
         case "circle":
             radius = float(np.linalg.norm(points[1] - points[0]))
-            return Shaped(one.label, polygons=[ellipse(points[0], (radius, radius)).ravel().tolist()])
+            return Shaped(
+                one.label, polygons=[ellipse(points[0], (radius, radius)).ravel().tolist()]
+            )
         case "mask" if one.mask and shape:
             require_within_limit(shape)
             x0, y0 = points.min(0).astype(int).tolist()
-            return place_patch(one.label, decode_mask(base64.b64decode(one.mask), url), (x0, y0), shape)
+            return place_patch(
+                one.label, decode_mask(base64.b64decode(one.mask), url), (x0, y0), shape
+            )
     raise ValueError(f"a shape of the type {one.shape_type!r} cannot be drawn")

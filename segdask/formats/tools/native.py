@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from segdask.formats.layouts.webdataset import OTHER_PARTS
 from segdask.formats.text import format_table
 from segdask.formats.tools.format import Files, Format, Notes
-from segdask.formats.tools.items import Item
-from segdask.formats.webdataset import OTHER_PARTS
+from segdask.formats.tools.objects.items import Item
 
 _BOX_COLUMNS = ("image", "label", "x0", "y0", "x1", "y1")
 
@@ -34,14 +34,25 @@ class Folder(Format):
     def finish(self, notes: Notes) -> Files:
         yield from super().finish(notes)
         if any("tags" in note.labels for note in notes()):
-            rows = ((note.path, "|".join(note.labels["tags"])) for note in notes() if "tags" in note.labels)
+            rows = (
+                (note.path, "|".join(note.labels["tags"]))
+                for note in notes()
+                if "tags" in note.labels
+            )
             yield "tags.csv", format_table(("image", "tags"), rows)
         if any(note.labels.get("ignored") for note in notes()):
             ordinary = ([note.path, *box, 0] for note in notes() for box in note.own)
-            ignored = ([note.path, *box, 1] for note in notes() for box in note.labels.get("ignored", ()))
+            ignored = (
+                [note.path, *box, 1] for note in notes() for box in note.labels.get("ignored", ())
+            )
             yield "boxes.csv", format_table((*_BOX_COLUMNS, "difficult"), chain(ordinary, ignored))
         elif any(note.own for note in notes()):
-            yield "boxes.csv", format_table(_BOX_COLUMNS, ([note.path, *box] for note in notes() for box in note.own))
+            yield (
+                "boxes.csv",
+                format_table(
+                    _BOX_COLUMNS, ([note.path, *box] for note in notes() for box in note.own)
+                ),
+            )
 
 
 class WebDataset(Format):
@@ -68,7 +79,11 @@ def shard_name(number: int, split: str | None, suffix: str) -> str:
 
 
 def boxes_of(item: Item) -> list[list[Any]]:
-    return [[one.label, *one.box] for one in item.things] if item.detections else item.labels.get("boxes", [])
+    return (
+        [[one.label, *one.box] for one in item.things]
+        if item.detections
+        else item.labels.get("boxes", [])
+    )
 
 
 def other_parts(item: Item) -> dict[str, bytes]:

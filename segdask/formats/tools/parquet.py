@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 from segdask.core.errors import LabelError, SegdaskError
 from segdask.formats import files
-from segdask.formats.annotations import ABOUT_THE_IMAGE, encode_labels
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.formats.images import without_suffix
-from segdask.formats.splits import split_name, splits_of_files
+from segdask.formats.labels.annotations import ABOUT_THE_IMAGE, encode_labels
+from segdask.formats.layouts.splits import split_name, splits_of_files
+from segdask.formats.layouts.top import Top
+from segdask.formats.layouts.walking import report_strays
 from segdask.formats.text import read_classes, safe_name
 from segdask.formats.tools.format import Files, Format
-from segdask.formats.tools.items import Item
 from segdask.formats.tools.native import boxes_of, other_parts, shard_name
-from segdask.formats.top import Top
-from segdask.formats.walking import report_strays
+from segdask.formats.tools.objects.items import Item
 
 _CORNERS = ("label", "x0", "y0", "x1", "y1")
 _ROWS_PER_GROUP = 64
@@ -51,7 +51,9 @@ class Parquet(Format):
         from pyarrow.parquet import write_table
 
         picture = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-        boxes = pa.list_(pa.struct({"label": pa.string()} | dict.fromkeys(_CORNERS[1:], pa.float64())))
+        boxes = pa.list_(
+            pa.struct({"label": pa.string()} | dict.fromkeys(_CORNERS[1:], pa.float64()))
+        )
         columns = {
             "name": pa.string(),
             "image": picture,
@@ -76,12 +78,16 @@ def _row(item: Item) -> dict[str, Any]:
     return {
         "name": item.name,
         "image": {"bytes": item.image, "path": item.path},
-        "mask": None if item.mask is None else {"bytes": item.mask_file(), "path": f"{item.name}.png"},
+        "mask": None
+        if item.mask is None
+        else {"bytes": item.mask_file(), "path": f"{item.name}.png"},
         "instances": others.get("instances"),
         "shapes": others.get("objects"),
         "tags": item.labels.get("tags"),
         "boxes": [dict(zip(_CORNERS, box, strict=True)) for box in boxes_of(item)],
-        "ignored": [dict(zip(_CORNERS, box, strict=True)) for box in item.labels.get("ignored", ())],
+        "ignored": [
+            dict(zip(_CORNERS, box, strict=True)) for box in item.labels.get("ignored", ())
+        ],
         "more_captions": item.labels.get("more_captions"),
     } | {key: str(item.labels[key]) for key in ("caption", "url") if key in item.labels}
 
@@ -116,7 +122,9 @@ class _ClassColumn(NamedTuple):
         for label in cell if isinstance(cell, list) else [cell]:
             is_number = bool(self.classes) and isinstance(label, int)
             if is_number and not 0 <= label < len(self.classes):
-                raise LabelError(f"{place}: the {self.name} {label} is not among its {len(self.classes)} classes.")
+                raise LabelError(
+                    f"{place}: the {self.name} {label} is not among its {len(self.classes)} classes."
+                )
             tags.append(self.classes[label] if is_number else str(label))
         return tags
 
@@ -131,7 +139,9 @@ def list_tables(url: str, urls: Sequence[str], listed: str | None = None) -> Dat
             log.warning(
                 f"{url}: the column `objects` is not read, since the file does not say how its boxes are laid out."
             )
-    dataset = Dataset(url, _read, read_classes(listed) if listed else tuple(map(str, classes)) or None)
+    dataset = Dataset(
+        url, _read, read_classes(listed) if listed else tuple(map(str, classes)) or None
+    )
     splits = splits_of_files([posixpath.basename(one) for one in urls])
     for one, split in zip(urls, splits, strict=True):
         dataset.add(_entries(one, split))
@@ -140,9 +150,22 @@ def list_tables(url: str, urls: Sequence[str], listed: str | None = None) -> Dat
 
 def _pictures(table: Any) -> dict[str, str]:
     """Return the columns that hold the files of the images and of their labels."""
-    found = {field.name.lower(): field.name for field in table.schema_arrow if "binary" in str(field.type)}
-    columns = {part: found[name] for part, names in _FILE_COLUMNS.items() for name in names[::-1] if name in found}
-    likely_masks = [found[name] for name in found if re.search("mask|seg|label|annot", name) and "inst" not in name]
+    found = {
+        field.name.lower(): field.name
+        for field in table.schema_arrow
+        if "binary" in str(field.type)
+    }
+    columns = {
+        part: found[name]
+        for part, names in _FILE_COLUMNS.items()
+        for name in names[::-1]
+        if name in found
+    }
+    likely_masks = [
+        found[name]
+        for name in found
+        if re.search("mask|seg|label|annot", name) and "inst" not in name
+    ]
     return {"mask": likely_masks[0]} | columns if len(likely_masks) == 1 else columns
 
 
@@ -155,8 +178,14 @@ def _class_column(table: Any) -> _ClassColumn | None:
             inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
                 described[name] = list(map(str, inner["names"]))
-    plain = [field.name for field in table.schema_arrow if not any(k in str(field.type) for k in ("binary", "struct"))]
-    names = [name for name in plain if name.lower() in ("label", "labels")] + [n for n in described if n in plain]
+    plain = [
+        field.name
+        for field in table.schema_arrow
+        if not any(k in str(field.type) for k in ("binary", "struct"))
+    ]
+    names = [name for name in plain if name.lower() in ("label", "labels")] + [
+        n for n in described if n in plain
+    ]
     return _ClassColumn(names[0], described.get(names[0], [])) if names else None
 
 
@@ -174,19 +203,35 @@ def _entries(url: str, split: str | None) -> Iterator[Entry]:
         stem = posixpath.basename(url)[: -len(".parquet")]
         rows: Iterable[dict[str, Any]] = [{}] * table.metadata.num_rows
         if wanted:
-            rows = (row for batch in table.iter_batches(256, columns=wanted) for row in batch.to_pylist())
+            rows = (
+                row
+                for batch in table.iter_batches(256, columns=wanted)
+                for row in batch.to_pylist()
+            )
         for number, cells in enumerate(rows):
             row = {key.lower(): value for key, value in cells.items()}
             path = str((cells.get(pictures["image"]) or {}).get("path") or "")
             name = safe_name(str(row.get("name") or without_suffix(path) or row.get("key") or ""))
             for key in ("boxes", "ignored"):
-                row[key] = [list(map(box.get, _CORNERS)) for box in row.get(key) or () if isinstance(box, dict)]
+                row[key] = [
+                    list(map(box.get, _CORNERS))
+                    for box in row.get(key) or ()
+                    if isinstance(box, dict)
+                ]
             row["caption"] = row.get("caption") or row.get("text")
             if column and row.get("tags") is None:
                 row["tags"] = column.tags(cells[column.name], f"{url}, row {number + 1}")
             own_split = split_name(str(row["split"])) if row.get("split") else split
             mask = url if cells.get(pictures.get("mask", "")) else None
-            yield Entry(name or f"{stem}/{number:06}", size, url, mask, number, encode_labels(row), split=own_split)
+            yield Entry(
+                name or f"{stem}/{number:06}",
+                size,
+                url,
+                mask,
+                number,
+                encode_labels(row),
+                split=own_split,
+            )
 
 
 def _read(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
@@ -204,11 +249,22 @@ def _read(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
                         stop + table.metadata.row_group(group + 1).num_rows,
                         None,
                     )
-                rows = table.read_row_group(group, list(columns.values()), use_threads=False) if rows is None else rows
+                rows = (
+                    table.read_row_group(group, list(columns.values()), use_threads=False)
+                    if rows is None
+                    else rows
+                )
                 cells = {part: rows[name][row - start].as_py() for part, name in columns.items()}
-                held = {part: cell.get("bytes") if isinstance(cell, dict) else cell for part, cell in cells.items()}
-                found = {part: data or b"" for part, data in held.items() if data or part == "image"}
+                held = {
+                    part: cell.get("bytes") if isinstance(cell, dict) else cell
+                    for part, cell in cells.items()
+                }
+                found = {
+                    part: data or b"" for part, data in held.items() if data or part == "image"
+                }
                 if not entry.mask:
                     found.pop("mask", None)
-                found |= {"labels": entry.labels.encode()} if entry.labels and "labels" in parts else {}
+                found |= (
+                    {"labels": entry.labels.encode()} if entry.labels and "labels" in parts else {}
+                )
                 yield Record(entry.name, found, dict.fromkeys(found, f"{url}, row {row + 1}"))

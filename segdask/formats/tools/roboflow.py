@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from segdask.formats.annotations import report_rows
-from segdask.formats.class_tables import read_value_table
 from segdask.formats.dataset import Dataset, Entry
-from segdask.formats.folder import list_images
+from segdask.formats.labels.annotations import report_rows
+from segdask.formats.labels.class_tables import read_value_table
+from segdask.formats.layouts.folder import list_images
+from segdask.formats.layouts.top import Top
 from segdask.formats.tools.format import Format
-from segdask.formats.top import Top
 
 _ENDING = "_mask"
 
@@ -31,7 +31,11 @@ class RoboflowMasks(Format):
         dataset = pictures.relisted(with_mask(entry) for entry in pictures if not is_mask(entry))
         if not labelled:
             return dataset.without_masks()
-        lone = (one.name for one in pictures if is_mask(one) and not dataset.find(one.name[: -len(_ENDING)]))
+        lone = (
+            one.name
+            for one in pictures
+            if is_mask(one) and not dataset.find(one.name[: -len(_ENDING)])
+        )
         report_rows(top.url, "have no image of the same name", lone, "masks")
         table = read_value_table(listed, "pixel value")
         return replace(dataset, reader=partial(table.read, dataset.reader), classes=table.classes)

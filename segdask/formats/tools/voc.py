@@ -13,29 +13,62 @@ from segdask.core.errors import LabelError
 from segdask.core.names import BACKGROUND, plain_name
 from segdask.core.types import VOID, Bytes, void_of
 from segdask.formats import files
-from segdask.formats.annotations import read_number
-from segdask.formats.class_tables import VOC_COLOURS, VOID_NAME, read_colour_table, voc_colours
 from segdask.formats.dataset import Dataset
 from segdask.formats.images import without_suffix
-from segdask.formats.masks import encode_levels, encode_mask
-from segdask.formats.splits import NO_SPLIT
+from segdask.formats.labels.annotations import read_number
+from segdask.formats.labels.class_tables import (
+    VOC_COLOURS,
+    VOID_NAME,
+    read_colour_table,
+    voc_colours,
+)
+from segdask.formats.labels.masks import encode_levels, encode_mask
+from segdask.formats.layouts.splits import NO_SPLIT
+from segdask.formats.layouts.top import Top
+from segdask.formats.layouts.walking import walk
 from segdask.formats.text import format_lines, read_classes
-from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Files, Format, Notes
-from segdask.formats.tools.items import MODEL_LABELLED, Item
 from segdask.formats.tools.labelme import IGNORED
-from segdask.formats.tools.shapes import Annotation, Shaped
+from segdask.formats.tools.objects.annotated import Annotated
+from segdask.formats.tools.objects.items import MODEL_LABELLED, Item
+from segdask.formats.tools.objects.shapes import Annotation, Shaped
 from segdask.formats.tools.xml_files import read_xml
-from segdask.formats.top import Top
-from segdask.formats.walking import walk
 
 _NAMES = (
-    *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
-    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+    *(
+        "background",
+        "aeroplane",
+        "bicycle",
+        "bird",
+        "boat",
+        "bottle",
+        "bus",
+        "car",
+        "cat",
+        "chair",
+        "cow",
+    ),
+    *(
+        "diningtable",
+        "dog",
+        "horse",
+        "motorbike",
+        "person",
+        "pottedplant",
+        "sheep",
+        "sofa",
+        "train",
+        "tvmonitor",
+    ),
 )
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")  # the second is labelme2voc's
-_LABEL_FOLDERS = ("annotations", "segmentationclass", "segmentationobject", "imagesets")  # as their names start
+_LABEL_FOLDERS = (
+    "annotations",
+    "segmentationclass",
+    "segmentationobject",
+    "imagesets",
+)  # as their names start
 
 
 class Voc(Format):
@@ -52,7 +85,9 @@ class Voc(Format):
             return None
         pictures = folders.get("jpegimages") or folders.get("images")
         if masks and not pictures:
-            raise LabelError(f"{top.url} has masks, and no images. Export it with its images, or add JPEGImages/.")
+            raise LabelError(
+                f"{top.url} has masks, and no images. Export it with its images, or add JPEGImages/."
+            )
         label_folders = [url for name, url in folders.items() if name.startswith(_LABEL_FOLDERS)]
         images = Annotated(top.url, pictures or top.url, label_folders)
         if not labelled:
@@ -69,7 +104,10 @@ class Voc(Format):
             yield f"SegmentationClass/{item.name}.png", item.mask_file(VOC_COLOURS)
             numbers = item.number_things(np.uint8 if len(item.things) < VOID else np.uint16)
             numbers[(item.mask == void_of(item.mask)) & (numbers == 0)] = void_of(numbers)
-            yield f"SegmentationObject/{item.name}.png", encode_mask(numbers, VOC_COLOURS, item.model_labelled)
+            yield (
+                f"SegmentationObject/{item.name}.png",
+                encode_mask(numbers, VOC_COLOURS, item.model_labelled),
+            )
 
     def finish(self, notes: Notes) -> Files:
         yield from super().finish(notes)
@@ -95,7 +133,9 @@ class Cvat(Voc):
         named = zip([*self.classes, VOID_NAME], self._colours().tolist(), strict=True)
         if not self.classes:
             named = zip([BACKGROUND], [[0, 0, 0]], strict=True)
-        rows = (f"{name.replace(':', ' ')}:{','.join(map(str, colour))}::" for name, colour in named)
+        rows = (
+            f"{name.replace(':', ' ')}:{','.join(map(str, colour))}::" for name, colour in named
+        )
         yield "labelmap.txt", format_lines(["# label:color_rgb:parts:actions", *rows])
         yield from self._image_sets(notes, "Segmentation")
 
@@ -116,7 +156,10 @@ def _format_objects(item: Item) -> bytes:
         _add(element, name=one.label, truncated=0, difficult=int(not one.is_ordinary))
         if one.score is not None:
             _add(element, score=one.score)
-        _add(ElementTree.SubElement(element, "bndbox"), **dict(zip(_CORNERS, map(round, one.box), strict=True)))
+        _add(
+            ElementTree.SubElement(element, "bndbox"),
+            **dict(zip(_CORNERS, map(round, one.box), strict=True)),
+        )
     ElementTree.indent(root)
     return ElementTree.tostring(root)
 
@@ -135,9 +178,14 @@ def _holds_boxes(top: Top) -> bool:
     return any(re.search(rb"<annotation[\s>]", head) for head in heads)
 
 
-def _add_annotations(images: Annotated, boxes: str | None, masks: str | None, instances: str | None) -> None:
+def _add_annotations(
+    images: Annotated, boxes: str | None, masks: str | None, instances: str | None
+) -> None:
     def by_stem(folder: str | None) -> dict[str, str]:
-        return {without_suffix(path): f"{folder}/{path}" for path, _ in (walk(folder, quiet=True) if folder else ())}
+        return {
+            without_suffix(path): f"{folder}/{path}"
+            for path, _ in (walk(folder, quiet=True) if folder else ())
+        }
 
     mask_files = by_stem(masks)
     instance_files = by_stem(instances)
@@ -158,7 +206,10 @@ def _read_objects(root: ElementTree.Element, url: str) -> list[Shaped]:
     """Corners are taken as they stand. VOC itself counts from 1, but the tools that write its format do not."""
     objects = []
     for one in root.findall("object"):
-        box = [read_number(one.findtext(f"bndbox/{corner}", "").strip(), f"{url}: {corner}") for corner in _CORNERS]
+        box = [
+            read_number(one.findtext(f"bndbox/{corner}", "").strip(), f"{url}: {corner}")
+            for corner in _CORNERS
+        ]
         is_difficult = one.findtext("difficult", "").strip().lower() in ("1", "true")
         shaped = Shaped(one.findtext("name", "").strip(), box, difficult=is_difficult)
         if score := one.findtext("score", "").strip():
@@ -173,7 +224,9 @@ def _with_classes(top: Top, images: Annotated, has_masks: bool) -> Dataset:
         dataset = images.finish(table.classes)
         return replace(dataset, reader=partial(table.read, dataset.reader))
     if url := top.find(*_CLASS_LISTS):
-        listed = tuple(name for name in read_classes(url) if name != IGNORED)  # LabelMe gives that the value −1
+        listed = tuple(
+            name for name in read_classes(url) if name != IGNORED
+        )  # LabelMe gives that the value −1
         return images.finish(listed if has_masks else images.classes(listed))
     own = sorted(name for name in images.names if plain_name(name) not in _NAMES)
     if own and has_masks:

@@ -14,7 +14,7 @@ from segdask.core.names import plain_name
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry
 from segdask.formats.images import SUFFIXES, without_suffix
-from segdask.formats.splits import (
+from segdask.formats.layouts.splits import (
     HELD_OUT,
     TRAIN,
     UNLISTED,
@@ -27,13 +27,13 @@ from segdask.formats.splits import (
     usual_split,
     with_listed_splits,
 )
+from segdask.formats.layouts.top import Top
+from segdask.formats.layouts.walking import walk
 from segdask.formats.text import format_lines, read_classes, read_text
-from segdask.formats.tools.annotated import Annotated
 from segdask.formats.tools.format import Files, Format, Notes
-from segdask.formats.tools.items import MODEL_LABELLED, Item, Thing
-from segdask.formats.tools.shapes import Annotation, Shaped
-from segdask.formats.top import Top
-from segdask.formats.walking import walk
+from segdask.formats.tools.objects.annotated import Annotated
+from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
+from segdask.formats.tools.objects.shapes import Annotation, Shaped
 
 _MAX_BYTES = 2**26
 _TEXTS = frozenset(["txt"])
@@ -65,7 +65,9 @@ class Yolo(Format):
             pictures = texts = folders["obj"]
         elif _has_texts_beside_images(Top.of(beside)):
             # CVAT gives each split a folder, such as obj_valid_data.
-            pictures = texts = top.url if sum(name.startswith("obj_") for name in folders) > 1 else beside
+            pictures = texts = (
+                top.url if sum(name.startswith("obj_") for name in folders) > 1 else beside
+            )
         else:
             return None
         images = Annotated(top.url, pictures)
@@ -76,7 +78,9 @@ class Yolo(Format):
         places = (Top.of(url) for url in (top.url, texts, above, posixpath.dirname(above)))
         url = next(filter(None, map(_find_description, places)), None)
         description = _read_description(url) if url else _Description(top.url, [])
-        _add_annotations(images, texts, description, settle_splits(with_described_splits(images.dataset, top)))
+        _add_annotations(
+            images, texts, description, settle_splits(with_described_splits(images.dataset, top))
+        )
         return images.finish(images.classes(description.names or sorted(images.names, key=int)))
 
     def write(self, item: Item) -> Files:
@@ -104,14 +108,19 @@ class Yolo(Format):
             keys["test"] = places["test"]
         lines = [f"# {MODEL_LABELLED}"] if any(note.model_labelled for note in notes()) else []
         lines += [f"{key}: {place}" for key, place in keys.items()]
-        lines += [f"nc: {len(self.objects)}", f"names: {json.dumps(self.objects, ensure_ascii=False)}"]  # JSON is YAML
+        lines += [
+            f"nc: {len(self.objects)}",
+            f"names: {json.dumps(self.objects, ensure_ascii=False)}",
+        ]  # JSON is YAML
         yield "data.yaml", format_lines(lines)
         if self.objects:
             yield "classes.txt", format_lines(self.objects)
 
     def _row(self, one: Thing, item: Item) -> str:
         shares = (self.coordinates(one) / item.shape[::-1]).clip(0, 1)
-        return " ".join([str(self.numbers[plain_name(one.label)]), *(f"{share:.6f}" for share in shares.flat)])
+        return " ".join(
+            [str(self.numbers[plain_name(one.label)]), *(f"{share:.6f}" for share in shares.flat)]
+        )
 
 
 class YoloBoxes(Yolo):
@@ -127,8 +136,12 @@ def _centred(one: Thing) -> np.ndarray:
 def with_described_splits(dataset: Dataset, top: Top) -> Dataset:
     """Put the images in the splits that a folder's `data.yaml` gives, or that Darknet's `train.txt` and others list."""
     url = _find_description(top)
-    splits = _read_description(url).splits if url and url.lower().endswith((".yaml", ".yml")) else {}
-    splits = splits or {split: [posixpath.basename(url)] for split, url in split_lists(top, only_usual=True).items()}
+    splits = (
+        _read_description(url).splits if url and url.lower().endswith((".yaml", ".yml")) else {}
+    )
+    splits = splits or {
+        split: [posixpath.basename(url)] for split, url in split_lists(top, only_usual=True).items()
+    }
     places = {split: [_find_place(top, place) for place in own] for split, own in splits.items()}
     if not any(any(own) for own in places.values()):
         return dataset
@@ -137,12 +150,19 @@ def with_described_splits(dataset: Dataset, top: Top) -> Dataset:
     sizes = listed.splits()
     if list(sizes) == [TRAIN]:  # train and val are the same images
         return dataset
-    has_split_folders = all(is_folder_of(folder, TRAIN) for folder in listed.in_splits(TRAIN).top_folders() or [""])
+    has_split_folders = all(
+        is_folder_of(folder, TRAIN) for folder in listed.in_splits(TRAIN).top_folders() or [""]
+    )
 
     def settled(entry: Entry) -> Entry:
         """Outside the places that are described, an image's folder may still name its split."""
         folder, slash, _ = entry.name.partition("/")
-        is_free = has_split_folders and slash and entry.split == UNLISTED and split_name(folder) not in sizes
+        is_free = (
+            has_split_folders
+            and slash
+            and entry.split == UNLISTED
+            and split_name(folder) not in sizes
+        )
         return entry._replace(split=split_name(folder)) if is_free else entry
 
     return listed.relisted(map(settled, listed))
@@ -155,28 +175,42 @@ def _find_place(top: Top, place: str) -> str | None:
     return next(filter(files.exists, endings), None)
 
 
-def _listed_images(dataset: Dataset, places: dict[str, list[str | None]]) -> Iterator[tuple[str, str]]:
+def _listed_images(
+    dataset: Dataset, places: dict[str, list[str | None]]
+) -> Iterator[tuple[str, str]]:
     # Where `val` repeats `test`, as when there is no other held-out split, the folder's own name holds.
     def rank(split: str) -> tuple[bool, int]:
-        is_named = any(is_folder_of(step, split) for url in places[split] for step in str(url).split("/")[-2:])
-        return split == "val" and not is_named and places[split] == places.get("test"), precedence(split)
+        is_named = any(
+            is_folder_of(step, split) for url in places[split] for step in str(url).split("/")[-2:]
+        )
+        return split == "val" and not is_named and places[split] == places.get("test"), precedence(
+            split
+        )
 
     for split in sorted(places, key=rank):
         for url in filter(None, places[split]):
             if files.is_folder(url):
-                yield from ((entry.name, split) for entry in dataset if str(entry.image).startswith(f"{url}/"))
+                yield from (
+                    (entry.name, split)
+                    for entry in dataset
+                    if str(entry.image).startswith(f"{url}/")
+                )
             else:
                 yield from ((path, split) for path in read_split_list(url))
 
 
-def _add_annotations(images: Annotated, texts: str, description: _Description, placed: Dataset) -> None:
+def _add_annotations(
+    images: Annotated, texts: str, description: _Description, placed: Dataset
+) -> None:
     """An image with no file of its own holds no object, if it is in a split whose other images have files."""
     paths = {path[: -len(".txt")]: f"{texts}/{path}" for path, _ in walk(texts, _TEXTS)}
     by_case = {stem.casefold(): stem for stem in paths}
     used = set()
     for entry in placed:
         own = without_suffix(str(entry.image).removeprefix(f"{images.images}/"))
-        stem = next((stem for stem in (entry.name, own) if stem in paths), by_case.get(own.casefold()))
+        stem = next(
+            (stem for stem in (entry.name, own) if stem in paths), by_case.get(own.casefold())
+        )
         annotation = Annotation(description.url, relative=True, split=entry.split)
         annotation.model_labelled = description.model_labelled
         annotation.is_labelled = stem is not None or entry.split != UNLISTED
@@ -192,13 +226,20 @@ def _add_annotations(images: Annotated, texts: str, description: _Description, p
 
 
 def _has_texts_beside_images(top: Top) -> bool:
-    urls = [url for url in top.ending(".txt") if posixpath.basename(url).lower() != "classes.txt"][:3]
+    urls = [url for url in top.ending(".txt") if posixpath.basename(url).lower() != "classes.txt"][
+        :3
+    ]
     return any(files.exists(f"{url[:-4]}.{suffix}") for url in urls for suffix in sorted(SUFFIXES))
 
 
 def _find_description(top: Top) -> str | None:
-    others = (url for url in top.ending(".yaml")[:8] + top.ending(".yml")[:8] if _names_classes(url))
-    lists = [*filter(None, [top.find("classes.txt", "obj.names", "_darknet.labels")]), *top.ending(".names")]
+    others = (
+        url for url in top.ending(".yaml")[:8] + top.ending(".yml")[:8] if _names_classes(url)
+    )
+    lists = [
+        *filter(None, [top.find("classes.txt", "obj.names", "_darknet.labels")]),
+        *top.ending(".names"),
+    ]
     return top.find("data.yaml", "dataset.yaml") or next(chain(others, lists), None)
 
 
@@ -215,13 +256,21 @@ def _read_description(url: str) -> _Description:
     try:
         table = yaml.load(text, yaml.BaseLoader)  # which makes nothing but text, lists and tables
     except (yaml.YAMLError, RecursionError) as error:
-        raise LabelError(f"{url}: this is not sound YAML: {' '.join(str(error).split())}.") from None
+        raise LabelError(
+            f"{url}: this is not sound YAML: {' '.join(str(error).split())}."
+        ) from None
     try:
         names = [] if "nc" in table and "names" not in table else table["names"]
-        listed = names if isinstance(names, list) else [names[str(number)] for number in range(len(names))]
+        listed = (
+            names
+            if isinstance(names, list)
+            else [names[str(number)] for number in range(len(names))]
+        )
         classes = [name.strip() for name in listed]
     except (KeyError, TypeError, AttributeError):
-        raise LabelError(f"{url}: it needs `names`: a list of the classes, or a table of them from 0.") from None
+        raise LabelError(
+            f"{url}: it needs `names`: a list of the classes, or a table of them from 0."
+        ) from None
     if not all(classes):
         raise LabelError(f"{url}: the class {classes.index('')} has no name.")
     keys = ((usual_split(key), value) for key, value in table.items())
@@ -231,7 +280,11 @@ def _read_description(url: str) -> _Description:
 
 
 def _as_places(value: Any) -> list[str]:
-    return [place for place in (value if isinstance(value, list) else [value]) if isinstance(place, str) and place]
+    return [
+        place
+        for place in (value if isinstance(value, list) else [value])
+        if isinstance(place, str) and place
+    ]
 
 
 def _read_objects(url: str, description: _Description) -> list[Shaped]:
@@ -247,11 +300,15 @@ def _read_objects(url: str, description: _Description) -> list[Shaped]:
                 f"{url}: line {number} is not numbers, with a point for decimals and spaces between."
             ) from None
         if not (label.is_integer() and 0 <= label < (len(names) or MAX_CLASSES)):
-            raise LabelError(f"{url}: line {number}: the class {label:g} is not in the list of classes.")
+            raise LabelError(
+                f"{url}: line {number}: the class {label:g} is not in the list of classes."
+            )
         if description.has_keypoints or _has_keypoints(values):
             values = values[:4]
         if len(values) < 4 or max(map(abs, values)) > 2:
-            raise LabelError(f"{url}: line {number} needs a class, then four or more coordinates from 0 to 1.")
+            raise LabelError(
+                f"{url}: line {number} needs a class, then four or more coordinates from 0 to 1."
+            )
         one = Shaped(names[int(label)] if names else str(int(label)))
         if len(values) % 2:
             one.score = values.pop()

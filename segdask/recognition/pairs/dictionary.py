@@ -32,7 +32,8 @@ class Scene(NamedTuple):
         """Return the instance that each region lies in, from 0, or −1. A leaf goes by its majority."""
         labels, n = self.parts.cells
         counts = np.bincount(
-            labels.ravel() * (1 + len(self.poses)) + self.instances.ravel(), minlength=n * (1 + len(self.poses))
+            labels.ravel() * (1 + len(self.poses)) + self.instances.ravel(),
+            minlength=n * (1 + len(self.poses)),
         )
         shares = counts.reshape(n, -1) / np.bincount(labels.ravel())[:, None]
         inside = np.array([self.parts.mean(column) for column in shares.T])
@@ -52,12 +53,18 @@ class Words(NamedTuple):
     covariances: Doubles
 
     def __call__(self, attributes: Floats) -> Counts:
-        return Mixture(*self[2:]).log_joint(monomials(((attributes - self.mean) @ self.projection).T)).argmax(0)
+        return (
+            Mixture(*self[2:])
+            .log_joint(monomials(((attributes - self.mean) @ self.projection).T))
+            .argmax(0)
+        )
 
 
 def learn_words(scenes: Sequence[Scene], size: int, rng: np.random.Generator) -> Words:
     tables = (scene.parts.attributes for scene in scenes)
-    rows = np.concatenate([table[rng.integers(len(table), size=_DICTIONARY_ROWS // len(scenes))] for table in tables])
+    rows = np.concatenate(
+        [table[rng.integers(len(table), size=_DICTIONARY_ROWS // len(scenes))] for table in tables]
+    )
     mean, scales = rows.mean(0), 1 / (rows.std(0) + 1e-4)
     projection = principal_components(rows * scales, _AXES).axes[:, ::-1] * scales[:, None]
     points = ((rows - mean) @ projection).T
@@ -116,10 +123,18 @@ def learn_dictionary(
         totals += np.bincount(entries, minlength=n_entries)
         for number, pose in enumerate(scene.poses):
             cells = (to_object(pose, parts.frames[owners == number, :2]) / REACH + 0.5) * _MAP_SIDE
-            np.add.at(places, (word[owners == number], *cells.astype(int).clip(0, _MAP_SIDE - 1).T[::-1]), 1)
+            np.add.at(
+                places,
+                (word[owners == number], *cells.astype(int).clip(0, _MAP_SIDE - 1).T[::-1]),
+                1,
+            )
             own = (owners[voters] == number).all(1)
             offsets = (pose[:2] - frames[own, :2]) / np.exp(frames[own, 2:3])
-            found.append(np.column_stack([entries[own], offsets, pose[2:4].mean() - frames[own, 2], frames[own, 3]]))
+            found.append(
+                np.column_stack(
+                    [entries[own], offsets, pose[2:4].mean() - frames[own, 2], frames[own, 3]]
+                )
+            )
     priors = counts / counts.sum(1, keepdims=True)
     independent = np.einsum("la,mb->ablm", priors, priors)
     expected = independent * links.sum((1, 2), keepdims=True)
@@ -128,7 +143,10 @@ def learn_dictionary(
     places = blur(places, 1.0)
     places += 20 * places.sum(0) / places.sum()  # a rare word borrows the common map
     places = np.log(places / places.mean((1, 2), keepdims=True) / REACH**2 + 1e-3)
-    odds, table = np.log(priors[1] / priors[0]).astype(np.float32), _table(np.vstack(found), totals, rng)
+    odds, table = (
+        np.log(priors[1] / priors[0]).astype(np.float32),
+        _table(np.vstack(found), totals, rng),
+    )
     return Dictionary(odds, places.astype(np.float32), topology.astype(np.float32), *table)
 
 
@@ -146,15 +164,22 @@ def _table(found: Doubles, totals: Doubles, rng: np.random.Generator) -> tuple[C
     return np.r_[0, counts.cumsum()], np.column_stack([found[kept, 1:], weights]).astype(np.float32)
 
 
-def _voters(parts: Parts, words: Counts, size: int, with_pairs: bool) -> tuple[Doubles, Counts, Counts]:
+def _voters(
+    parts: Parts, words: Counts, size: int, with_pairs: bool
+) -> tuple[Doubles, Counts, Counts]:
     """Return the frame, the entry in the table, and the two regions, of each region and pair that is not a leaf."""
     tall = np.ones(len(words), bool)
     tall[parts.regions[0]] = len(parts.regions) == 1
     tall[parts.regions[min(1, len(parts.regions) - 1)]] = True
     regions = np.flatnonzero(tall)
     first, second, relation = parts.pairs[tall[parts.pairs[:, :2]].all(1) & with_pairs].T
-    frames, gaps = (parts.frames[first] + parts.frames[second]) / 2, parts.frames[second] - parts.frames[first]
-    frames[:, 3] = np.where(relation == SIBLING, np.arctan2(gaps[:, 1], gaps[:, 0]), parts.frames[first, 3])
+    frames, gaps = (
+        (parts.frames[first] + parts.frames[second]) / 2,
+        parts.frames[second] - parts.frames[first],
+    )
+    frames[:, 3] = np.where(
+        relation == SIBLING, np.arctan2(gaps[:, 1], gaps[:, 0]), parts.frames[first, 3]
+    )
     entries = np.r_[words[regions], size + (relation * size + words[first]) * size + words[second]]
     return (
         np.vstack([parts.frames[regions], frames]),

@@ -31,18 +31,29 @@ class Pairs(Settings, frozen=True):
         40,
         15,
         5,
-    )  # regions, from the leaves up
+    )
+    """Regions, from the leaves up."""
     words: Annotated[int, Meta(ge=2, le=128)] = 32
-    topology: bool = True  # pairs of regions vote, and bind their labels
-    texture: bool = True  # the object's gradients propose, correct and judge poses; without it, this is the paper's
-    hypotheses: Count = 14  # in an image of the training images' size
-    turns: Count = 3  # of cut and vote, without `texture`
-    bond: Weight = 0.1  # the price of a child and its parent differing
-    smoothing: Weight = 1.0  # as `smoothing.strength`, between the leaves
-    smallest: Positive = 0.45  # the least size to look for, as a share of the usual one
-    max_angle: Annotated[float, Meta(ge=0, le=180)] = 45.0  # degrees
-    threshold: Share = 0.12  # the least score of a detection
-    images: Count = 300  # to learn each class from
+    topology: bool = True
+    """Pairs of regions vote, and bind their labels."""
+    texture: bool = True
+    """The object's gradients propose, correct and judge poses; without it, this is the paper's."""
+    hypotheses: Count = 14
+    """In an image of the training images' size."""
+    turns: Count = 3
+    """Of cut and vote, without `texture`."""
+    bond: Weight = 0.1
+    """The price of a child and its parent differing."""
+    smoothing: Weight = 1.0
+    """As `smoothing.strength`, between the leaves."""
+    smallest: Positive = 0.45
+    """The least size to look for, as a share of the usual one."""
+    max_angle: Annotated[float, Meta(ge=0, le=180)] = 45.0
+    """Degrees."""
+    threshold: Share = 0.12
+    """The least score of a detection."""
+    images: Count = 300
+    """To learn each class from."""
 
 
 class Weights(NamedTuple):
@@ -70,38 +81,62 @@ class Finder(NamedTuple):
 class Search:
     """One finder at work on one picture, which is `shrunk` to that share of its image's side."""
 
-    def __init__(self, finder: Finder, settings: Pairs, parts: Parts, pyramid: Pyramid, shrunk: float = 1) -> None:
+    def __init__(
+        self, finder: Finder, settings: Pairs, parts: Parts, pyramid: Pyramid, shrunk: float = 1
+    ) -> None:
         self.finder, self.settings, self.parts, self.pyramid = finder, settings, parts, pyramid
         self.words, self.max_turn = finder.words(parts.attributes), np.radians(settings.max_angle)
         self.sizes = size_range(finder.weights.size, pyramid.shape, settings.smallest * shrunk)
         self.count = round(
-            settings.hypotheses * max(1, np.prod(pyramid.shape) / shrunk**2 / finder.weights.frame[0]) ** 0.5
+            settings.hypotheses
+            * max(1, np.prod(pyramid.shape) / shrunk**2 / finder.weights.frame[0]) ** 0.5
         )
         self.count = min(self.count, 6 * settings.hypotheses)
 
     def __call__(self) -> list[Found]:
         """Return the detections, the best first."""
-        (gain, offset), areas = self.finder.weights.calibration, self.parts.areas[self.parts.regions[0]]
+        (gain, offset), areas = (
+            self.finder.weights.calibration,
+            self.parts.areas[self.parts.regions[0]],
+        )
         found, taken = [], np.zeros(len(areas), bool)
-        for margin, pose, features in sorted(self.hypotheses(), key=lambda hypothesis: -hypothesis[0]):
-            if (score := float(1 / (1 + np.exp(-np.clip(gain * margin + offset, -30, 30))))) < self.settings.threshold:
+        for margin, pose, features in sorted(
+            self.hypotheses(), key=lambda hypothesis: -hypothesis[0]
+        ):
+            if (
+                score := float(1 / (1 + np.exp(-np.clip(gain * margin + offset, -30, 30))))
+            ) < self.settings.threshold:
                 break
             odds, on = self.cut(pose, features)
-            cells, chances = on[self.parts.regions[0]], 1 / (1 + np.exp(-odds[self.parts.regions[0]]))
+            cells, chances = (
+                on[self.parts.regions[0]],
+                1 / (1 + np.exp(-odds[self.parts.regions[0]])),
+            )
             if areas @ (cells & taken) < _MOST_SHARED * (areas @ cells):
-                found.append(Found(round(score, 6), chances.astype(np.float32), cells & ~taken, self._voters(pose, on)))
+                found.append(
+                    Found(
+                        round(score, 6),
+                        chances.astype(np.float32),
+                        cells & ~taken,
+                        self._voters(pose, on),
+                    )
+                )
                 taken |= cells
         return found
 
     @cached_property
     def votes(self) -> Votes:
-        return self.finder.dictionary.votes(self.parts, self.words, self.settings.topology, self.max_turn + 0.2)
+        return self.finder.dictionary.votes(
+            self.parts, self.words, self.settings.topology, self.max_turn + 0.2
+        )
 
     def hypotheses(self) -> Iterator[tuple[float, Doubles, Floats | None]]:
         """Yield each one's margin and pose, and the template's features there."""
         texture, count = self.finder.template, self.count
         n_voted = count // 5 if texture else count
-        poses = np.array([self._pose(peak) for peak in hough.peaks(self.votes, self.sizes, 2 * n_voted)]).reshape(-1, 6)
+        poses = np.array(
+            [self._pose(peak) for peak in hough.peaks(self.votes, self.sizes, 2 * n_voted)]
+        ).reshape(-1, 6)
         poses = poses[distinct(poses, 0.4, n_voted)]
         if not texture:
             yield from (self._alternate(pose) for pose in poses)
@@ -109,7 +144,10 @@ class Search:
         proposed = texture.propose(self.pyramid, self.sizes, self.max_turn, count - n_voted)
         poses, features = texture.correct(self.pyramid, np.vstack([proposed, poses]), kept=0.6)
         order = np.argsort(-(margins := texture.margins(features)), kind="stable")
-        yield from ((float(margins[i]), poses[i], features[i]) for i in order[distinct(poses[order], 0.7, count)])
+        yield from (
+            (float(margins[i]), poses[i], features[i])
+            for i in order[distinct(poses[order], 0.7, count)]
+        )
 
     def cues(self, pose: Doubles, features: Floats | None) -> tuple[Counts, Floats]:
         """Return the regions near a pose, and what speaks for each being the object's, (regions, cues)."""
@@ -120,16 +158,30 @@ class Search:
         words, (first, second, relation) = self.words[near], parts.pairs.T
         is_leaf = np.isin(near, leaves)
         cues = [is_leaf, ~is_leaf, dictionary.odds[words], dictionary.placed(words, points[near])]
-        if self.settings.topology:  # the part of ψ₁ that falls on single regions: both on, against both off
+        if (
+            self.settings.topology
+        ):  # the part of ψ₁ that falls on single regions: both on, against both off
             tables = dictionary.topology[relation, self.words[first], self.words[second]]
             gains, ends = np.tile(tables[:, 1, 1] - tables[:, 0, 0], 2), np.r_[first, second]
-            cues.append((np.bincount(ends, gains, len(points)) / (1 + np.bincount(ends, minlength=len(points))))[near])
+            cues.append(
+                (
+                    np.bincount(ends, gains, len(points))
+                    / (1 + np.bincount(ends, minlength=len(points)))
+                )[near]
+            )
         if self.finder.template and features is not None:
-            shape = look_up(self.finder.template.outline(features)[None], 0, points[leaves], template.REACH).clip(0, 1)
+            shape = look_up(
+                self.finder.template.outline(features)[None], 0, points[leaves], template.REACH
+            ).clip(0, 1)
             shape *= abs(points[leaves]).max(1) < template.REACH / 2
             # A colour model of just this object, and of what is around it.
-            colour = colour_likelihoods(parts.colours, np.column_stack([shape, (1 - shape) * within[leaves]])) @ [1, -1]
-            looks = np.hstack([parts.attributes[leaves], parts.learned]) @ self.finder.weights.looks[:-1, 0]
+            colour = colour_likelihoods(
+                parts.colours, np.column_stack([shape, (1 - shape) * within[leaves]])
+            ) @ [1, -1]
+            looks = (
+                np.hstack([parts.attributes[leaves], parts.learned])
+                @ self.finder.weights.looks[:-1, 0]
+            )
             own = (shape, np.log((shape + 0.02) / (1.02 - shape)), np.tanh(colour / 2), looks)
             cues += [parts.mean(values)[near] for values in own]
             cues += [
@@ -152,13 +204,23 @@ class Search:
     def cut(self, pose: Doubles, features: Floats | None) -> tuple[Doubles, np.ndarray]:
         """Return each region's log odds, and its label at the minimum of equation 4. Costs are by area."""
         (near, cues), parts, leaves = self.cues(pose, features), self.parts, self.parts.regions[0]
-        odds, masses = np.full(len(self.words), -12.0), np.full(len(self.words), parts.areas[leaves].mean() / 4)
-        odds[near], masses[leaves] = (cues @ self.finder.weights.cues).clip(-12, 12), parts.areas[leaves]
+        odds, masses = (
+            np.full(len(self.words), -12.0),
+            np.full(len(self.words), parts.areas[leaves].mean() / 4),
+        )
+        odds[near], masses[leaves] = (
+            (cues @ self.finder.weights.cues).clip(-12, 12),
+            parts.areas[leaves],
+        )
         first, second, relation = parts.pairs.T
         bonds = self.settings.bond * (relation == PARENT)
         if self.settings.topology:  # the rest of ψ₁, as far as it is regular
-            tables = self.finder.dictionary.topology[relation, self.words[first], self.words[second]]
-            bonds = bonds + self.settings.bond * np.maximum((tables * [[1, -1], [-1, 1]]).sum((1, 2)), 0)
+            tables = self.finder.dictionary.topology[
+                relation, self.words[first], self.words[second]
+            ]
+            bonds = bonds + self.settings.bond * np.maximum(
+                (tables * [[1, -1], [-1, 1]]).sum((1, 2)), 0
+            )
         borders = Smoothing(strength=self.settings.smoothing).prices(parts.graph)
         pairs = np.vstack([parts.pairs[:, :2], leaves[parts.graph.pairs]])
         prices = np.r_[bonds * np.minimum(masses[first], masses[second]), borders]
@@ -169,9 +231,17 @@ class Search:
         votes, on = self.votes, np.ones(len(self.words), bool)
         for _ in range(self.settings.turns):
             on = self.cut(pose, None)[1]
-            pose = self._pose(hough.climb(votes.poses, votes.weights * on[votes.voters].all(1), _peak(pose)))
+            pose = self._pose(
+                hough.climb(votes.poses, votes.weights * on[votes.voters].all(1), _peak(pose))
+            )
         return (
-            float(np.log1p(hough.support(votes.poses, votes.weights * on[votes.voters].all(1), _peak(pose)).sum())),
+            float(
+                np.log1p(
+                    hough.support(
+                        votes.poses, votes.weights * on[votes.voters].all(1), _peak(pose)
+                    ).sum()
+                )
+            ),
             pose,
             None,
         )

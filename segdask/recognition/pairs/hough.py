@@ -6,7 +6,11 @@ from segdask.core.jit import kernel
 from segdask.core.types import Doubles
 from segdask.recognition.pairs.dictionary import Votes
 
-_PLACE, _SIZE, _ANGLE = 0.25, 0.3, 0.35  # the window's deviations: in the object's sizes, in log size, in radians
+_PLACE, _SIZE, _ANGLE = (
+    0.25,
+    0.3,
+    0.35,
+)  # the window's deviations: in the object's sizes, in log size, in radians
 
 
 def peaks(votes: Votes, sizes: tuple[float, float], count: int) -> Doubles:
@@ -14,15 +18,22 @@ def peaks(votes: Votes, sizes: tuple[float, float], count: int) -> Doubles:
     kept = (votes.poses[:, 2] >= sizes[0]) & (votes.poses[:, 2] <= sizes[1])
     poses, weights = votes.poses[kept], votes.weights[kept]
     levels = np.rint(poses[:, 2] / (2 * _SIZE))
-    places = np.floor(poses[:, :2] / (2 * _PLACE * np.exp(2 * _SIZE * levels))[:, None]).clip(-500, 500)
-    bins = np.unique(places @ [2**20, 2**10] + 16 * levels + np.rint(poses[:, 3] / (2 * _ANGLE)), return_inverse=True)[
-        1
-    ]
+    places = np.floor(poses[:, :2] / (2 * _PLACE * np.exp(2 * _SIZE * levels))[:, None]).clip(
+        -500, 500
+    )
+    bins = np.unique(
+        places @ [2**20, 2**10] + 16 * levels + np.rint(poses[:, 3] / (2 * _ANGLE)),
+        return_inverse=True,
+    )[1]
     masses = np.bincount(bins, weights)
     best = np.argsort(-masses, kind="stable")[:count]
-    seeds = np.array([np.bincount(bins, weights * column)[best] / masses[best] for column in poses.T]).T
+    seeds = np.array(
+        [np.bincount(bins, weights * column)[best] / masses[best] for column in poses.T]
+    ).T
     found = np.array([climb(poses, weights, seed) for seed in seeds]).reshape(-1, 4)
-    return found[np.argsort([-support(poses, weights, peak).sum() for peak in found], kind="stable")]
+    return found[
+        np.argsort([-support(poses, weights, peak).sum() for peak in found], kind="stable")
+    ]
 
 
 def climb(poses: Doubles, weights: Doubles, start: Doubles) -> Doubles:

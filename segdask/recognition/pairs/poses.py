@@ -5,8 +5,8 @@ In the object's own frame its upright box runs from −0.5 to 0.5 on both axes.
 
 import numpy as np
 
-from segdask.core.instances import box_of
 from segdask.core.jit import kernel
+from segdask.core.pieces import box_of
 from segdask.core.types import Doubles, Floats
 
 
@@ -19,7 +19,12 @@ def pose_of(mask: np.ndarray) -> Doubles:
 @kernel
 def axes(pose: Doubles) -> Doubles:
     """Return the matrix from the object's frame to offsets in pixels."""
-    cos, sin, width, height = np.cos(pose[4]), np.sin(pose[4]), np.exp(pose[2]) * pose[5], np.exp(pose[3])
+    cos, sin, width, height = (
+        np.cos(pose[4]),
+        np.sin(pose[4]),
+        np.exp(pose[2]) * pose[5],
+        np.exp(pose[3]),
+    )
     return np.array(((cos * width, -sin * height), (sin * width, cos * height)))
 
 
@@ -39,7 +44,10 @@ def stepped(pose: Doubles, step: np.ndarray) -> Doubles:
 
 def distances(pose: Doubles, others: Doubles) -> Doubles:
     """Return how unlike other poses are: at 1, two boxes have about half of each in common."""
-    shifts, growth = abs(to_object(pose, others[:, :2])).sum(1), abs((others[:, 2:4] - pose[2:4]).mean(1))
+    shifts, growth = (
+        abs(to_object(pose, others[:, :2])).sum(1),
+        abs((others[:, 2:4] - pose[2:4]).mean(1)),
+    )
     return 2 * shifts + 2 * growth + abs(others[:, 4] - pose[4]) / 2
 
 
@@ -54,13 +62,19 @@ def distinct(poses: Doubles, least: float, count: int) -> list[int]:
 
 
 @kernel
-def crop(plane: Floats, pose: Doubles, shape: tuple[int, int], reach: float, shrunk: float) -> Floats:
+def crop(
+    plane: Floats, pose: Doubles, shape: tuple[int, int], reach: float, shrunk: float
+) -> Floats:
     """Return the object's box, enlarged by `reach`, from a plane that is `shrunk` times smaller than the picture."""
     steps, origin = axes(pose), np.empty(2)
     for i in range(2):
         steps[i, 0] *= reach / shape[1] / shrunk
         steps[i, 1] *= reach / shape[0] / shrunk
-        origin[i] = pose[i] / shrunk - 0.5 - (steps[i, 0] * (shape[1] - 1) + steps[i, 1] * (shape[0] - 1)) / 2
+        origin[i] = (
+            pose[i] / shrunk
+            - 0.5
+            - (steps[i, 0] * (shape[1] - 1) + steps[i, 1] * (shape[0] - 1)) / 2
+        )
     return warp(plane, steps, origin, shape[0], shape[1])
 
 
@@ -85,5 +99,8 @@ def look_up(maps: Floats, which: np.ndarray | int, points: Doubles, reach: float
     size = np.array(maps.shape[:0:-1])
     places = ((points / reach + 0.5) * size - 0.5).clip(0, size - 1.001)
     (left, top), (along, down) = places.astype(int).T, (places % 1).T
-    upper, lower = (maps[which, y, left] * (1 - along) + maps[which, y, left + 1] * along for y in (top, top + 1))
+    upper, lower = (
+        maps[which, y, left] * (1 - along) + maps[which, y, left + 1] * along
+        for y in (top, top + 1)
+    )
     return (upper * (1 - down) + lower * down).astype(np.float32)

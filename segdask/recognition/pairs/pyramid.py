@@ -17,6 +17,8 @@ class Pyramid:
     def crop(self, pose: Doubles, grid: tuple[int, int], reach: float) -> Floats:
         """Return the pixels for a grid of cells over `reach` times an object's box."""
         shape = CELL * grid[0], CELL * grid[1]
-        step = math.log2(reach / math.sqrt(shape[0] * shape[1])) + (pose[2] + pose[3]) / math.log(4)  # in octaves
+        step = math.log2(reach / math.sqrt(shape[0] * shape[1])) + (pose[2] + pose[3]) / math.log(
+            4
+        )  # in octaves
         octave = int(min(max(step + 0.35, 0), len(self.octaves) - 1))
         return crop(self.octaves[octave][0], pose, shape, float(reach), 2.0**octave)

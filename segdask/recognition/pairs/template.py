@@ -23,7 +23,10 @@ REACH = 1.3  # of the fine grid, as a multiple of the object's box
 _COARSE_REACH, _COARSE_CELLS, _FINE_CELLS = 1.15, 80, 400
 _SHAPE_POINTS = 2  # along each side of a fine cell
 _SCALE_STEP = np.log(2) / 4
-_WIDE, _NARROW = np.array([0.07, 0.07, 0.11, 0.11, 0.11]), np.array([0.02, 0.02, 0.035, 0.035, 0.035])  # of jitter
+_WIDE, _NARROW = (
+    np.array([0.07, 0.07, 0.11, 0.11, 0.11]),
+    np.array([0.02, 0.02, 0.035, 0.035, 0.035]),
+)  # of jitter
 _N_JITTERED, _N_RANDOM = 900, 2500
 _PENALTY = {"coarse": 2.0, "step": 3.0, "judge": 4.0, "shape": 2.0}  # of the ridges
 
@@ -38,20 +41,32 @@ class Template(NamedTuple):
     judge: Floats
     shape: Floats
 
-    def propose(self, pyramid: Pyramid, sizes: tuple[float, float], max_turn: float, count: int) -> Doubles:
+    def propose(
+        self, pyramid: Pyramid, sizes: tuple[float, float], max_turn: float, count: int
+    ) -> Doubles:
         """Return the `count` best poses with a log size within `sizes`."""
         (rows, columns), found = self.grids[0].tolist(), [np.zeros((0, 7))]
-        offsets, weights, starts, turns = _turned(self.coarse.tobytes(), rows, columns, round(max_turn * BINS / np.pi))
+        offsets, weights, starts, turns = _turned(
+            self.coarse.tobytes(), rows, columns, round(max_turn * BINS / np.pi)
+        )
         for size in np.arange(sizes[0], sizes[1] + _SCALE_STEP, _SCALE_STEP):
             side = _COARSE_REACH * np.exp(size) / np.sqrt(rows * columns)  # of a cell, in pixels
             grid = max(1, round(pyramid.shape[0] / side)), max(1, round(pyramid.shape[1] / side))
-            whole = np.r_[np.divide(pyramid.shape[::-1], 2), np.log(np.multiply(grid[::-1], side)), 0, 1]
-            scores = _correlate(describe_cells(pyramid.crop(whole, grid, 1)), offsets, weights, starts)
+            whole = np.r_[
+                np.divide(pyramid.shape[::-1], 2), np.log(np.multiply(grid[::-1], side)), 0, 1
+            ]
+            scores = _correlate(
+                describe_cells(pyramid.crop(whole, grid, 1)), offsets, weights, starts
+            )
             best = ascending((scores.max() - scores.max(0)).ravel(), 2 * count)
             y, x = np.divmod(best, grid[1])
             places = whole[:2] + (np.column_stack([x, y]) + 0.5 - np.divide(grid[::-1], 2)) * side
             extents = np.broadcast_to(self.size - self.size.mean() + size, (len(best), 2))
-            found.append(np.column_stack([places, extents, turns[scores[:, y, x].argmax(0)], scores[:, y, x].max(0)]))
+            found.append(
+                np.column_stack(
+                    [places, extents, turns[scores[:, y, x].argmax(0)], scores[:, y, x].max(0)]
+                )
+            )
         poses = np.vstack(found)
         poses = poses[np.argsort(-poses[:, 6], kind="stable"), :6]
         return poses[distinct(poses, 0.7, count)]
@@ -61,9 +76,13 @@ class Template(NamedTuple):
         features = self.features(pyramid, poses)
         for steps in self.steps[0], self.steps[1], self.steps[1]:
             changes = _apply(steps, features).clip(-0.3, 0.3)
-            poses = np.array([stepped(*pair) for pair in zip(poses, changes, strict=True)]).reshape(-1, 6)
+            poses = np.array([stepped(*pair) for pair in zip(poses, changes, strict=True)]).reshape(
+                -1, 6
+            )
             features = self.features(pyramid, poses)
-            best = np.sort(np.argsort(-self.margins(features), kind="stable")[: math.ceil(kept * len(poses))])
+            best = np.sort(
+                np.argsort(-self.margins(features), kind="stable")[: math.ceil(kept * len(poses))]
+            )
             poses, features = poses[best], features[best]
         return poses, features
 
@@ -80,29 +99,57 @@ class Template(NamedTuple):
         return _apply(self.shape, features).reshape(_SHAPE_POINTS * self.grids[1])
 
 
-def learn_template(scenes: Sequence[Scene], size: Doubles, max_turn: float, rng: np.random.Generator) -> Template:
+def learn_template(
+    scenes: Sequence[Scene], size: Doubles, max_turn: float, rng: np.random.Generator
+) -> Template:
     aspect = np.exp((size[0] - size[1]) / 2)
-    grids = np.array([[n**0.5 / aspect, n**0.5 * aspect] for n in (_COARSE_CELLS, _FINE_CELLS)]).round().clip(2, 60)
+    grids = (
+        np.array([[n**0.5 / aspect, n**0.5 * aspect] for n in (_COARSE_CELLS, _FINE_CELLS)])
+        .round()
+        .clip(2, 60)
+    )
     coarse, fine = map(tuple, grids.astype(int).tolist())
     crops = _Crops(scenes, size, rng)
-    elsewhere = [(i, pose) for i, pose in crops.anywhere(_N_RANDOM) if _misses(scenes[i], pose[None])[0]]
+    elsewhere = [
+        (i, pose) for i, pose in crops.anywhere(_N_RANDOM) if _misses(scenes[i], pose[None])[0]
+    ]
     objects = crops.jittered(_WIDE / 2, coarse, _COARSE_REACH, usual=True)[0]
-    others = np.array([describe_cells(crops.pyramids[i].crop(p, coarse, _COARSE_REACH)).ravel() for i, p in elsewhere])
-    wide, narrow = crops.jittered(_WIDE, fine, REACH, usual=True), crops.jittered(_NARROW, fine, REACH)
+    others = np.array(
+        [
+            describe_cells(crops.pyramids[i].crop(p, coarse, _COARSE_REACH)).ravel()
+            for i, p in elsewhere
+        ]
+    )
+    wide, narrow = (
+        crops.jittered(_WIDE, fine, REACH, usual=True),
+        crops.jittered(_NARROW, fine, REACH),
+    )
     both = ridge(narrow[0], np.hstack(narrow[1:]), _PENALTY["shape"])
     steps = np.array([ridge(wide[0], wide[1], _PENALTY["step"]), both[:, :5]])
     proposer = _separate(objects, others, _PENALTY["coarse"])
-    template = Template(size, grids.astype(np.int64), proposer, steps, both[:, :1], both[:, 5:].copy())
+    template = Template(
+        size, grids.astype(np.int64), proposer, steps, both[:, :1], both[:, 5:].copy()
+    )
     # What the first coarse map mistakes for the object is what the second, and the judge, must learn to refuse.
     hard, wrong = [others], []
     # An image with no object serves again on its side. Small windows are so many that large ones get a search apart.
-    turned = [(scene, Pyramid(np.ascontiguousarray(scene.grey.T))) for scene in scenes if not len(scene.poses)]
+    turned = [
+        (scene, Pyramid(np.ascontiguousarray(scene.grey.T)))
+        for scene in scenes
+        if not len(scene.poses)
+    ]
     for scene, pyramid in (sources := [*zip(scenes, crops.pyramids, strict=True), *turned]):
-        (least, most), count = size_range(size, pyramid.shape, 0.45), 1 + _N_RANDOM // len(sources) // 2
+        (least, most), count = (
+            size_range(size, pyramid.shape, 0.45),
+            1 + _N_RANDOM // len(sources) // 2,
+        )
         spans = (least, most - 0.6), (max(least, most - 0.5), most)
         poses = np.vstack([template.propose(pyramid, span, max_turn, count) for span in spans])
         missed = poses[_misses(scene, poses)]
-        hard += [describe_cells(pyramid.crop(pose, coarse, _COARSE_REACH)).reshape(1, -1) for pose in missed]
+        hard += [
+            describe_cells(pyramid.crop(pose, coarse, _COARSE_REACH)).reshape(1, -1)
+            for pose in missed
+        ]
         poses, features = template.correct(pyramid, missed)
         wrong.append(features[_misses(scene, poses)])
     return template._replace(
@@ -113,7 +160,9 @@ def learn_template(scenes: Sequence[Scene], size: Doubles, max_turn: float, rng:
 
 def size_range(size: Doubles, shape: tuple[int, ...], smallest: float) -> tuple[float, float]:
     """Return the log sizes to search: from a share of the usual size, or the least that can be seen, to the frame's."""
-    largest = float(min(np.log(max(shape)) - size.max(), np.log(min(shape)) - size.min()) + size.mean() + 0.1)
+    largest = float(
+        min(np.log(max(shape)) - size.max(), np.log(min(shape)) - size.min()) + size.mean() + 0.1
+    )
     visible = min(np.log(0.7 * CELL * _COARSE_CELLS**0.5), size.mean() - 0.2)
     return float(max(size.mean() + np.log(smallest), visible)), largest
 
@@ -123,7 +172,10 @@ def face_one_way(scenes: Sequence[Scene]) -> None:
     views = [(Pyramid(scene.grey), pose) for scene in scenes for pose in scene.poses]
     own, mirrored = (
         np.array(
-            [describe_cells(pyramid.crop(pose * [1, 1, 1, 1, 1, way], (8, 8), 1.1)).ravel() for pyramid, pose in views]
+            [
+                describe_cells(pyramid.crop(pose * [1, 1, 1, 1, 1, way], (8, 8), 1.1)).ravel()
+                for pyramid, pose in views
+            ]
         )
         for way in (1, -1)
     )
@@ -134,17 +186,39 @@ def face_one_way(scenes: Sequence[Scene]) -> None:
 
 class _Crops:
     def __init__(self, scenes: Sequence[Scene], size: Doubles, rng: np.random.Generator) -> None:
-        self.scenes, self.size, self.rng, self.pyramids = scenes, size, rng, [Pyramid(scene.grey) for scene in scenes]
-        self.objects = [(i, number) for i, scene in enumerate(scenes) for number in range(len(scene.poses))]
+        self.scenes, self.size, self.rng, self.pyramids = (
+            scenes,
+            size,
+            rng,
+            [Pyramid(scene.grey) for scene in scenes],
+        )
+        self.objects = [
+            (i, number) for i, scene in enumerate(scenes) for number in range(len(scene.poses))
+        ]
 
     def anywhere(self, count: int) -> list[tuple[int, Doubles]]:
         found = []
         for i in self.rng.integers(len(self.scenes), size=count):
-            place, growth = self.rng.uniform(0, self.pyramids[i].shape[::-1]), self.rng.uniform(-1, 0.2)
-            found.append((i, np.r_[place, self.size + growth, self.rng.uniform(-0.8, 0.8), self.rng.choice([-1, 1])]))
+            place, growth = (
+                self.rng.uniform(0, self.pyramids[i].shape[::-1]),
+                self.rng.uniform(-1, 0.2),
+            )
+            found.append(
+                (
+                    i,
+                    np.r_[
+                        place,
+                        self.size + growth,
+                        self.rng.uniform(-0.8, 0.8),
+                        self.rng.choice([-1, 1]),
+                    ],
+                )
+            )
         return found
 
-    def jittered(self, deviations: Doubles, grid: tuple[int, int], reach: float, usual: bool = False) -> list[Floats]:
+    def jittered(
+        self, deviations: Doubles, grid: tuple[int, int], reach: float, usual: bool = False
+    ) -> list[Floats]:
         """Return features near true poses, the steps back to those, and the masks. `usual` poses have the usual aspect.
 
         Most objects are laid on another background, so that what is usually around them is not taken for them.
@@ -152,8 +226,15 @@ class _Crops:
         rows, points = [], (_SHAPE_POINTS * grid[0], _SHAPE_POINTS * grid[1])
         for turn, (other, behind) in enumerate(self.anywhere(_N_JITTERED)):
             i, number = self.objects[turn * len(self.objects) // _N_JITTERED]
-            truth, mask = self.scenes[i].poses[number], (self.scenes[i].instances == number + 1).astype(np.float32)
-            start = np.r_[truth[:2], self.size - self.size.mean() + truth[2:4].mean(), truth[4:]] if usual else truth
+            truth, mask = (
+                self.scenes[i].poses[number],
+                (self.scenes[i].instances == number + 1).astype(np.float32),
+            )
+            start = (
+                np.r_[truth[:2], self.size - self.size.mean() + truth[2:4].mean(), truth[4:]]
+                if usual
+                else truth
+            )
             step = self.rng.normal(0, deviations)
             pose = stepped(start, step[[0, 1, 2, 2, 4]] if usual else step)
             pixels = self.pyramids[i].crop(pose, grid, reach)
@@ -161,13 +242,20 @@ class _Crops:
                 backdrop = self.pyramids[other].crop(behind, grid, reach)
                 pixels = backdrop + crop(mask, pose, pixels.shape, reach, 1.0) * (pixels - backdrop)
             rows.append(
-                (describe_cells(pixels).ravel(), change(pose, truth), crop(mask, pose, points, reach, 1.0).ravel())
+                (
+                    describe_cells(pixels).ravel(),
+                    change(pose, truth),
+                    crop(mask, pose, points, reach, 1.0).ravel(),
+                )
             )
         return [np.array(column, np.float32) for column in zip(*rows, strict=True)]
 
 
 def _misses(scene: Scene, poses: Doubles) -> np.ndarray:
-    return np.all([np.ones(len(poses), bool), *(distances(truth, poses) > 0.8 for truth in scene.poses)], axis=0)
+    return np.all(
+        [np.ones(len(poses), bool), *(distances(truth, poses) > 0.8 for truth in scene.poses)],
+        axis=0,
+    )
 
 
 def ridge(rows: Floats, targets: Floats, penalty: float) -> Floats:
@@ -176,14 +264,19 @@ def ridge(rows: Floats, targets: Floats, penalty: float) -> Floats:
     rows, targets = rows - mean, targets - offset
     gram = rows @ rows.T if (dual := len(rows) < rows.shape[1]) else rows.T @ rows
     gram[np.diag_indices(len(gram))] += penalty * gram.trace() / len(rows) + 1e-6
-    weights = rows.T @ np.linalg.solve(gram, targets) if dual else np.linalg.solve(gram, rows.T @ targets)
+    weights = (
+        rows.T @ np.linalg.solve(gram, targets) if dual else np.linalg.solve(gram, rows.T @ targets)
+    )
     return np.vstack([weights, offset - mean @ weights]).astype(np.float32)
 
 
 def _separate(objects: Floats, others: Floats, penalty: float) -> Floats:
     """A support vector machine with the squared hinge, by Newton's steps: each is a ridge on the rows in the margin."""
     rows = np.vstack([objects, others.reshape(-1, objects.shape[1])])
-    signs, active = np.where(np.arange(len(rows)) < len(objects), 1, -1).astype(np.float32)[:, None], slice(None)
+    signs, active = (
+        np.where(np.arange(len(rows)) < len(objects), 1, -1).astype(np.float32)[:, None],
+        slice(None),
+    )
     for _ in range(3):
         weights = ridge(rows[active], signs[active], penalty)
         active = (signs * _apply(weights, rows) < 1)[:, 0]  # type: ignore[assignment]
@@ -195,23 +288,38 @@ def _apply(weights: Floats, features: Floats) -> Floats:
 
 
 @lru_cache(16)
-def _turned(coarse: bytes, rows: int, columns: int, n_turns: int) -> tuple[Counts, Floats, Counts, Doubles]:
+def _turned(
+    coarse: bytes, rows: int, columns: int, n_turns: int
+) -> tuple[Counts, Floats, Counts, Doubles]:
     """Return the coarse map, turned and mirrored, as taps: their offsets and weights, where each copy's start, and
     each copy's angle and side."""
-    planes = np.pad(np.frombuffer(coarse, np.float32)[:-1].reshape(CHANNELS, rows, columns), ((0, 0), (1, 1), (1, 1)))
+    planes = np.pad(
+        np.frombuffer(coarse, np.float32)[:-1].reshape(CHANNELS, rows, columns),
+        ((0, 0), (1, 1), (1, 1)),
+    )
     radius, taps, turns = int(np.hypot(rows, columns) / 2 + 1), [], []
     for shift, way in ((shift, way) for shift in range(-n_turns, n_turns + 1) for way in (1, -1)):
         cos, sin = np.cos(angle := shift * np.pi / BINS), np.sin(angle)
         steps = np.array([[way * cos, way * sin], [-sin, cos]])
         origin = np.array([columns + 1, rows + 1]) / 2 - steps @ [radius, radius]
         order = [*(way * (np.arange(BINS) - shift) % BINS), BINS, BINS + 1]
-        copy = np.array([warp(planes[channel], steps, origin, 2 * radius + 1, 2 * radius + 1) for channel in order])
+        copy = np.array(
+            [
+                warp(planes[channel], steps, origin, 2 * radius + 1, 2 * radius + 1)
+                for channel in order
+            ]
+        )
         strengths = abs(copy).sum(0)
         places = np.argwhere(strengths > 0.1 * strengths[strengths > 0].mean())
         taps.append((places - radius, copy[:, *places.T].T))
         turns.append((angle, way))
     offsets, weights = map(np.concatenate, zip(*taps, strict=True))
-    return offsets, np.ascontiguousarray(weights), np.cumsum([0, *(len(some) for some, _ in taps)]), np.array(turns)
+    return (
+        offsets,
+        np.ascontiguousarray(weights),
+        np.cumsum([0, *(len(some) for some, _ in taps)]),
+        np.array(turns),
+    )
 
 
 @kernel
@@ -221,7 +329,10 @@ def _correlate(cells: Floats, offsets: Counts, weights: Floats, starts: Counts) 
     margin = np.abs(offsets).max()
     width = columns + margin  # one margin serves as a row's right and the next one's left
     planes = np.zeros((CHANNELS, (rows + 2 * margin + 1) * width), np.float32)
-    means, scores = np.empty(CHANNELS, np.float32), np.zeros((len(starts) - 1, rows * width), np.float32)
+    means, scores = (
+        np.empty(CHANNELS, np.float32),
+        np.zeros((len(starts) - 1, rows * width), np.float32),
+    )
     for c in range(CHANNELS):
         means[c] = cells[c].mean() if c >= BINS else cells[:BINS].mean()
         for y in range(rows):
@@ -235,10 +346,21 @@ def _correlate(cells: Floats, offsets: Counts, weights: Floats, starts: Counts) 
             for c in range(0, CHANNELS, 7):
                 w, p = weights[tap, c:], planes[c:]
                 w0, w1, w2, w3, w4, w5, w6 = w[0], w[1], w[2], w[3], w[4], w[5], w[6]
-                p0, p1, p2, p3, p4, p5, p6 = p[0, at:], p[1, at:], p[2, at:], p[3, at:], p[4, at:], p[5, at:], p[6, at:]
+                p0, p1, p2, p3, p4, p5, p6 = (
+                    p[0, at:],
+                    p[1, at:],
+                    p[2, at:],
+                    p[3, at:],
+                    p[4, at:],
+                    p[5, at:],
+                    p[6, at:],
+                )
                 for i in range(len(part)):
                     part[i] += (
-                        w0 * p0[i] + w1 * p1[i] + w2 * p2[i] + (w3 * p3[i] + w4 * p4[i] + w5 * p5[i] + w6 * p6[i])
+                        w0 * p0[i]
+                        + w1 * p1[i]
+                        + w2 * p2[i]
+                        + (w3 * p3[i] + w4 * p4[i] + w5 * p5[i] + w6 * p6[i])
                     )
             for c in range(CHANNELS):
                 bias += weights[tap, c] * means[c]

@@ -18,7 +18,9 @@ from segdask.segmentation.intersections import intersect
 
 PARENT, SIBLING = range(2)  # the relations
 _SLICES = 8
-_POWERS = np.array([(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)])  # of x and y
+_POWERS = np.array(
+    [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)]
+)  # of x and y
 
 
 class Parts(NamedTuple):
@@ -41,8 +43,13 @@ class Parts(NamedTuple):
 
     def mean(self, values: np.ndarray) -> Doubles:
         """Return each region's mean of a value of its cells."""
-        areas, regions = np.tile(self.areas[self.regions[0]], len(self.regions)), self.regions.ravel()
-        return np.bincount(regions, areas * np.tile(values, len(self.regions))) / np.bincount(regions, areas)
+        areas, regions = (
+            np.tile(self.areas[self.regions[0]], len(self.regions)),
+            self.regions.ravel(),
+        )
+        return np.bincount(regions, areas * np.tile(values, len(self.regions))) / np.bincount(
+            regions, areas
+        )
 
 
 def find_parts(picture: Picture, levels: tuple[int, ...], backbone: Backbone | None) -> Parts:
@@ -53,7 +60,9 @@ def find_parts(picture: Picture, levels: tuple[int, ...], backbone: Backbone | N
     firsts = np.unique(regions, return_index=True)[1] // cells.n_regions
     levels_, members = np.nonzero(firsts[regions] == np.arange(len(regions))[:, None])
     owners, sums = regions[levels_, members], _sum_moments(cells.labels, cells.n_regions, grey)
-    plain, weighted, squares = np.split(np.array([np.bincount(owners, s[members], n) for s in sums.T]), [10, 20])
+    plain, weighted, squares = np.split(
+        np.array([np.bincount(owners, s[members], n) for s in sums.T]), [10, 20]
+    )
 
     area, (x, y), (xx, xy, yy, *_) = plain[0], plain[1:3] / plain[0], _central(plain)
     frames = np.column_stack([x + 0.5, y + 0.5, np.log(area) / 2, np.arctan2(2 * xy, xx - yy) / 2])
@@ -87,7 +96,9 @@ def find_parts(picture: Picture, levels: tuple[int, ...], backbone: Backbone | N
         )
         learned = pool_map(backbone.tokens(picture).patches, Membership(leaves, graph.pairs))
     attributes = np.array(columns, np.float32).T
-    return Parts(cells, graph, regions, frames, attributes, pairs, count_colours(picture, cells), learned)
+    return Parts(
+        cells, graph, regions, frames, attributes, pairs, count_colours(picture, cells), learned
+    )
 
 
 def _central(sums: Doubles) -> list[Doubles]:
@@ -103,9 +114,18 @@ def _invariant_moments(sums: Doubles) -> list[Doubles]:
     (xx, xy, yy, xxx, xxy, xyy, yyy), mass = _central(sums), sums[0] + 1
     spread = np.maximum(xx + yy, 1e-3)
     second = (xx - yy + 2j * xy) / spread
-    skew, trefoil = (xxx + xyy + 1j * (xxy + yyy)) / spread**1.5, (xxx - 3 * xyy + 1j * (3 * xxy - yyy)) / spread**1.5
+    skew, trefoil = (
+        (xxx + xyy + 1j * (xxy + yyy)) / spread**1.5,
+        (xxx - 3 * xyy + 1j * (3 * xxy - yyy)) / spread**1.5,
+    )
     fifth, sixth = trefoil * np.conj(skew) ** 3, (second * np.conj(skew) ** 2).real
-    return [np.log(spread / mass), abs(second), abs(trefoil), abs(skew), *np.cbrt([fifth.real, sixth, abs(fifth.imag)])]
+    return [
+        np.log(spread / mass),
+        abs(second),
+        abs(trefoil),
+        abs(skew),
+        *np.cbrt([fifth.real, sixth, abs(fifth.imag)]),
+    ]
 
 
 def _siblings(regions: Labels, borders: Labels, parents: Counts, area: Doubles) -> Counts:
@@ -120,16 +140,26 @@ def _context(siblings: Counts, frames: Doubles, mean: Doubles) -> list[Doubles]:
     """The pull of a region's siblings, stronger if they are near and alike: along its long axis, and across."""
     here, there = np.concatenate([siblings, siblings[:, ::-1]]).T
     gaps: np.ndarray = (
-        (frames[there, :2] - frames[here, :2]) @ [1, 1j] * np.exp(-1j * frames[here, 3] - frames[here, 2])
+        (frames[there, :2] - frames[here, :2])
+        @ [1, 1j]
+        * np.exp(-1j * frames[here, 3] - frames[here, 2])
     )
     pulls = np.exp(-4 * abs(mean[here] - mean[there])) * gaps / (1 + abs(gaps) ** 2)
-    return list(np.abs([np.bincount(here, part, len(mean)) for part in (pulls.real, pulls.imag)], dtype=np.float64))
+    return list(
+        np.abs(
+            [np.bincount(here, part, len(mean)) for part in (pulls.real, pulls.imag)],
+            dtype=np.float64,
+        )
+    )
 
 
 def _dispersion(values: Doubles, children: Counts, parents: Counts) -> Doubles:
     """The paper divides by each child's value, but says that it normalises by the node's; that one is bounded."""
     squares, own = np.square(1 - values[children] / values[parents[children]]), parents[children]
-    return np.sqrt(np.bincount(own, squares, len(values)) / np.maximum(np.bincount(own, minlength=len(values)), 1))
+    return np.sqrt(
+        np.bincount(own, squares, len(values))
+        / np.maximum(np.bincount(own, minlength=len(values)), 1)
+    )
 
 
 @kernel
@@ -158,7 +188,11 @@ def _sum_moments(labels: Labels, n_cells: int, grey: Floats) -> Doubles:
 @kernel
 def _count_slices(labels: Labels, regions: Labels, firsts: Counts, frames: Doubles) -> Doubles:
     """Count every second pixel of each region into eight slices around its centre, from its long axis on."""
-    counts, cosines, sines = np.zeros((len(frames), _SLICES)), np.cos(frames[:, 3]), np.sin(frames[:, 3])
+    counts, cosines, sines = (
+        np.zeros((len(frames), _SLICES)),
+        np.cos(frames[:, 3]),
+        np.sin(frames[:, 3]),
+    )
     for level in range(len(regions)):
         for y in range(0, labels.shape[0], 2):
             for x in range(0, labels.shape[1], 2):
@@ -166,5 +200,7 @@ def _count_slices(labels: Labels, regions: Labels, firsts: Counts, frames: Doubl
                 dx, dy = x + 0.5 - frames[r, 0], y + 0.5 - frames[r, 1]
                 along, across = dx * cosines[r] + dy * sines[r], dy * cosines[r] - dx * sines[r]
                 behind = (along < 0) != (across < 0)
-                counts[r, 4 * (across < 0) + 2 * behind + ((abs(across) > abs(along)) != behind)] += firsts[r] == level
+                counts[
+                    r, 4 * (across < 0) + 2 * behind + ((abs(across) > abs(along)) != behind)
+                ] += firsts[r] == level
     return counts

@@ -1,0 +1,1 @@
+"""Files of labels: masks, and tables of classes, tags and boxes."""

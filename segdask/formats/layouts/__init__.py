@@ -1,0 +1,1 @@
+"""How a source lays out its images, labels and splits."""

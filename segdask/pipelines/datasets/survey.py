@@ -1,0 +1,167 @@
+"""A look at a dataset's masks, where its list of classes leaves doubt about what their values mean."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from segdask.core.errors import LabelError
+from segdask.core.names import BACKGROUND
+from segdask.core.types import VOID, Mask, void_of
+from segdask.dataflow.session import Session
+from segdask.dataflow.summary import Summary
+from segdask.dataflow.task import Job, results
+from segdask.formats.dataset import Dataset, Record, sample
+from segdask.formats.labels.legend import Legend, plain_legend, read_mask
+from segdask.formats.labels.masks import count_values, declares_void
+from segdask.store.values import pack
+
+UNNAMED_BINARY = (BACKGROUND, "object")
+_N_NAMED = 3  # masks of each kind, in a message
+_N_GLANCED = 64  # masks, where a list of three classes or more leaves little doubt
+_LEAST_GREY = 32  # a lower value looks black, so it was not chosen as a shade of grey
+_MOST_SHADES = 8  # that someone would give to classes
+_LEAST_SOFT_LEVELS = 3  # between black and white, along a soft edge
+_TABLE = "give each value's class in classes.csv, with the header value,class"
+
+log = logging.getLogger("segdask")
+
+
+@dataclass
+class _Survey:
+    """What some masks hold. Each mask is of one kind:
+
+    soft   it has a blurred edge
+    white  it has only black and white
+    mixed  it has white and another value
+    plain  it has another value, and no white
+    sure   it has only black, or we wrote it
+    """
+
+    values: set[int] = field(default_factory=set)  # less the highest of the type
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, other: "_Survey") -> None:
+        self.values |= other.values
+        self.counts.update(other.counts)
+        for kind, files in other.examples.items():
+            self.examples[kind] = [*self.examples.get(kind, ()), *files][:_N_NAMED]
+
+    @property
+    def is_mostly_white(self) -> bool:
+        return self.counts["white"] > self.counts["mixed"] + self.counts["plain"]
+
+    def name(self, *kinds: str) -> str:
+        """Return the first few masks of these kinds."""
+        files = [file for kind in kinds for file in self.examples.get(kind, ())][:_N_NAMED]
+        n_more = sum(self.counts[kind] for kind in kinds) - len(files)
+        return ", ".join(files) + (f" and {n_more:,} more" if n_more else "")
+
+
+def read_legend(dataset: Dataset, session: Session, only_present: bool = False) -> Legend:
+    """Return the legend of a dataset's masks.
+
+    With `only_present`, a list of more than 255 classes is cut down to those that the masks hold.
+    """
+    listed = dataset.classes or ()
+    masked = dataset.with_masks()
+    cut_down = only_present and len(listed) > VOID
+    is_glance = len(listed) > 2 and not cut_down
+    if is_glance:
+        masked = sample([masked], _N_GLANCED)[0]
+    survey = _Survey()
+    if len(masked):
+        job = Job("survey", ("mask",), then=_look, finish=_gather)
+        for some in session.run(job.over(masked), job.name, len(masked), Summary()):
+            survey.add(some)
+    if cut_down:
+        return plain_legend(listed).of_values(survey.values)
+    if is_glance and survey.is_mostly_white:
+        raise LabelError(
+            f"White may be a class or void in {survey.name('white')}, which hold only 0 and 255, beside a list of "
+            f"{len(listed)} classes. To say which, {_TABLE}."
+        )
+    if is_glance or not len(masked):
+        return plain_legend(listed)
+    if survey.counts["soft"]:
+        raise LabelError(
+            f"{survey.name('soft')}: the edges are soft, with levels of grey that are no classes. Save the masks "
+            "with hard edges, such as by a threshold at 128."
+        )
+    is_binary = survey.values - {VOID} <= {0, 1} and len(listed) != 1
+    if is_binary and _is_white_on_black(survey):
+        return plain_legend(listed or UNNAMED_BINARY)._replace(white=1)
+    return plain_legend(listed or _name_by_value(survey))
+
+
+def _is_white_on_black(survey: _Survey) -> bool:
+    """Tell whether white is the object in masks of two classes, and not void."""
+    n_white, n_mixed, n_plain = (survey.counts[kind] for kind in ("white", "mixed", "plain"))
+    if n_white <= n_mixed:  # white stands beside the object as often as alone
+        if 0 < n_white + n_mixed <= _N_NAMED < n_plain + survey.counts["sure"]:
+            log.warning(
+                f"White is taken for void in {survey.name('mixed', 'white')}, where the object is 1."
+            )
+        return False
+    if n_mixed or n_plain > n_white:
+        raise LabelError(
+            f"White may be the object or void: the object is 1 in {survey.name('mixed', 'plain')}, but there is "
+            f"only 0 and 255 in {survey.name('white')}. Save all masks alike, or {_TABLE}; the class of 255 may be "
+            "void."
+        )
+    if n_plain:
+        log.info(f"The object is white in most masks, and 1 in {survey.name('plain')}.")
+    return True
+
+
+def _name_by_value(survey: _Survey) -> tuple[str, ...]:
+    values = sorted(survey.values - {VOID}) or [0]
+    if values[-1] > VOID:
+        raise LabelError(
+            f"{survey.name('plain', 'mixed', 'sure')}: values past {VOID} need a list of classes, classes.txt."
+        )
+    has_white = survey.counts["mixed"] or survey.counts["white"]
+    shades = [value for value in values if value]
+    are_greys = 0 < len(shades) < _MOST_SHADES and shades[0] >= _LEAST_GREY
+    if survey.is_mostly_white or (has_white and are_greys):
+        raise LabelError(
+            f"White may be a class or void in {survey.name('white', 'mixed')}, beside values such as {values[-1]} "
+            f"in {survey.name('mixed', 'plain', 'sure')}. To say which, {_TABLE}."
+        )
+    return tuple(map(str, range(values[-1] + 1)))
+
+
+def _look(record: Record) -> dict[str, bytes]:
+    mask = read_mask(record)
+    values = set(count_values(mask))
+    whites = values & {VOID, void_of(mask)}
+    others = values - whites - {0}
+    if declares_void(record.parts["mask"]):
+        kind = "sure"
+    elif _has_soft_edges(mask, others):
+        kind = "soft"
+    elif others:
+        kind = "mixed" if whites else "plain"
+    else:
+        kind = "white" if whites else "sure"
+    return {"value": pack([sorted(values - {void_of(mask)}), kind])}
+
+
+def _has_soft_edges(mask: Mask, levels: set[int]) -> bool:
+    """Classes fill areas, whereas the levels of a soft edge lie in lines."""
+    if len(levels) < _LEAST_SOFT_LEVELS or max(levels) < _LEAST_GREY:
+        return False
+    inner = mask[:-1, :-1]
+    is_grey = np.isin(inner, list(levels))
+    is_flat = (inner == mask[1:, :-1]) & (inner == mask[:-1, 1:])
+    return bool(4 * (is_grey & is_flat).sum() < is_grey.sum())
+
+
+def _gather(records: list[Record]) -> _Survey:
+    survey = _Survey()
+    done = [record for record in records if not record.error]
+    for record, (values, kind) in zip(done, results(done), strict=True):
+        survey.add(_Survey(set(values), Counter([kind]), {kind: [record.origins["mask"]]}))
+    return survey

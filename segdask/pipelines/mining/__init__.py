@@ -1,0 +1,1 @@
+"""Indexing a tagged collection, and drawing on it: search, mine and collect."""

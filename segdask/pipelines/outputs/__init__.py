@@ -1,0 +1,1 @@
+"""Writing results to a folder or a store, and reading them back."""

@@ -1,0 +1,1 @@
+"""From labelled datasets to a model."""

@@ -1,0 +1,1 @@
+"""Learning from tags and boxes."""
