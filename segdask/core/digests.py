@@ -27,6 +27,17 @@ def digest_of(*values: Any) -> str:
     return digest(json.dumps(values, sort_keys=True).encode())
 
 
+def seal(data: bytes) -> bytes:
+    """Return the data after a line with its digest, by which `unseal` notices any damage."""
+    return digest(data).encode() + b"\n" + data
+
+
+def unseal(sealed: bytes) -> bytes | None:
+    """Return the data that was sealed, or None if it is damaged."""
+    expected, _, data = sealed.partition(b"\n")
+    return data if expected == digest(data).encode() else None
+
+
 @cache
 def code_version() -> str:
     """Return a digest of the package's code and weights: a version that nobody can forget to raise."""
