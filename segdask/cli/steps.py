@@ -26,7 +26,7 @@ def train(
 ) -> int:
     from segdask.core.extras import is_installed
     from segdask.dataflow.summary import Summary
-    from segdask.features.checkpoint import RUNTIME
+    from segdask.features.network.checkpoint import RUNTIME
     from segdask.formats import files
     from segdask.pipelines.outputs.run_record import failure_table, not_ours
     from segdask.store.models import require_replaceable

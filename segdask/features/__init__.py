@@ -1,10 +1,10 @@
 """Local descriptors, and descriptions of regions. A new descriptor is added to `AnyDescriptor`."""
 
-from segdask.features.backbone import Backbone
 from segdask.features.colours import Colours, Hues
 from segdask.features.context import ContextWords
 from segdask.features.gradients import Gradients, Surfaces
-from segdask.features.planes import Planes
+from segdask.features.network.backbone import Backbone
+from segdask.features.scans.planes import Planes
 from segdask.features.textons import TextonModes, Textons
 from segdask.features.user_descriptor import PluggedDescriptor
 

@@ -11,7 +11,7 @@ from segdask.core.colour import to_lab
 from segdask.core.filters import gains, halve
 from segdask.core.picture import Picture
 from segdask.core.types import Floats, Intersections, Partition, Vocabulary
-from segdask.features.oriented import describe_cells
+from segdask.features.hog import describe_cells
 from segdask.features.pooling import Membership
 from segdask.features.region_table import describe_regions
 from segdask.recognition.feature_extraction import FeatureExtractor

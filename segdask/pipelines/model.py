@@ -13,7 +13,7 @@ from segdask.core.picture import Picture
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table, from_table
 from segdask.dataflow.summary import Summary
-from segdask.features.planes import attach_scan
+from segdask.features.scans.planes import attach_scan
 from segdask.formats import files, scans
 from segdask.formats.images import read_image
 from segdask.pipelines.config import Config, make_config

@@ -8,8 +8,8 @@ from segdask.dataflow.gpus import on_gpu
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Batched
 from segdask.features import Backbone
-from segdask.features.planes import attach_scan
-from segdask.features.transformer import GPU_BATCH, Tokens
+from segdask.features.network.transformer import GPU_BATCH, Tokens
+from segdask.features.scans.planes import attach_scan
 from segdask.formats.dataset import Record
 from segdask.formats.images import decode
 from segdask.formats.scans import decode_scan

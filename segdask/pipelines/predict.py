@@ -16,8 +16,8 @@ from segdask.core.types import void_of
 from segdask.dataflow.session import Session
 from segdask.dataflow.sources import require_source
 from segdask.dataflow.stage import Stage, make_key
-from segdask.features.planes import View, view_of
-from segdask.features.points import KINDS
+from segdask.features.scans.planes import View, view_of
+from segdask.features.scans.points import KINDS
 from segdask.formats import files, scans
 from segdask.formats.dataset import Record
 from segdask.formats.labels.detections import with_detections

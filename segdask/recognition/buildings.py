@@ -17,9 +17,9 @@ from segdask.core.resampling import overlaps
 from segdask.core.settings import Positive, Settings, Share, Weight, suggest
 from segdask.core.stopwatch import timed
 from segdask.core.types import VOID, Bytes, Doubles, Floats, Mask, Partition, void_of
-from segdask.features.orientograms import BLOCK, describe_blocks
-from segdask.features.planes import View, view_of
-from segdask.features.points import KINDS
+from segdask.features.scans.orientograms import BLOCK, describe_blocks
+from segdask.features.scans.planes import View, view_of
+from segdask.features.scans.points import KINDS
 from segdask.recognition.classifiers.forest import Forest, boost
 from segdask.recognition.prediction import Prediction, Workings
 from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named

@@ -4,7 +4,7 @@ import numpy as np
 
 import segdask
 from segdask.core.resampling import stretch
-from segdask.features.points import class_points
+from segdask.features.scans.points import class_points
 from tests.benchmarks.bench_main import MSRC, msrc_files
 from tests.benchmarks.harness import interleaved, ours, row
 from tests.shared import DATA

@@ -14,8 +14,9 @@ from scipy import ndimage
 
 import segdask
 from segdask.core.picture import Picture
-from segdask.features import Backbone, Planes, checkpoint, transformer
+from segdask.features import Backbone, Planes
 from segdask.features.descriptor import pool_map
+from segdask.features.network import checkpoint, transformer
 from segdask.features.pooling import Membership
 from segdask.pipelines.scenes import draw_scene
 from segdask.recognition.feature_extraction import FeatureExtractor

@@ -10,9 +10,9 @@ from plyfile import PlyData, PlyElement
 
 import segdask
 from segdask.core.picture import Picture
-from segdask.features import points
-from segdask.features.orientograms import describe_blocks, orientograms
-from segdask.features.planes import attach_scan, project, view_of
+from segdask.features.scans import points
+from segdask.features.scans.orientograms import describe_blocks, orientograms
+from segdask.features.scans.planes import attach_scan, project, view_of
 from segdask.formats.scans import PARTS, decode_scan
 from tests import streets
 from tests.shared import DATA, needs_shared

@@ -13,7 +13,7 @@ from skimage import measure
 import segdask
 from segdask.core.picture import Picture
 from segdask.evaluation.instances import Matches, box_fits, mask_fits, match, roc_area
-from segdask.features import oriented
+from segdask.features import hog
 from segdask.pipelines.scenes import draw_scene
 from segdask.recognition.pairs import poses, template, tree
 from tests.scenery import compose
@@ -82,7 +82,7 @@ def test_warping_is_bilinear_sampling(rng, shape):
 def test_a_ramp_falls_in_the_bin_of_its_direction(direction):
     ys, xs = np.indices((16, 16))
     ramp = np.float32(xs * np.cos(angle := direction * np.pi / 12) + ys * np.sin(angle))
-    histogram = oriented._sum_gradients(ramp)[2, 2, :12]
+    histogram = hog._sum_gradients(ramp)[2, 2, :12]
     assert histogram[direction] > 0.94 * histogram.sum() > 0
 
 

@@ -4,7 +4,7 @@ import math
 
 from segdask.core.filters import blur, halve
 from segdask.core.types import Doubles, Floats
-from segdask.features.oriented import CELL
+from segdask.features.hog import CELL
 from segdask.recognition.pairs.poses import crop
 
 

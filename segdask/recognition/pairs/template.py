@@ -14,7 +14,7 @@ import numpy as np
 from segdask.core.jit import kernel
 from segdask.core.ordering import ascending
 from segdask.core.types import Counts, Doubles, Floats
-from segdask.features.oriented import BINS, CELL, CHANNELS, describe_cells
+from segdask.features.hog import BINS, CELL, CHANNELS, describe_cells
 from segdask.recognition.pairs.dictionary import Scene
 from segdask.recognition.pairs.poses import change, crop, distances, distinct, stepped, warp
 from segdask.recognition.pairs.pyramid import Pyramid

@@ -11,8 +11,8 @@ from segdask.core.settings import Weight
 from segdask.core.stopwatch import timed
 from segdask.core.types import Counts, Doubles, Floats, Scan, Vocabulary
 from segdask.features.descriptor import Descriptor
-from segdask.features.points import KINDS, Classed, class_points
 from segdask.features.pooling import Membership, Pooled, count_pairs
+from segdask.features.scans.points import KINDS, Classed, class_points
 
 _RADIUS = 0.6  # metres; at 40 m, this still spans three rings of a 64-beam scanner
 _NEAREST = 0.5  # metres in front of the camera

@@ -13,10 +13,10 @@ from segdask.core.picture import Picture
 from segdask.core.settings import Share, Weight
 from segdask.core.stopwatch import timed
 from segdask.core.types import Bytes, Floats, Vocabulary
-from segdask.features.checkpoint import Checkpoint, find_checkpoint
 from segdask.features.descriptor import Descriptor
+from segdask.features.network.checkpoint import Checkpoint, find_checkpoint
+from segdask.features.network.transformer import Tokens, Transformer, cut_patches
 from segdask.features.pooling import Membership, Pooled, Unpooled
-from segdask.features.transformer import Tokens, Transformer, cut_patches
 
 # Where the side goes by the masks, a typical object should be this many patches thick, within these two sides.
 _PATCHES_ACROSS, _COARSE_SIDE, _FINE_SIDE = 3.5, 238, 280

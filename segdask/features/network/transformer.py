@@ -20,7 +20,7 @@ from segdask.core.digests import digest, digest_of
 from segdask.core.errors import SegdaskError
 from segdask.core.extras import require
 from segdask.core.types import Bytes, Floats
-from segdask.features.checkpoint import Checkpoint
+from segdask.features.network.checkpoint import Checkpoint
 
 GPU_BATCH = 16  # always this many, padded if need be: a GPU's order of sums depends on the shapes
 _LARGEST_CODE = 63  # with one bit spare, AVX2's 16-bit sums never saturate, and every processor gives the same integers

@@ -1,0 +1,1 @@
+"""Features from a pretrained vision transformer. Running one needs the extra `deep`."""

@@ -1,0 +1,1 @@
+"""Features that find buildings, from laser scans and from edges (thesis, section 9.1)."""
