@@ -6,15 +6,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec import field
+
 from segdask.core.errors import UsageError
-from segdask.core.settings import Positive, Settings, override, suggest
+from segdask.core.settings import Positive, Seed, Settings, as_table, override, suggest
 from segdask.dataflow.deployments import AnyDeployment, Local
 from segdask.formats import files
 from segdask.formats.download import Download
 from segdask.formats.text import read_text
+from segdask.inference.smoothing import Smoothing
 from segdask.mining.mining_settings import Mining
 from segdask.pipelines.plugin_settings import plug_in
-from segdask.recognition.methods import Learning
+from segdask.recognition.buildings import Orientogram
+from segdask.recognition.classifiers.logistic import Logistic
+from segdask.recognition.feature_extraction import FeatureExtractor
+from segdask.recognition.method_settings import DetectionStrength, MethodSettings
+from segdask.recognition.methods import METHODS, AnyRecogniser, Method, choose_recogniser
+from segdask.recognition.multiseg.auto_context import AutoContext
+from segdask.recognition.multiseg.multiseg_settings import AnyClassifier, AnySmoothing, Combination
+from segdask.recognition.pairs.finder import Pairs
+from segdask.recognition.training_set import Sampling
+from segdask.recognition.weak_labels.weak_settings import Weak
 from segdask.recognition.windows import Tiles
 from segdask.segmentation import AnySegmenter, Contours
 
@@ -59,20 +71,63 @@ class Plan(Settings, frozen=True):
         return Plan(train=train, report=self.report, **paths)
 
 
-class Config(Learning, frozen=True):
-    segmenter: AnySegmenter = Contours()
-    """Of `segdask segment`."""
-    mining: Mining = Mining()
-    timeout: Positive = 600.0
-    """Seconds that one image may take."""
-    cluster: AnyDeployment = Local()
-    download: Download = Download()
-    tiles: Tiles = Tiles()
-    run: Plan = Plan()
+class Config(Settings, frozen=True):
+    """Every key that a user can set, with its default. Each method takes only some of them."""
 
-    def learning(self) -> Learning:
-        """Return the settings that a model can keep."""
-        return Learning(**{name: getattr(self, name) for name in Learning.__struct_fields__})
+    extractor: FeatureExtractor = field(default=FeatureExtractor(), name="description")
+    """The feature extractor: how an image is segmented, and how its regions are described."""
+    sampling: Sampling = Sampling()
+    """How many images and descriptors are learned from."""
+    classifier: AnyClassifier = Logistic()
+    """What gives each region its probability of each class."""
+    combination: Combination = "mean"
+    """How the votes of a superpixel's regions are combined: the thesis's equation 7.1, or 7.2."""
+    auto_context: AutoContext = field(default=AutoContext(), name="refinement")
+    """Auto-context: a second pass, which reads the first pass's scores as context."""
+    detection_strength: DetectionStrength = 2.0
+    """A detector's sure box adds this to its class's log odds, and they fall as much outside."""
+    smoothing: AnySmoothing = Smoothing()
+    """Which random field turns the probabilities into labels."""
+    seed: Seed = 0
+    """It seeds every random choice in training."""
+    method: Method = "auto"
+    """The method to train; "auto" goes by the labels that there are."""
+    weak: Weak = Weak()
+    """How the method `weak` learns from tags and boxes."""
+    pairs: Pairs = Pairs()
+    """How the method `pairs` finds objects."""
+    orientogram: Orientogram = Orientogram()
+    """How the method `orientogram` finds buildings."""
+    segmenter: AnySegmenter = Contours()
+    """The segmenter that `segdask segment` uses."""
+    mining: Mining = Mining()
+    """How `segdask mine`, `search` and `collect` use a tagged collection."""
+    timeout: Positive = 600.0
+    """How many seconds one image may take."""
+    cluster: AnyDeployment = Local()
+    """Where the workers run."""
+    download: Download = Download()
+    """How images are fetched from URLs."""
+    tiles: Tiles = Tiles()
+    """How a huge image is labelled in tiles."""
+    run: Plan = Plan()
+    """What `segdask run` does."""
+
+    def recogniser_type(self) -> type[AnyRecogniser]:
+        """Return the class that carries out the method, which must not be "auto"."""
+        return choose_recogniser(self.method, self.weak)
+
+    def method_settings(self, kind: type[MethodSettings] | None = None) -> MethodSettings:
+        """Return just the settings that one method uses: by default, the config's own method."""
+        kind = kind or self.recogniser_type().settings_type
+        return kind(**{name: getattr(self, name) for name in kind.__struct_fields__})
+
+    def methods_table(self) -> dict[str, object]:
+        """Return the settings that any of the methods uses, as plain values."""
+        keys = {"method"}
+        for recogniser in METHODS.values():
+            keys.update(recogniser.settings_type.__struct_encode_fields__)
+        return {key: value for key, value in as_table(self).items() if key in keys}
 
 
 def read_changes(config: files.Where | None) -> dict[str, Any]:

@@ -18,15 +18,15 @@ from segdask.formats import files, scans
 from segdask.formats.images import read_image
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.plugin_settings import register_for, with_versions_of
-from segdask.recognition.methods import Learning
+from segdask.recognition.method_settings import MethodSettings
+from segdask.recognition.methods import AnyRecogniser
 from segdask.recognition.prediction import Prediction
-from segdask.recognition.recogniser import Recogniser
 from segdask.store.models import pack_model, read_model, require_replaceable, unpack_model
 from segdask.store.work import WorkStore
 
 
 class Model:
-    def __init__(self, recogniser: Recogniser, summary: Summary | None = None) -> None:
+    def __init__(self, recogniser: AnyRecogniser, summary: Summary | None = None) -> None:
         self.recogniser = recogniser
         self.summary = summary  # of the training run, until the model is saved and loaded
 
@@ -35,7 +35,7 @@ class Model:
         return self.recogniser.classes
 
     @property
-    def settings(self) -> Learning:
+    def settings(self) -> MethodSettings:
         return self.recogniser.settings
 
     def predict(
@@ -70,11 +70,13 @@ class Model:
 
     def config(self, *changes: Mapping[str, Any]) -> Config:
         """Return the model's own settings, overridden by each set of changes."""
-        return make_config(from_table(as_table(self.settings), Config), *changes)
+        table = as_table(self.settings) | {"method": self.settings.method}
+        return make_config(from_table(table, Config), *changes)
 
     def adjusted(self, config: Config) -> "Model":
         """Return the model under other settings. Those that shaped what it learned cannot change."""
-        recogniser = self.recogniser.adjusted(with_versions_of(self.settings, config.learning()))
+        settings = config.method_settings(type(self.settings))
+        recogniser = self.recogniser.adjusted(with_versions_of(self.settings, settings))
         return self if recogniser is self.recogniser else Model(recogniser)
 
     @cached_property
@@ -82,7 +84,7 @@ class Model:
         attributes = {
             "method": self.settings.method,
             "classes": self.classes,
-            "settings": self.settings.kept(),
+            "settings": as_table(self.settings),
         }
         return pack_model(attributes, self.recogniser.arrays())
 
@@ -100,10 +102,11 @@ def load(path: files.Where, plugins: Iterable[Any] = ()) -> Model:
     url = files.absolute(path)
     attributes, arrays = unpack_model(data := read_model(url), url)
     try:
-        settings = from_table(attributes["settings"] | {"method": attributes["method"]}, Learning)
+        config = from_table(attributes["settings"] | {"method": attributes["method"]}, Config)
+        settings = config.method_settings()
         register_for(settings, plugins)
         model = Model(
-            settings.recogniser().from_arrays(settings, tuple(attributes["classes"]), arrays)
+            config.recogniser_type().from_arrays(settings, tuple(attributes["classes"]), arrays)
         )
     except (KeyError, TypeError, ValueError) as error:
         raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None

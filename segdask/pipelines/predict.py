@@ -11,6 +11,7 @@ from segdask.core.errors import UsageError
 from segdask.core.names import plain_name
 from segdask.core.picture import Picture
 from segdask.core.resampling import stretch
+from segdask.core.settings import as_table
 from segdask.core.stopwatch import timed
 from segdask.core.types import void_of
 from segdask.dataflow.session import Session
@@ -31,9 +32,11 @@ from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.plugin_settings import versions
 from segdask.pipelines.training.supervision import Reading, list_weakly_labelled
 from segdask.recognition.detection_priors import Detections
+from segdask.recognition.methods import AnyRecogniser
 from segdask.recognition.prediction import Prediction
-from segdask.recognition.recogniser import Evidence, Recogniser
-from segdask.recognition.weak_labels.weak import OwnLabels, WeakRecogniser
+from segdask.recognition.recogniser import Evidence
+from segdask.recognition.weak_labels.own_labels import OwnLabels
+from segdask.recognition.weak_labels.weak_recogniser import WeakRecogniser
 
 
 def predict(
@@ -69,7 +72,7 @@ def predict(
         return HugeMask(
             known, source.url, settings.tiles, digest_of(recipe, window) if window else recipe
         )
-    key = make_key("predict", digest(known.packed), confidence, versions(known.settings.kept()))
+    key = make_key("predict", digest(known.packed), confidence, versions(as_table(known.settings)))
 
     def stage(session: Session) -> Stage:
         label = partial(_label, publish(known, session.work), confidence)
@@ -85,7 +88,7 @@ def predict(
     if known.settings.uses_scans:
         masks.parts += scans.PARTS
     if detections:
-        if "detection_strength" not in known.recogniser.uses:
+        if not known.recogniser.takes_detections:
             raise UsageError(f"A model of the method {known.settings.method} takes no detections.")
         require_source(url := detections)
         masks.lister = lambda own: with_detections(own.listing(labelled=False), url, known.classes)
@@ -102,7 +105,7 @@ def predict(
     return masks
 
 
-def _evidence(recogniser: Recogniser, record: Record) -> Evidence | None:
+def _evidence(recogniser: AnyRecogniser, record: Record) -> Evidence | None:
     if "detections" in record.parts:
         classes, boxes = json.loads(record.parts["detections"])
         return Detections(classes, boxes, recogniser.settings.detection_strength)

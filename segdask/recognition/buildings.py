@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,16 +14,18 @@ from segdask.core.names import find_background, plain_name
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.resampling import overlaps
-from segdask.core.settings import Positive, Settings, Share, Weight, suggest
+from segdask.core.settings import Positive, Seed, Settings, Share, Weight, suggest
 from segdask.core.stopwatch import timed
 from segdask.core.types import VOID, Bytes, Doubles, Floats, Mask, Partition, void_of
 from segdask.features.scans.orientograms import BLOCK, describe_blocks
 from segdask.features.scans.planes import View, view_of
 from segdask.features.scans.points import KINDS
-from segdask.recognition.classifiers.forest import Forest, boost
+from segdask.recognition.classifiers.forest import Forest, boost, require_lightgbm
+from segdask.recognition.method_settings import MethodSettings
+from segdask.recognition.parts import Arrays, Part, flatten_parts
 from segdask.recognition.prediction import Prediction, Workings
-from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
-from segdask.recognition.training_set import Study, TrainingSet
+from segdask.recognition.recogniser import Evidence, LearnVocabularies, Recogniser
+from segdask.recognition.training_set import Preprocessing, TrainingSet
 from segdask.segmentation.intersections import intersect
 
 _MAX_BLOCKS = 100_000
@@ -47,6 +49,22 @@ class Orientogram(Settings, frozen=True):
         raise UsageError(
             f"orientogram.target: there is no class {self.target!r}. {suggest(self.target, classes)}"
         )
+
+
+class BuildingSettings(MethodSettings, frozen=True):
+    method: ClassVar[str] = "orientogram"
+
+    seed: Seed
+    """It seeds every random choice in training."""
+    orientogram: Orientogram
+    """Which class is found, and how."""
+
+    @property
+    def uses_scans(self) -> bool:
+        return True
+
+    def require_extras(self) -> None:
+        require_lightgbm()
 
 
 class Blocks(NamedTuple):
@@ -75,16 +93,21 @@ def learn_blocks(examples: Sequence[Blocks], seed: int) -> Forest:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BuildingRecogniser(Recogniser):
-    uses = ("extractor", "orientogram", "seed")
-    takes_scans = True
+class BuildingRecogniser(Recogniser[BuildingSettings]):
+    settings_type = BuildingSettings
+
     blocks: Forest
 
     @classmethod
-    def study(cls, settings: Any, classes: tuple[str, ...], learn: Any) -> Study:
+    def preprocessing(
+        cls,
+        settings: BuildingSettings,
+        classes: tuple[str, ...],
+        learn_vocabularies: LearnVocabularies,
+    ) -> Preprocessing:
         target = settings.orientogram.find_target(classes)
         own = classes[1 - target] if len(classes) == 2 else "background", classes[target]
-        return Study(
+        return Preprocessing(
             [settings.extractor.max_pixels, target],
             partial(label_blocks, target),
             Blocks._make,
@@ -92,17 +115,17 @@ class BuildingRecogniser(Recogniser):
         )
 
     @classmethod
-    def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
+    def fit(cls, settings: BuildingSettings, training: TrainingSet) -> Arrays:
         if not training.presence[
             :, target := settings.orientogram.find_target(training.classes)
         ].any():
             raise LabelError(f"{training.source}: no mask holds {training.classes[target]}.")
-        return named(
+        return flatten_parts(
             {"blocks": training.on_a_worker(learn_blocks, training.examples, settings.seed)}
         )
 
     @classmethod
-    def parts(cls, settings: Any) -> dict[str, Any]:
+    def part_types(cls, settings: BuildingSettings) -> dict[str, type[Part]]:
         return {"blocks": Forest}
 
     def predict(
@@ -149,7 +172,7 @@ class BuildingRecogniser(Recogniser):
             workings=workings,
         )
 
-    def may_change(self, settings: Any) -> set[str]:
+    def may_change(self, settings: BuildingSettings) -> set[str]:
         own = self.settings.orientogram
         return {"orientogram"} if replace(own, target=settings.orientogram.target) == own else set()
 

@@ -29,6 +29,12 @@ class Detections(NamedTuple):
         return scores / scores.sum(1, keepdims=True)
 
 
+def box_slices(corners: Sequence[float] | Doubles) -> tuple[slice, slice]:
+    """Return the rows and columns of a box, x0, y0, x1, y1, which may reach outside the image."""
+    x0, y0, x1, y1 = np.rint(corners).clip(0, 2**30).astype(int)
+    return slice(y0, y1), slice(x0, x1)
+
+
 def box_cover(superpixels: Partition, shape: Shape, boxes: Sequence[Sequence[float]]) -> Doubles:
     """Return the share of each superpixel that lies in any of the boxes, x0, y0, x1, y1 in an image of `shape`."""
     inside, scales = (
@@ -36,8 +42,7 @@ def box_cover(superpixels: Partition, shape: Shape, boxes: Sequence[Sequence[flo
         np.divide(superpixels.labels.shape, shape)[[1, 0, 1, 0]],
     )
     for corners in boxes:
-        x0, y0, x1, y1 = np.rint(corners * scales).clip(0, 2**30).astype(int)
-        inside[y0:y1, x0:x1] = True
+        inside[box_slices(corners * scales)] = True
     return np.bincount(superpixels.labels[inside], minlength=superpixels.n_regions) / np.bincount(
         superpixels.labels.ravel()
     )

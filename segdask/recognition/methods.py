@@ -1,44 +1,34 @@
-"""The methods, and all the settings that learning takes. A new method is added to `METHODS`."""
+"""The methods, by name. A new one is added to `METHODS`, and its own settings to `Config`."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from segdask.core.settings import as_table
-from segdask.recognition.buildings import BuildingRecogniser, Orientogram
-from segdask.recognition.multiseg import Multiseg, MultisegRecogniser
-from segdask.recognition.pairs.finder import Pairs
+from segdask.recognition.buildings import BuildingRecogniser
+from segdask.recognition.multiseg.multiseg_recogniser import MultisegRecogniser
 from segdask.recognition.pairs.pair_recogniser import PairRecogniser
 from segdask.recognition.recogniser import Recogniser
-from segdask.recognition.weak_labels.weak import Weak, WeakRecogniser
+from segdask.recognition.weak_labels.likelihood_ratios import Ratios
+from segdask.recognition.weak_labels.ratio_recogniser import RatioRecogniser
+from segdask.recognition.weak_labels.weak_recogniser import WeakRecogniser
+from segdask.recognition.weak_labels.weak_settings import Weak
 
-METHODS: dict[str, type[Recogniser]] = {
+AnyRecogniser = Recogniser[Any]
+
+METHODS: dict[str, type[AnyRecogniser]] = {
     "multiseg": MultisegRecogniser,
     "weak": WeakRecogniser,
     "pairs": PairRecogniser,
     "orientogram": BuildingRecogniser,
 }
 
+# A type checker cannot follow a Literal that is built when the module runs.
 if TYPE_CHECKING:
     Method = str
 else:
     Method = Literal["auto", *METHODS]
 
 
-class Learning(Multiseg, frozen=True):
-    method: Method = "auto"
-    """"auto" goes by the labels that there are."""
-    weak: Weak = Weak()
-    pairs: Pairs = Pairs()
-    orientogram: Orientogram = Orientogram()
-
-    @property
-    def uses_scans(self) -> bool:
-        return self.extractor.uses_scans or self.recogniser().takes_scans
-
-    def recogniser(self) -> type[Recogniser]:
-        return METHODS[self.method].variant(self)
-
-    def kept(self) -> dict[str, Any]:
-        """Return the settings that the method uses."""
-        table = as_table(self)
-        names = zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True)
-        return {key: table[key] for name, key in names if name in self.recogniser().uses}
+def choose_recogniser(method: str, weak: Weak) -> type[AnyRecogniser]:
+    """Return the class that carries out a method. The method `weak` has one for each learner."""
+    if method == "weak" and isinstance(weak.learner, Ratios):
+        return RatioRecogniser
+    return METHODS[method]

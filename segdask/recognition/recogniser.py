@@ -1,12 +1,11 @@
-"""What every method is: a way to learn arrays from labelled images and, with those, a way to label one picture."""
+"""What every method is: a way to learn arrays from labelled images, and to label with them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import msgspec
-import numpy as np
 
 from segdask.core.errors import UsageError
 from segdask.core.picture import Picture
@@ -15,147 +14,141 @@ from segdask.core.settings import as_table
 from segdask.core.types import Floats, Mask, Vocabulary
 from segdask.recognition.examples import Example, make_example
 from segdask.recognition.feature_extraction import FeatureExtractor, RegionFeatures
+from segdask.recognition.method_settings import MethodSettings
+from segdask.recognition.parts import Arrays, Part, common_arrays, flatten_parts, restore_part
 from segdask.recognition.prediction import Prediction
-from segdask.recognition.training_set import Study, TrainingSet
-from segdask.recognition.weak_labels.constraints import Marks, lay_weak_labels
+from segdask.recognition.training_set import Preprocessing, TrainingSet
+from segdask.recognition.weak_labels.constraints import TagsAndBoxes, lay_weak_labels
 
-if TYPE_CHECKING:
-    from segdask.recognition.methods import Learning
-
-Arrays = dict[str, np.ndarray]
+OwnSettings = TypeVar("OwnSettings", bound=MethodSettings)
+LearnVocabularies = Callable[[], list[Vocabulary]]
 
 
 class Evidence(Protocol):
     """Something that is known of one image besides its pixels."""
 
-    def weigh(self, scores: Floats, described: RegionFeatures, shape: Shape) -> Floats:
-        """Return the superpixels' probabilities in its light."""
+    def weigh(self, scores: Floats, features: RegionFeatures, shape: Shape, /) -> Floats:
+        """Return the superpixels' probabilities, given the evidence too."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Recogniser:
-    """A subclass adds a field for each part that it learns. Each part is a named tuple of arrays, or is absent."""
+class Recogniser(Generic[OwnSettings]):
+    """The class is a method, and an instance is what that method learned.
 
-    uses: ClassVar[tuple[str, ...]]  # the settings that its model file keeps
-    tables: ClassVar[tuple[str, ...]] = ()  # that `predict` writes beside the masks
-    takes_weak_labels: ClassVar[bool] = False  # it learns from tags and boxes too
-    takes_scans: ClassVar[bool] = False  # whatever its description
+    Training calls `preprocessing`, `fit` and `from_arrays`, in that order. A subclass adds a field
+    for each part that it learns, which defaults to None if the part may be absent.
+    """
 
-    settings: "Learning"
+    settings_type: ClassVar[type[MethodSettings]]
+    # The tables that `segdask predict` writes beside the masks.
+    tables: ClassVar[tuple[str, ...]] = ()
+    # Whether it learns from tags and boxes too.
+    takes_weak_labels: ClassVar[bool] = False
+    # Whether it takes a detector's boxes as evidence. If so, it has a `detection_strength`.
+    takes_detections: ClassVar[bool] = False
+    # The name of a part in model files, where that is not the name of its field.
+    stored_names: ClassVar[dict[str, str]] = {}
+
+    settings: OwnSettings
     classes: tuple[str, ...]
     frame: Shape  # the median size of the training images
     vocabularies: list[Vocabulary]
 
     @classmethod
-    def variant(cls, settings: "Learning") -> type["Recogniser"]:
-        """Return the class that carries out this method under these settings."""
-        return cls
-
-    @classmethod
-    def study(
-        cls, settings: "Learning", classes: tuple[str, ...], learn: Callable[[], list[Vocabulary]]
-    ) -> Study:
-        """Say what to keep of each training image: by default, an `Example`. `learn` gives the vocabularies."""
-        describe = partial(_example, settings.extractor, vocabularies := learn())
-        return Study(
-            as_table(settings.extractor), describe, Example.from_lists, classes, vocabularies
+    def preprocessing(
+        cls, settings: OwnSettings, classes: tuple[str, ...], learn_vocabularies: LearnVocabularies
+    ) -> Preprocessing:
+        """Say what to keep of each training image: by default, an `Example`."""
+        vocabularies = learn_vocabularies()
+        return Preprocessing(
+            depends_on=as_table(settings.extractor),
+            describe=partial(_describe, settings.extractor, vocabularies),
+            restore=Example.from_lists,
+            classes=classes,
+            vocabularies=vocabularies,
         )
 
     @classmethod
-    def fit(cls, settings: "Learning", training: TrainingSet) -> Arrays:
-        """Return the arrays of its parts."""
+    def fit(cls, settings: OwnSettings, training: TrainingSet) -> Arrays:
+        """Learn its parts, and return their arrays."""
         raise NotImplementedError
 
     @classmethod
-    def parts(cls, settings: "Learning") -> dict[str, Any]:
-        """Return the type of each part."""
+    def part_types(cls, settings: OwnSettings) -> dict[str, type[Part]]:
+        """Return the type of each part, by the name of its field."""
         raise NotImplementedError
 
     def predict(
         self, picture: Picture, shape: Shape, evidence: Evidence | None = None
     ) -> Prediction:
         """Label a picture that was shrunk to the working size from an image of `shape`."""
-        return self.label(self.settings.extractor(picture, self.vocabularies), shape, evidence)
+        features = self.settings.extractor(picture, self.vocabularies)
+        return self.label(features, shape, evidence)
 
     def label(
-        self, described: RegionFeatures, shape: Shape, evidence: Evidence | None = None
+        self, features: RegionFeatures, shape: Shape, evidence: Evidence | None = None
     ) -> Prediction:
+        """Label a picture whose features have been extracted."""
         raise NotImplementedError
 
-    def may_change(self, settings: "Learning") -> set[str]:
-        """Return the names of the settings that did not shape what was learned, so that they may become these."""
+    def may_change(self, settings: OwnSettings) -> set[str]:
+        """Return the names of the settings that may take these values without training again."""
         return set()
 
-    def adjusted(self, settings: "Learning") -> Self:
-        own = self.settings
-        extractor = settings.extractor.pinned(own.extractor)
-        new = msgspec.structs.replace(
-            own,
-            **{name: getattr(settings, name) for name in self.uses} | {"extractor": extractor},
-        )
-        free = self.may_change(new) | (
-            {"extractor"} if extractor.essence() == own.extractor.essence() else set()
-        )
-        if changed := [
-            name
-            for name in self.uses
-            if getattr(new, name) != getattr(own, name) and name not in free
-        ]:
-            key = own.__struct_encode_fields__[own.__struct_fields__.index(changed[0])]
-            raise UsageError(
-                f"The model was trained with other settings of {key}. Train again to change them."
-            )
-        return self if new == own else replace(self, settings=new)
+    def adjusted(self, settings: OwnSettings) -> Self:
+        """Return it under other settings, or raise an error if they would need training again."""
+        trained = self.settings
+        extractor = settings.extractor.pinned(trained.extractor)
+        settings = msgspec.structs.replace(settings, extractor=extractor)
+        if settings == trained:
+            return self
+        free = self.may_change(settings)
+        if extractor.essence() == trained.extractor.essence():
+            free.add("extractor")
+        for field in msgspec.structs.fields(trained):
+            differs = getattr(settings, field.name) != getattr(trained, field.name)
+            if differs and field.name not in free:
+                raise UsageError(
+                    f"The model was trained with other settings of {field.encode_name}. "
+                    "Train again to change them."
+                )
+        return replace(self, settings=settings)
 
     def arrays(self) -> Arrays:
         """Return all that was learned, by name."""
-        parts = {name: part for name in self.parts(self.settings) if (part := getattr(self, name))}
-        return named(parts) | describing_arrays(self.vocabularies, self.frame)
+        parts = {}
+        for name in self.part_types(self.settings):
+            part = getattr(self, name)
+            if part is not None:
+                parts[self.stored_names.get(name, name)] = part
+        return flatten_parts(parts) | common_arrays(self.vocabularies, self.frame)
 
     @classmethod
-    def from_arrays(cls, settings: "Learning", classes: tuple[str, ...], arrays: Arrays) -> Self:
-        names = {key.partition(".")[0] for key in arrays} | {
-            f.name for f in fields(cls) if f.default is not None
-        }
-        numbers = range(len(settings.extractor.descriptors) if "vocabulary0" in names else 0)
-        vocabularies = [unnamed(Vocabulary, f"vocabulary{i}", arrays) for i in numbers]
-        parts = {
-            name: unnamed(kind, name, arrays)
-            for name, kind in cls.parts(settings).items()
-            if name in names
-        }
-        return cls(settings, classes, tuple(arrays["frame"].tolist()), vocabularies, **parts)
+    def from_arrays(cls, settings: OwnSettings, classes: tuple[str, ...], arrays: Arrays) -> Self:
+        """Rebuild a recogniser from what `arrays` gave. A missing array raises a KeyError."""
+        stored = {key.partition(".")[0] for key in arrays}
+        vocabularies = []
+        if "vocabulary0" in stored:
+            for i in range(len(settings.extractor.descriptors)):
+                vocabularies.append(restore_part(Vocabulary, f"vocabulary{i}", arrays))
+        optional = {field.name for field in fields(cls) if field.default is None}
+        parts = {}
+        for name, kind in cls.part_types(settings).items():
+            stored_name = cls.stored_names.get(name, name)
+            if stored_name in stored or name not in optional:
+                parts[name] = restore_part(kind, stored_name, arrays)
+        frame = tuple(arrays["frame"].tolist())
+        return cls(settings, classes, frame, vocabularies, **parts)
 
 
-def _example(
+def _describe(
     extractor: FeatureExtractor,
     vocabularies: list[Vocabulary],
     picture: Picture,
     shape: Shape,
-    labels: Mask | Marks,
+    labels: Mask | TagsAndBoxes,
 ) -> Example:
-    described = extractor(picture, vocabularies)
-    return make_example(
-        described,
-        lay_weak_labels(described.superpixels, shape, labels)
-        if isinstance(labels, Marks)
-        else labels,
-    )
-
-
-def describing_arrays(vocabularies: Sequence[Vocabulary], frame: Sequence[int]) -> Arrays:
-    return named({f"vocabulary{i}": v for i, v in enumerate(vocabularies)}) | {
-        "frame": np.array(frame)
-    }
-
-
-def unnamed(kind: Any, name: str, arrays: Arrays) -> Any:
-    return kind(*(arrays[f"{name}.{field}"] for field in kind._fields))
-
-
-def named(parts: dict[str, Any]) -> Arrays:
-    return {
-        f"{name}.{field}": array
-        for name, part in parts.items()
-        for field, array in part._asdict().items()
-    }
+    features = extractor(picture, vocabularies)
+    if isinstance(labels, TagsAndBoxes):
+        return make_example(features, lay_weak_labels(features.superpixels, shape, labels))
+    return make_example(features, labels)

@@ -12,11 +12,11 @@ from segdask.core.types import Partition, RegionGraph
 from segdask.features import context
 from segdask.inference.smoothing import LearnedField
 from segdask.pipelines.scenes import draw_scene
-from segdask.recognition import homogeneity_and_affinity
 from segdask.recognition.classifiers.forest import flatten
 from segdask.recognition.detection_priors import Detections
 from segdask.recognition.feature_extraction import RegionFeatures
-from segdask.recognition.multiseg import gather_votes
+from segdask.recognition.multiseg import homogeneity_and_affinity
+from segdask.recognition.multiseg.votes import gather_votes
 from tests.tools import read
 
 
@@ -92,13 +92,13 @@ def test_trust_goes_to_pure_regions_and_to_borders_inside_objects(thesis):
     ).reshape(-1, 6)
     in_regions, weights = (
         layout.sum(np.float32(counts)),
-        homogeneity_and_affinity.homogeneity(recogniser.homogeneity, layout, table),
+        homogeneity_and_affinity.predict_homogeneity(recogniser.homogeneity, layout, table),
     )
     pure = in_regions.max(1) >= 0.95 * in_regions.sum(1)
     assert weights[pure].mean() > weights[~pure].mean() + 0.1
     same, chances = (
         np.equal(*counts.argmax(1)[layout.graph.pairs.T]),
-        homogeneity_and_affinity.affinities(recogniser.affinity, layout, table),
+        homogeneity_and_affinity.predict_affinities(recogniser.affinity, layout, table),
     )
     assert chances[same].mean() > chances[~same].mean()
 
@@ -110,7 +110,7 @@ def test_trust_goes_to_pure_regions_and_to_borders_inside_objects(thesis):
 
 
 def test_texton_modes_alone_tell_textures_apart(scenes):
-    model = segdask.train(scenes / "train", extractor={"words": [{"name": "texton_mode"}]})
+    model = segdask.train(scenes / "train", description={"words": [{"name": "texton_mode"}]})
     assert (
         model.predict(scenes / "test/images/100.png").labels == read(scenes / "test/masks/100.png")
     ).mean() > 0.8

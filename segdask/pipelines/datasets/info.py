@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from segdask.core.errors import SegdaskError
+from segdask.core.settings import as_table
 from segdask.dataflow.sources import require_source
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
@@ -33,7 +34,7 @@ def info(path: files.Where, split: str | None = None) -> dict[str, Any]:
             "method": model.settings.method,
             "bytes": len(model.packed),
         }
-        return facts | {"classes": model.classes, "settings": model.settings.kept()}
+        return facts | {"classes": model.classes, "settings": as_table(model.settings)}
     if files.exists(root := WorkStore(url).root):
         stages = sorted(
             {

@@ -84,7 +84,7 @@ class _Run:
         key = make_key(
             "mine", self.sampler.key, as_table(config.mining), as_table(config.smoothing), classes
         )
-        settings = as_table(config.learning()) | {
+        settings = config.methods_table() | {
             "mining": as_table(config.mining) | {"synonyms": self.miner.catalogue.synonyms}
         }
         recipe = digest_of(self.miner.catalogue.contents, settings)

@@ -21,12 +21,12 @@ from segdask.formats import scans
 from segdask.formats.dataset import Record
 from segdask.formats.labels.legend import Legend, require_same_size
 from segdask.formats.labels.masks import count_classes
+from segdask.pipelines.config import Config
 from segdask.pipelines.pictures import network_on_gpu, read_picture
 from segdask.pipelines.training.supervision import Reading, Supervision
 from segdask.recognition.feature_extraction import FeatureExtractor
-from segdask.recognition.methods import Learning
-from segdask.recognition.training_set import Study, TrainingSet
-from segdask.recognition.weak_labels.constraints import Marks
+from segdask.recognition.training_set import Preprocessing, TrainingSet
+from segdask.recognition.weak_labels.constraints import TagsAndBoxes
 from segdask.store.references import Kept, Stored
 from segdask.store.values import pack, unpack
 
@@ -53,7 +53,9 @@ class Examples(NamedTuple):
     summary: Summary
     n_classes: int
 
-    def training_set(self, session: Session, supervision: Supervision, study: Study) -> TrainingSet:
+    def training_set(
+        self, session: Session, supervision: Supervision, preprocessing: Preprocessing
+    ) -> TrainingSet:
         def marked(kind: int) -> np.ndarray:
             return self._table(
                 lambda example: dict.fromkeys(example.marks[kind] if example.marks else (), True),
@@ -64,7 +66,7 @@ class Examples(NamedTuple):
             supervision.datasets[0].url,
             supervision.classes,
             supervision.background,
-            Stored([example.kept for example in self.labelled], study.restore),
+            Stored([example.kept for example in self.labelled], preprocessing.restore),
             np.unique([example.image for example in self.labelled], return_inverse=True)[1],
             self._table(lambda example: example.areas, np.int64),
             marked(0),
@@ -88,7 +90,11 @@ class Examples(NamedTuple):
 
 
 def describe_all(
-    session: Session, supervision: Supervision, settings: Learning, study: Study, checked: bool
+    session: Session,
+    supervision: Supervision,
+    settings: Config,
+    preprocessing: Preprocessing,
+    checked: bool,
 ) -> Examples:
     """Return the examples that hold any label.
 
@@ -96,14 +102,16 @@ def describe_all(
     """
     extractor, shaping = (
         settings.extractor,
-        (settings.recogniser().study.__qualname__, study.shaping),
+        (settings.recogniser_type().preprocessing.__qualname__, preprocessing.depends_on),
     )
-    words, parts = digest(pack(study.vocabularies)), scans.PARTS * extractor.uses_scans
+    words, parts = digest(pack(preprocessing.vocabularies)), scans.PARTS * extractor.uses_scans
 
     def tasks(mirrored: bool) -> Iterator[Task]:
         batched, reading = network_on_gpu(session, extractor, mirrored), supervision.reading
         for dataset, legend in zip(supervision.datasets, supervision.legends, strict=True):
-            function = partial(_describe, extractor, study.describe, legend, reading, mirrored)
+            function = partial(
+                _describe, extractor, preprocessing.describe, legend, reading, mirrored
+            )
             for some, part, meaning in (
                 (
                     dataset.with_masks(),
@@ -171,7 +179,7 @@ def _describe(
         np.s_[:, :: -1 if mirrored else 1],
     )
     areas, named = {}, None
-    labels: Mask | Marks
+    labels: Mask | TagsAndBoxes
     if "mask" in record.parts:
         mask = legend.read(record)
         require_same_size(mask.shape, record.origins["mask"], shape, "its image")

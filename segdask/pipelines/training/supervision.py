@@ -17,10 +17,10 @@ from segdask.formats.labels.legend import Legend, Wanted, choose_classes, unite
 from segdask.formats.layouts.class_folders import tagged_by_folder
 from segdask.formats.layouts.splits import choose_split, training_split
 from segdask.pipelines.collection import Collection
+from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.datasets.survey import UNNAMED_BINARY, read_legend
-from segdask.recognition.methods import Learning
-from segdask.recognition.weak_labels.constraints import Marks
+from segdask.recognition.weak_labels.constraints import TagsAndBoxes
 
 WORK_PER_IMAGE = 2  # of training, as a multiple of predicting it
 FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
     numbers: dict[str, int]
     use: tuple[str, ...]
 
-    def marks(self, record: Record) -> Marks:
+    def marks(self, record: Record) -> TagsAndBoxes:
         tags, boxes, ignored = Named.of(record, self.use)
         if tags is None and boxes and not any(plain_name(box[0]) in self.numbers for box in boxes):
             tags = []  # its objects are all of other classes
@@ -48,7 +48,7 @@ class Reading(NamedTuple):
             for box in boxes
             if (key := plain_name(box[0])) in self.numbers
         ]
-        return Marks(
+        return TagsAndBoxes(
             numbers,
             boxed,
             [[self.numbers.get(plain_name(box[0]), -1), *box[1:5]] for box in ignored],
@@ -71,13 +71,13 @@ class Supervision:
 
 
 def select(
-    sources: list[Collection], settings: Learning, split: str | None = None
+    sources: list[Collection], settings: Config, split: str | None = None
 ) -> tuple[str, list[Dataset]]:
     """Return the method, and the images that it can learn from. Of a dataset with splits, those are one split's."""
     if not sources:
         raise UsageError("Training needs at least one dataset.")
     use = settings.weak.labels
-    takes_weak_labels = settings.method == "auto" or settings.recogniser().takes_weak_labels
+    takes_weak_labels = settings.method == "auto" or settings.recogniser_type().takes_weak_labels
     listings = [source.listing() for source in sources]
     any_has_splits = any(listing.splits() for listing in listings)
     datasets = []
@@ -163,7 +163,7 @@ def _sample_masks_first(datasets: list[Dataset], limit: int) -> list[Dataset]:
 
 
 def supervise(
-    session: Session, datasets: list[Dataset], settings: Learning, wanted: Wanted = None
+    session: Session, datasets: list[Dataset], settings: Config, wanted: Wanted = None
 ) -> Supervision:
     """Settle the classes, from the lists of classes, the masks, and the names in tags and boxes.
 

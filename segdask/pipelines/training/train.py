@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from segdask.core.errors import DamageError
+from segdask.core.settings import as_table
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.stage import make_key
 from segdask.formats import files
@@ -20,8 +21,7 @@ from segdask.pipelines.training.describe import describe_all, require_two_classe
 from segdask.pipelines.training.supervision import WORK_PER_IMAGE, select, supervise
 from segdask.pipelines.training.thickness import measure_thickness
 from segdask.pipelines.training.vocabularies import learn_vocabularies
-from segdask.recognition.methods import Learning
-from segdask.recognition.recogniser import Arrays, describing_arrays
+from segdask.recognition.parts import Arrays, common_arrays
 from segdask.recognition.training_set import TrainingSet
 
 Data = collection.Data | Iterable[collection.Data]
@@ -51,11 +51,11 @@ def prepare(
     config: Config | files.Where | None,
     split: str | None,
     changes: dict[str, Any],
-) -> tuple[Learning, list[Dataset]]:
+) -> tuple[Config, list[Dataset]]:
     """Return the settings, with the method settled, and the images to learn from."""
     settings = make_config(
         config, changes, {} if method is None else {"method": str(method).lower()}
-    ).learning()
+    )
     is_one = isinstance(data, collection.Collection | str | os.PathLike) or not isinstance(
         data, Iterable
     )
@@ -66,40 +66,43 @@ def prepare(
             sources.append(source)
     extractor = settings.extractor.pinned()
     method, datasets = select(sources, settings, split)
-    return replace(settings, method=method, extractor=extractor), datasets
+    settings = replace(settings, method=method, extractor=extractor)
+    settings.method_settings().require_extras()
+    return settings, datasets
 
 
 def learn(
-    session: Session, datasets: list[Dataset], settings: Learning, classes: Wanted = None
+    session: Session, datasets: list[Dataset], settings: Config, classes: Wanted = None
 ) -> Model:
     session.work.create()
     session.prepare(
         WORK_PER_IMAGE * sum(map(len, datasets)), [d.url for d in datasets], [session.work.root]
     )
-    method = settings.recogniser()
+    method = settings.recogniser_type()
     supervision = supervise(session, datasets, settings, classes)
     thickness = partial(measure_thickness, session, supervision)
     settings = replace(settings, extractor=settings.extractor.suited(thickness))
-    study = method.study(
-        settings, supervision.classes, partial(learn_vocabularies, session, datasets, settings)
+    own = settings.method_settings()
+    preprocessing = method.preprocessing(
+        own, supervision.classes, partial(learn_vocabularies, session, datasets, settings)
     )
 
     def fit(training: TrainingSet) -> Arrays:
         with session.progress("fit", None):
-            return method.fit(settings, training)
+            return method.fit(own, training)
 
-    examples = describe_all(session, supervision, settings, study, checked=False)
-    require_two_classes(training := examples.training_set(session, supervision, study))
+    examples = describe_all(session, supervision, settings, preprocessing, checked=False)
+    require_two_classes(training := examples.training_set(session, supervision, preprocessing))
     facts = [(example.kept.digest, example.areas, example.marks) for example in examples.labelled]
     key = make_key(
-        "fit", settings.method, settings.kept(), training.classes, training.background, facts
+        "fit", settings.method, as_table(own), training.classes, training.background, facts
     )
     try:
         arrays = session.work.remember(key, partial(fit, training))
     except DamageError:
-        mended = describe_all(session, supervision, settings, study, checked=True)
+        mended = describe_all(session, supervision, settings, preprocessing, checked=True)
         arrays = session.work.remember(
-            key, partial(fit, mended.training_set(session, supervision, study))
+            key, partial(fit, mended.training_set(session, supervision, preprocessing))
         )
-    arrays |= describing_arrays(study.vocabularies, examples.frame)
-    return Model(method.from_arrays(settings, study.classes, arrays), examples.summary)
+    arrays |= common_arrays(preprocessing.vocabularies, examples.frame)
+    return Model(method.from_arrays(own, preprocessing.classes, arrays), examples.summary)

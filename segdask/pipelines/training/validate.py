@@ -46,7 +46,7 @@ def validate(
     ]
     counts: Confusion = Counter()
     summary = Summary()
-    parts = ("image", "mask", *(scans.PARTS if settings.uses_scans else ()))
+    parts = ("image", "mask", *(scans.PARTS if settings.method_settings().uses_scans else ()))
     with current_session() as session:
         session.prepare(2 * folds * sum(map(len, datasets)), [dataset.url for dataset in datasets])
         legends = unite([read_legend(dataset, session, only_present=True) for dataset in masked])

@@ -17,8 +17,8 @@ from segdask.dataflow.task import Job
 from segdask.features.words import Words
 from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.images import decode
+from segdask.pipelines.config import Config
 from segdask.recognition.feature_extraction import FeatureExtractor
-from segdask.recognition.multiseg import Multiseg
 from segdask.store.references import Kept, Stored
 from segdask.store.values import pack
 
@@ -27,7 +27,7 @@ _EMPTY = Vocabulary(np.zeros(0, np.float32), *[np.zeros((0, 0), np.float32)] * 3
 
 
 def learn_vocabularies(
-    session: Session, datasets: list[Dataset], settings: Multiseg
+    session: Session, datasets: list[Dataset], settings: Config
 ) -> list[Vocabulary]:
     """Return one for each descriptor; it is empty for those that need none."""
     extractor = settings.extractor
@@ -35,7 +35,7 @@ def learn_vocabularies(
     return [next(learned) if isinstance(kind, Words) else _EMPTY for kind in extractor.descriptors]
 
 
-def _learn(session: Session, datasets: list[Dataset], settings: Multiseg) -> list[Vocabulary]:
+def _learn(session: Session, datasets: list[Dataset], settings: Config) -> list[Vocabulary]:
     extractor, seed = settings.extractor, settings.seed
     datasets = sample(datasets, settings.sampling.vocabulary_images)
     n_images = sum(map(len, datasets))

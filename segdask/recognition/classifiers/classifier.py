@@ -1,7 +1,7 @@
 """What every classifier of regions is."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +10,18 @@ from segdask.core.settings import Settings, Share
 from segdask.core.types import Counts, Doubles, Floats
 from segdask.features.region_table import Table
 from segdask.recognition.examples import Example
+from segdask.recognition.parts import Part
 
 
-class Scorer(Protocol):
+class Scorer(Part, Protocol):
     """A named tuple of what was learned."""
 
     def __call__(self, table: Table) -> Floats:
         """Return each region's probability of each class."""
 
-    def _asdict(self) -> dict[str, Any]: ...
-
 
 class Classifier(Settings, tag_field="name", frozen=True):
-    learns: ClassVar[Any]  # the type of its scorer
+    scorer_type: ClassVar[type[Scorer]]
     balance: Share = 0.75
     """0 weighs classes by their area, 1 weighs them all alike."""
 
@@ -34,6 +33,9 @@ class Classifier(Settings, tag_field="name", frozen=True):
         An example may be read from storage each time that it is asked for.
         """
         raise NotImplementedError
+
+    def require_extras(self) -> None:
+        """Raise an error if it needs a library that is not installed."""
 
     def class_weights(self, class_areas: Doubles) -> Doubles:
         return np.where(class_areas > 0, np.maximum(class_areas, 1e-12) ** -self.balance, 0)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from segdask.core.extras import require
 from segdask.core.jit import kernel
 from segdask.core.types import Doubles, Floats, Labels
 
@@ -19,6 +20,11 @@ class Forest(NamedTuple):
             np.ascontiguousarray(rows, np.float32), self.roots, self.splits, self.values
         )
         return (1 / (1 + np.exp(-log_odds))).astype(np.float32)
+
+
+def require_lightgbm() -> None:
+    """Raise an error if trees cannot be grown. Running them needs no library."""
+    require("lightgbm", "thesis", load=False)
 
 
 def boost(

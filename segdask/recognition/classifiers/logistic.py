@@ -35,7 +35,7 @@ class LinearScores(NamedTuple):
 
 
 class Logistic(Classifier, tag="logistic", frozen=True):
-    learns = LinearScores
+    scorer_type = LinearScores
     epochs: Positive = 1.0
     min_steps: Count = 300
     """A few images need more than their few epochs."""

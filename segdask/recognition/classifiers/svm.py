@@ -36,7 +36,7 @@ class KernelScores(NamedTuple):
 class Svm(Classifier, tag="svm", frozen=True):
     """One machine for each class against the rest. Their time is quadratic in the regions, so those are sampled."""
 
-    learns = KernelScores
+    scorer_type = KernelScores
     balance: Share = 0.5
     cost: Positive = 10.0
     gamma: Positive = 1.0

@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
 class PluggedClassifier(Classifier, tag="plugin", frozen=True):
     """The plug-in is an estimator, or a class or function that makes one."""
 
-    learns = Fitted
+    scorer_type = Fitted
     use: str = ""
     """Its name."""
     options: dict[str, Any] = {}  # noqa: RUF012

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,28 +13,20 @@ from segdask.core.names import find_background
 from segdask.core.picture import Picture
 from segdask.core.pixels import Shape
 from segdask.core.resampling import stretch
-from segdask.core.settings import as_table
+from segdask.core.settings import Seed, as_table
 from segdask.core.stopwatch import timed
 from segdask.core.types import Mask, mask_type
+from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.pairs.dictionary import Dictionary, Words
-from segdask.recognition.pairs.finder import Finder, Found, Search, Weights
+from segdask.recognition.pairs.finder import Finder, Found, Pairs, Search, Weights
 from segdask.recognition.pairs.finder_training import Outlined, learn_finder
 from segdask.recognition.pairs.pyramid import Pyramid
 from segdask.recognition.pairs.template import Template
 from segdask.recognition.pairs.tree import Parts, find_parts
+from segdask.recognition.parts import Arrays, common_arrays, flatten_parts, restore_part
 from segdask.recognition.prediction import Instance, Prediction
-from segdask.recognition.recogniser import (
-    Arrays,
-    Evidence,
-    Recogniser,
-    describing_arrays,
-    named,
-    unnamed,
-)
-from segdask.recognition.training_set import Study, TrainingSet
-
-if TYPE_CHECKING:
-    from segdask.recognition.methods import Learning
+from segdask.recognition.recogniser import Evidence, LearnVocabularies, Recogniser
+from segdask.recognition.training_set import Preprocessing, TrainingSet
 
 _PARTS = {"words": Words, "dictionary": Dictionary, "weights": Weights, "template": Template}
 _SEARCHING = (
@@ -48,25 +40,36 @@ _SEARCHING = (
 )  # may change later
 
 
+class PairSettings(MethodSettings, frozen=True):
+    method: ClassVar[str] = "pairs"
+
+    seed: Seed
+    """It seeds every random choice in training."""
+    pairs: Pairs
+    """How each class's finder is learned, and how it searches."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class PairRecogniser(Recogniser):
-    uses = ("extractor", "pairs", "seed")
+class PairRecogniser(Recogniser[PairSettings]):
+    settings_type = PairSettings
     tables = ("detections",)
     background: int
     finders: dict[int, Finder]
 
     @classmethod
-    def study(cls, settings: "Learning", classes: tuple[str, ...], learn: Any) -> Study:
+    def preprocessing(
+        cls, settings: PairSettings, classes: tuple[str, ...], learn_vocabularies: LearnVocabularies
+    ) -> Preprocessing:
         backbone = settings.extractor.backbone
         shaping = (
             settings.extractor.max_pixels,
             backbone and as_table(backbone),
             settings.pairs.levels,
         )
-        return Study(shaping, partial(_describe, settings), Outlined.from_lists, classes)
+        return Preprocessing(shaping, partial(_describe, settings), Outlined.from_lists, classes)
 
     @classmethod
-    def fit(cls, settings: "Learning", training: TrainingSet) -> Arrays:
+    def fit(cls, settings: PairSettings, training: TrainingSet) -> Arrays:
         has = training.presence
         classes = training.classes
         background = find_background(classes)
@@ -116,7 +119,7 @@ class PairRecogniser(Recogniser):
         scores /= scores.sum(1, keepdims=True)
         return Prediction(self.classes, shape, parts.cells, labels, scores, tuple(instances))
 
-    def may_change(self, settings: "Learning") -> set[str]:
+    def may_change(self, settings: PairSettings) -> set[str]:
         own = self.settings.pairs
         return (
             {"pairs"}
@@ -125,14 +128,14 @@ class PairRecogniser(Recogniser):
         )
 
     def arrays(self) -> Arrays:
-        return _arrays(self.background, self.finders) | describing_arrays([], self.frame)
+        return _arrays(self.background, self.finders) | common_arrays([], self.frame)
 
     @classmethod
-    def from_arrays(cls, settings: "Learning", classes: tuple[str, ...], arrays: Arrays) -> Self:
+    def from_arrays(cls, settings: PairSettings, classes: tuple[str, ...], arrays: Arrays) -> Self:
         def finder(label: int) -> Finder:
             absent = () if settings.pairs.texture else (Template,)
             parts: list[Any] = [
-                None if k in absent else unnamed(k, f"{n}{label}", arrays)
+                None if k in absent else restore_part(k, f"{n}{label}", arrays)
                 for n, k in _PARTS.items()
             ]
             return Finder(*parts)
@@ -149,7 +152,7 @@ class PairRecogniser(Recogniser):
 
 
 def _describe(
-    settings: "Learning", picture: Picture, shape: Shape, mask: Mask | None = None
+    settings: PairSettings, picture: Picture, shape: Shape, mask: Mask | None = None
 ) -> Outlined:
     parts = find_parts(picture, settings.pairs.levels, settings.extractor.backbone)
     grey = np.rint(picture.lab()[0] * np.float32(2.55)).clip(0, 255).astype(np.uint8)
@@ -163,4 +166,4 @@ def _arrays(background: int, finders: dict[int, Finder]) -> Arrays:
         for name, part in finder._asdict().items()
         if part
     }
-    return named(parts) | {"labels": np.array([background, *finders])}
+    return flatten_parts(parts) | {"labels": np.array([background, *finders])}

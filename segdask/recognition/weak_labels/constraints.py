@@ -14,7 +14,7 @@ _BOX_FILL = 0.35  # of its box, the least that an object covers
 _BALANCING_STEPS = 8
 
 
-class Marks(NamedTuple):
+class TagsAndBoxes(NamedTuple):
     """One image's tags and boxes, by class number."""
 
     tags: list[int] | None
@@ -23,11 +23,11 @@ class Marks(NamedTuple):
         list[float]
     ]  # the same with any class, of crowds and difficult objects, which teach nothing
 
-    def mirrored(self, width: int) -> "Marks":
+    def mirrored(self, width: int) -> "TagsAndBoxes":
         def flipped(boxes: list[list[float]]) -> list[list[float]]:
             return [[label, width - x1, y0, width - x0, y1] for label, x0, y0, x1, y1 in boxes]
 
-        return Marks(self.tags, flipped(self.boxes), flipped(self.ignored))
+        return TagsAndBoxes(self.tags, flipped(self.boxes), flipped(self.ignored))
 
 
 class Limits(NamedTuple):
@@ -77,7 +77,7 @@ def tag_limits(
     return Limits(np.outer(central, beliefs + np.float32(1e-12)) + free, least.astype(np.float32))
 
 
-def lay_weak_labels(superpixels: Partition, shape: Shape, marks: Marks) -> WeakLabels:
+def lay_weak_labels(superpixels: Partition, shape: Shape, marks: TagsAndBoxes) -> WeakLabels:
     """The boxes are measured in an image of `shape`."""
     tags, boxes, ignored = marks
     boxed = sorted({int(box[0]) for box in boxes})

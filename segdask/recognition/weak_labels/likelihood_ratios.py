@@ -1,9 +1,8 @@
 """Learning from tags as the thesis does: clusters of regions, scored by likelihood ratios (chapter 6, section 8.2)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Annotated, Any, Literal, NamedTuple
+from functools import reduce
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -12,18 +11,13 @@ from numpy.typing import NDArray
 from segdask.core.centres import rough_kmeans
 from segdask.core.graphs import contract
 from segdask.core.nearest import nearest
-from segdask.core.pixels import Shape
 from segdask.core.settings import Settings, Share, Weight
-from segdask.core.stopwatch import timed
-from segdask.core.types import Counts, Doubles, Floats, Labels, mask_type
+from segdask.core.types import Counts, Doubles, Floats, Labels
 from segdask.inference.cuts import level_sets
 from segdask.recognition.examples import Example, sample_rows
-from segdask.recognition.feature_extraction import Layout, RegionFeatures
-from segdask.recognition.prediction import Prediction
-from segdask.recognition.recogniser import Arrays, Evidence, Recogniser, named
-from segdask.recognition.training_set import TrainingSet
+from segdask.recognition.feature_extraction import Layout
 
-_CLUSTERED_ROWS, _CLUSTERED_IMAGES, _TALLIED_AT_ONCE = 6000, 400, 64
+_CLUSTERED_ROWS, _CLUSTERED_IMAGES = 6000, 400
 _LEVELS = np.linspace(0.025, 0.975, 39)  # the values of β at which the field is cut
 
 
@@ -37,10 +31,9 @@ class Ratios(Settings, tag_field="name", tag="ratios", frozen=True):
     threshold: Share = 0.55
     """The score below which a pixel is background, if there is such a class."""
 
-    @property
-    def shaping(self) -> tuple[int, str]:
-        """The settings that shape what is learned."""
-        return self.clusters, self.combination
+    def learns_as(self, other: "Ratios") -> bool:
+        """Return whether the two differ only in how they label."""
+        return self.clusters == other.clusters and self.combination == other.combination
 
 
 class Tallies(NamedTuple):
@@ -84,48 +77,6 @@ class RatioScores(NamedTuple):
         return np.exp(np.mean(maps, 0))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RatioRecogniser(Recogniser):
-    uses = ("extractor", "sampling", "detection_strength", "weak", "seed")
-    takes_weak_labels = True
-    scorer: RatioScores
-
-    @classmethod
-    def fit(cls, settings: Any, training: TrainingSet) -> Arrays:
-        own, examples, presence = settings.weak.learner, training.examples, training.presence
-        centres = training.on_a_worker(learn_centres, examples, own, settings.seed)
-        spans = (
-            slice(start, start + _TALLIED_AT_ONCE)
-            for start in range(0, len(examples), _TALLIED_AT_ONCE)
-        )
-        tallies = training.run(
-            partial(_tally_all, examples[s], presence[s], centres, own) for s in spans
-        )
-        background = np.arange(len(training.classes)) == training.background
-        return named({"scorer": score(reduce(Tallies.plus, tallies), centres, background)})
-
-    @classmethod
-    def parts(cls, settings: Any) -> dict[str, Any]:
-        return {"scorer": RatioScores}
-
-    def label(
-        self, described: RegionFeatures, shape: Shape, evidence: Evidence | None = None
-    ) -> Prediction:
-        settings = self.settings.weak.learner
-        assert isinstance(settings, Ratios)
-        with timed("classify"):
-            scores = self.scorer(settings, described.table.rows, described.layout)
-            scores[:, self.scorer.background] = settings.threshold
-            scores /= scores.sum(1, keepdims=True)
-            scores = evidence.weigh(scores, described, shape) if evidence else scores
-        labels = scores.argmax(1).astype(mask_type(len(self.classes)))
-        return Prediction(self.classes, shape, described.superpixels, labels, scores)
-
-    def may_change(self, settings: Any) -> set[str]:
-        old, new = (getattr(s.weak.learner, "shaping", None) for s in (self.settings, settings))
-        return {"detection_strength", *["weak"] * (old == new)}
-
-
 def log_ratios(inside: np.ndarray, outside: np.ndarray, smoothing: float) -> Doubles:
     """Equation 6.1, from each feature's mass with and without each class, (features, classes)."""
     likely, unlikely = (
@@ -160,7 +111,7 @@ def tally(example: Example, tags: NDArray[np.bool_], centres: Floats, settings: 
     return Tallies(np.outer(total, tags), total, adjacent)
 
 
-def _tally_all(
+def tally_all(
     examples: Sequence[Example], presence: NDArray[np.bool_], centres: Floats, settings: Ratios
 ) -> Tallies:
     return reduce(

@@ -16,6 +16,7 @@ from segdask.core.types import Doubles, Floats, Labels
 from segdask.recognition.classifiers.classifier import NEVER, softmax
 from segdask.recognition.feature_extraction import Layout
 
+STORED_NAME = "refiner"  # of the part, in model files
 _MAX_VALUES = 2**18  # superpixels times classes, in the sample that the weights are learned from
 _PULL = 0.5  # towards the first pass, in images' worth of evidence
 
@@ -88,9 +89,15 @@ def _sum_neighbours(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
     return sums
 
 
+class HeldOutImage(NamedTuple):
+    votes: Floats
+    layout: Layout
+    truth: Floats
+
+
 def learn_auto_context(
     settings: AutoContext,
-    held_out: Iterable[tuple[Floats, Layout, Floats]],
+    held_out: Iterable[HeldOutImage],
     n_held_out: int,
     presence: np.ndarray,
     class_areas: Doubles,

@@ -14,11 +14,11 @@ _PURE = 0.95  # of a homogeneous region's labelled pixels are of one class
 _MAX_IMAGES, _MAX_ROWS = 500, 40_000
 
 
-def homogeneity(forest: Forest, layout: Layout, table: Table) -> Floats:
+def predict_homogeneity(forest: Forest, layout: Layout, table: Table) -> Floats:
     return forest(_region_features(layout, table))
 
 
-def affinities(forest: Forest, layout: Layout, table: Table) -> Floats:
+def predict_affinities(forest: Forest, layout: Layout, table: Table) -> Floats:
     """Return, for each pair of neighbouring superpixels, the mean over the partitions that its regions are one object."""
     pairs, which = _neighbours(layout)
     return np.where(
