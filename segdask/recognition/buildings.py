@@ -1,12 +1,16 @@
-"""Buildings from a camera and a laser scanner (thesis, section 9.1)."""
+"""Buildings from a camera and a laser scanner (thesis, section 9.1).
 
+Boosted trees score each square block of the image by its orientograms. A block counts more where
+the scanner's points lie on walls, and each region takes the mean of its blocks.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from segdask.core.errors import LabelError, UsageError
 from segdask.core.graphs import sum_planes
@@ -26,29 +30,38 @@ from segdask.recognition.parts import Arrays, Part, flatten_parts
 from segdask.recognition.prediction import Prediction, Workings
 from segdask.recognition.recogniser import Evidence, LearnVocabularies, Recogniser
 from segdask.recognition.training_set import Preprocessing, TrainingSet
-from segdask.segmentation.intersections import intersect
+from segdask.segmentation.intersections import Intersections, intersect
 
+# All of these are chosen by hand.
+# The trees are grown on a sample of this many blocks.
 _MAX_BLOCKS = 100_000
-_PRIOR_ODDS = 0.35  # of the target, whatever the training set's; at 1, equation 9.2 saturates and no longer ranks
+# The odds of the target, whatever the training set's. At 1, equation 9.2 saturates and cannot rank.
+_PRIOR_ODDS = 0.35
+# A point's weight in its block is its depth to this power. The nearest count most, because the
+# camera sees a tree though some beams pass through it to the wall behind.
+_DEPTH_POWER = -4.0
+# Each block starts with this many points of gain 1: one stray point says little, and none nothing.
+_PRIOR_POINTS = 0.5
 
 
 class Orientogram(Settings, frozen=True):
     target: str = "building"
-    """The class to find; of two classes that lack this one, the second."""
+    """The class to find. Of two classes that lack this one, the second is taken."""
     steepness: Positive = 1.0
-    """α of equations 9.2 and 9.3."""
+    """The steepness α of the sigmoid in equations 9.2 and 9.3."""
     plane_gain: Weight = 3.0
-    """K of a block whose points all lie on walls; a block with no points has 1."""
+    """The gain K of a block whose points all lie on walls. A block with no points has 1."""
     threshold: Share = 0.5
+    """The confidence above which a superpixel is the target."""
 
     def find_target(self, classes: tuple[str, ...]) -> int:
-        if plain_name(self.target) in (keys := [plain_name(name) for name in classes]):
-            return keys.index(plain_name(self.target))
+        names = [plain_name(name) for name in classes]
+        if plain_name(self.target) in names:
+            return names.index(plain_name(self.target))
         if len(classes) == 2 and self.target == Orientogram().target:
             return 0 if find_background(classes) == 1 else 1
-        raise UsageError(
-            f"orientogram.target: there is no class {self.target!r}. {suggest(self.target, classes)}"
-        )
+        advice = suggest(self.target, classes)
+        raise UsageError(f"orientogram.target: there is no class {self.target!r}. {advice}")
 
 
 class BuildingSettings(MethodSettings, frozen=True):
@@ -70,26 +83,29 @@ class BuildingSettings(MethodSettings, frozen=True):
 class Blocks(NamedTuple):
     """A training image."""
 
-    features: Floats
-    truth: Floats  # (blocks, 2) the share that is not the target, and that is
+    features: Floats  # (blocks, features)
+    truth: Floats  # (blocks, 2) the share that is not the target, and the share that is
 
 
 def label_blocks(target: int, picture: Picture, shape: Shape, mask: Mask) -> Blocks:
-    features, grid = describe_blocks(picture), _grid(picture.shape)
-    areas = overlaps(grid, np.where(mask == void_of(mask), VOID, mask == target).astype(np.uint8))[
-        :, :2
-    ]
-    return Blocks(features.reshape(grid.n_regions, -1), areas * np.float32(BLOCK**-2))
+    grid = _grid(picture.shape)
+    features = describe_blocks(picture).reshape(grid.n_regions, -1)
+    binary_mask = np.where(mask == void_of(mask), VOID, mask == target).astype(np.uint8)
+    areas = overlaps(grid, binary_mask)[:, :2]
+    return Blocks(features, areas * np.float32(BLOCK**-2))
 
 
 def learn_blocks(examples: Sequence[Blocks], seed: int) -> Forest:
-    rng, count, drawn = np.random.default_rng(seed), -(-_MAX_BLOCKS // len(examples)), []
+    rng = np.random.default_rng(seed)
+    blocks_per_image = math.ceil(_MAX_BLOCKS / len(examples))
+    samples = []
     for features, truth in examples:
-        some = rng.permutation(len(truth))[:count]
-        drawn.append((features[some], truth[some]))
-    features, truth = map(np.concatenate, zip(*drawn, strict=True))
-    truth = truth * [1, _PRIOR_ODDS] / (truth.mean(0) + 1e-6)
-    return boost(features, truth[:, 1] / (truth.sum(1) + 1e-9), truth.sum(1))
+        drawn = rng.permutation(len(truth))[:blocks_per_image]
+        samples.append(Blocks(features[drawn], truth[drawn]))
+    features, truth = map(np.concatenate, zip(*samples, strict=True))
+    reweighted = truth * [1, _PRIOR_ODDS] / (truth.mean(0) + 1e-6)
+    weights = reweighted.sum(1)
+    return boost(features, reweighted[:, 1] / (weights + 1e-9), weights)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,23 +122,21 @@ class BuildingRecogniser(Recogniser[BuildingSettings]):
         learn_vocabularies: LearnVocabularies,
     ) -> Preprocessing:
         target = settings.orientogram.find_target(classes)
-        own = classes[1 - target] if len(classes) == 2 else "background", classes[target]
+        rest = classes[1 - target] if len(classes) == 2 else "background"
         return Preprocessing(
-            [settings.extractor.max_pixels, target],
-            partial(label_blocks, target),
-            Blocks._make,
-            own,
+            depends_on=[settings.extractor.max_pixels, target],
+            describe=partial(label_blocks, target),
+            restore=Blocks._make,
+            classes=(rest, classes[target]),
         )
 
     @classmethod
     def fit(cls, settings: BuildingSettings, training: TrainingSet) -> Arrays:
-        if not training.presence[
-            :, target := settings.orientogram.find_target(training.classes)
-        ].any():
+        target = settings.orientogram.find_target(training.classes)
+        if not training.presence[:, target].any():
             raise LabelError(f"{training.source}: no mask holds {training.classes[target]}.")
-        return flatten_parts(
-            {"blocks": training.on_a_worker(learn_blocks, training.examples, settings.seed)}
-        )
+        forest = training.on_a_worker(learn_blocks, training.examples, settings.seed)
+        return flatten_parts({"blocks": forest})
 
     @classmethod
     def part_types(cls, settings: BuildingSettings) -> dict[str, type[Part]]:
@@ -131,70 +145,75 @@ class BuildingRecogniser(Recogniser[BuildingSettings]):
     def predict(
         self, picture: Picture, shape: Shape, evidence: Evidence | None = None
     ) -> Prediction:
-        settings, view, grid = self.settings.orientogram, view_of(picture), _grid(picture.shape)
+        settings = self.settings.orientogram
+        view = view_of(picture)
+        grid = _grid(picture.shape)
         with timed("segment"):
-            partitions = [
-                p
-                for segmenter in self.settings.extractor.segmenters
-                for p in segmenter.partitions(picture)
-            ]
-            superpixels, regions, n_regions = intersect(partitions)
+            intersections = intersect(self.settings.extractor.partitions(picture))
         with timed("classify"):
-            sure = self.blocks(describe_blocks(picture).reshape(grid.n_regions, -1)).clip(
-                1e-4, 1 - 1e-4
-            )
-            odds = sure / (1 - sure)  # equation 9.1
+            features = describe_blocks(picture).reshape(grid.n_regions, -1)
+            probabilities = self.blocks(features).clip(1e-4, 1 - 1e-4)
+            odds = probabilities / (1 - probabilities)  # equation 9.1
             votes = 1 / (1 + np.exp(-settings.steepness * (odds - 1)))
             gains, kinds = _plane_evidence(view, grid, settings.plane_gain)
-            # Equations 9.2 and 9.3. The thesis does not define wᵢ; here it is the share of block i in the region.
             # A term stops at 1, or a block on the edge of a façade would carry the sky beside it.
-            sums = sum_planes(
-                np.array([votes, np.minimum(gains * votes, 1)], np.float32)[:, grid.labels],
-                *superpixels,
-            )
-            totals = np.array(
-                [np.bincount(regions.ravel(), np.tile(s, len(regions)), n_regions) for s in sums.T]
-            )
-            alone, fused = (totals[1:] / totals[0])[:, regions].mean(1).astype(np.float32)
-        chances = fused / (
-            fused
-            + np.maximum(2 * settings.threshold - fused, np.float32(0.1) * settings.threshold)
-            + 1e-9
+            fused_votes = np.minimum(gains * votes, 1)
+            planes = np.array([votes, fused_votes], np.float32)[:, grid.labels]
+            camera, fused = _mean_over_regions(planes, intersections)  # equations 9.2 and 9.3
+        superpixels = intersections.superpixels
+        labels = (fused > settings.threshold).astype(np.uint8)
+        scores = _as_scores(fused, settings.threshold)
+        workings = Workings(
+            probabilities[grid.labels], camera[superpixels.labels], kinds[grid.labels]
         )
-        scores = np.column_stack([1 - chances, chances]).astype(np.float32)
-        workings = Workings(sure[grid.labels], alone[superpixels.labels], kinds[grid.labels])
-        return Prediction(
-            self.classes,
-            shape,
-            superpixels,
-            (fused > settings.threshold).astype(np.uint8),
-            scores,
-            workings=workings,
-        )
+        return Prediction(self.classes, shape, superpixels, labels, scores, workings=workings)
 
     def may_change(self, settings: BuildingSettings) -> set[str]:
-        own = self.settings.orientogram
-        return {"orientogram"} if replace(own, target=settings.orientogram.target) == own else set()
+        is_same_target = settings.orientogram.target == self.settings.orientogram.target
+        return {"orientogram"} if is_same_target else set()
 
 
 def _grid(shape: Shape) -> Partition:
-    ys, xs = (np.arange(side, dtype=np.int32) // BLOCK for side in shape)
-    return Partition(ys[:, None] * (xs[-1] + 1) + xs, int((ys[-1] + 1) * (xs[-1] + 1)))
+    """Return the blocks, numbered along the rows."""
+    rows, columns = (np.arange(side, dtype=np.int32) // BLOCK for side in shape)
+    n_rows = int(rows[-1]) + 1
+    n_columns = int(columns[-1]) + 1
+    return Partition(rows[:, None] * n_columns + columns, n_rows * n_columns)
+
+
+def _mean_over_regions(planes: Floats, intersections: Intersections) -> Floats:
+    """Return each plane's mean in each superpixel's regions, averaged over the partitions.
+
+    The thesis does not define a block's weight wᵢ. Here it is the block's share of the region.
+    """
+    superpixels, regions, n_regions = intersections
+    totals = []
+    # The first column is each superpixel's area, and the others are its sums of the planes.
+    for column in sum_planes(planes, *superpixels).T:
+        totals.append(np.bincount(regions.ravel(), np.tile(column, len(regions)), n_regions))
+    areas, *sums = totals
+    return (np.array(sums) / areas)[:, regions].mean(1).astype(np.float32)
+
+
+def _as_scores(confidence: Floats, threshold: float) -> Floats:
+    """Return the two classes' probabilities, which keep their order and cross at the threshold."""
+    against = np.maximum(2 * threshold - confidence, np.float32(0.1) * threshold)
+    probabilities = confidence / (confidence + against + 1e-9)
+    return np.column_stack([1 - probabilities, probabilities]).astype(np.float32)
 
 
 def _plane_evidence(view: View | None, grid: Partition, gain: float) -> tuple[Doubles, Bytes]:
-    """Return each block's k, and the commonest kind of its points, or void."""
+    """Return each block's gain k, and the commonest kind of its points, or void."""
+    n_blocks = grid.n_regions
     if view is None:
-        return np.ones(grid.n_regions), np.full(grid.n_regions, VOID, np.uint8)
-    owners, (kinds, walls) = grid.labels[view.on(grid.labels.shape)], view.classed
-    counts = np.bincount(
-        owners * len(KINDS) + kinds[view.seen], minlength=grid.n_regions * len(KINDS)
-    ).reshape(-1, len(KINDS))
-    # The nearest points count most: the camera sees the tree, though some beams pass through it to the wall.
-    weights = view.depths**-4.0
-    shares = np.bincount(owners, weights * walls[view.seen], grid.n_regions) / (
-        np.bincount(owners, weights, grid.n_regions) + 1e-30
-    )
-    # Half a point's worth of doubt: one stray point says little, and none says nothing.
-    gains = (gain * np.sqrt(shares) * counts.sum(1) + 0.5) / (counts.sum(1) + 0.5)
-    return gains, np.where(counts.any(1), counts.argmax(1), VOID).astype(np.uint8)
+        return np.ones(n_blocks), np.full(n_blocks, VOID, np.uint8)
+    blocks = grid.labels[view.on(grid.labels.shape)]
+    kinds, is_wall = view.classed
+    codes = blocks * len(KINDS) + kinds[view.seen]
+    counts = np.bincount(codes, minlength=n_blocks * len(KINDS)).reshape(n_blocks, len(KINDS))
+    n_points = counts.sum(1)
+    weights = view.depths**_DEPTH_POWER
+    on_walls = np.bincount(blocks, weights * is_wall[view.seen], n_blocks)
+    wall_shares = on_walls / (np.bincount(blocks, weights, n_blocks) + 1e-30)
+    gains = (gain * np.sqrt(wall_shares) * n_points + _PRIOR_POINTS) / (n_points + _PRIOR_POINTS)
+    return gains, np.where(n_points > 0, counts.argmax(1), VOID).astype(np.uint8)

@@ -1,5 +1,6 @@
 """A training image, reduced to what is learned from."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,15 +12,18 @@ from segdask.core.types import Floats, Mask, Partition, RegionGraph, RegionTable
 from segdask.recognition.feature_extraction import Layout, RegionFeatures
 from segdask.recognition.weak_labels.constraints import WeakLabels
 
+_MAX_CODE = np.iinfo(np.int8).max
+
 
 class Example(NamedTuple):
-    """A region's row is its codes times its scale."""
+    """A region's row is its codes times its scale.
 
-    codes: NDArray[
-        np.int8
-    ]  # (regions, D): a byte a feature costs no accuracy, and a quarter of the memory
+    A byte a feature costs no accuracy, and takes a quarter of the memory.
+    """
+
+    codes: NDArray[np.int8]  # (regions, features)
     scales: Floats  # (regions,)
-    context: Floats  # (G,)
+    context: Floats  # the features of the whole image
     layout: Layout
     classes: Mask  # (c,) those in this image
     truth: Floats  # (superpixels, c) the area of each
@@ -27,30 +31,42 @@ class Example(NamedTuple):
 
     @classmethod
     def from_lists(cls, fields: list[Any]) -> "Example":
-        """Rebuild one that was stored, which loses the types of its records."""
-        example = cls(*fields)
-        layout = Layout(RegionGraph(*example.layout[0]), *example.layout[1:])
-        return example._replace(
-            layout=layout, weak_labels=example.weak_labels and WeakLabels(*example.weak_labels)
-        )
+        """Rebuild one that was stored, which turns its named tuples into lists."""
+        codes, scales, context, (graph, *rest_of_layout), classes, truth, weak_labels = fields
+        layout = Layout(RegionGraph(*graph), *rest_of_layout)
+        if weak_labels is not None:
+            weak_labels = WeakLabels(*weak_labels)
+        return cls(codes, scales, context, layout, classes, truth, weak_labels)
 
     def table(self) -> RegionTable:
         return RegionTable(self.codes * self.scales[:, None], self.context)
 
     def superpixel_truth(self, n_classes: int) -> Floats:
+        """Return the area of every class in each superpixel."""
         truth = np.zeros((len(self.truth), n_classes), np.float32)
         truth[:, self.classes] = self.truth
         return truth
 
     def region_truth(self, n_classes: int) -> tuple[Floats, Floats]:
-        """Return each region's share of each class among its labelled pixels, and how much it should count."""
-        truth, areas = (
-            self.layout.sum(self.superpixel_truth(n_classes)),
-            self.layout.sum(self.layout.places)[:, 0],
-        )
+        """Return each class's share of each region's labelled pixels, and each region's weight."""
+        truth = self.layout.sum_over_regions(self.superpixel_truth(n_classes))
+        areas = self.layout.sum_over_regions(self.layout.places)[:, 0]
         labelled = truth.sum(1)
-        # Large regions count more, but not in proportion; one that is mostly void says little.
-        return truth / np.maximum(labelled, 1e-9)[:, None], np.sqrt(labelled) * labelled / areas
+        shares = truth / np.maximum(labelled, 1e-9)[:, None]
+        # Large regions count more, but not in proportion. One that is mostly void says little.
+        weights = np.sqrt(labelled) * labelled / areas
+        return shares, weights
+
+
+def make_example(features: RegionFeatures, labels: Mask | WeakLabels) -> Example:
+    """Join an image's features to its mask, which may have any size, or to its weak labels."""
+    codes, scales = _quantise(features.table.rows)
+    described = (codes, scales, features.table.context, features.layout)
+    if isinstance(labels, WeakLabels):
+        no_classes = np.zeros(0, np.uint8)
+        no_truth = np.zeros((features.superpixels.n_regions, 0), np.float32)
+        return Example(*described, no_classes, no_truth, labels)
+    return Example(*described, *_class_areas(features.superpixels, labels))
 
 
 def sample_rows(
@@ -58,34 +74,30 @@ def sample_rows(
 ) -> Floats:
     """Return about `n_rows` random rows of up to `n_images` random examples."""
     chosen = np.sort(rng.permutation(len(examples))[:n_images])
-    codes, scales = [], []
-    for example in map(examples.__getitem__, chosen):
-        some = rng.integers(len(example.codes), size=-(-n_rows // len(chosen)))
-        codes.append(example.codes[some])
-        scales.append(example.scales[some, None])
+    rows_per_image = math.ceil(n_rows / len(chosen))
+    codes = []
+    scales = []
+    for i in chosen:
+        example = examples[i]
+        drawn = rng.integers(len(example.codes), size=rows_per_image)
+        codes.append(example.codes[drawn])
+        scales.append(example.scales[drawn, None])
     return np.multiply(np.concatenate(codes), np.concatenate(scales), dtype=np.float32)
 
 
-def make_example(described: RegionFeatures, labels: Mask | WeakLabels | None) -> Example:
-    """Attach a mask of class values, of any size, or else hints, to an image's description."""
-    weak_labels = labels if isinstance(labels, WeakLabels) else None
-    rows = described.table.rows
-    classes: Mask = np.zeros(0, np.uint8)
-    truth = np.zeros((described.superpixels.n_regions, 0), np.float32)
-    if isinstance(labels, np.ndarray):
-        classes, truth = _class_areas(described.superpixels, labels)
-    scales = np.maximum(rows.max(1), -rows.min(1)) / 127
-    codes = np.rint(scaled := rows / scales[:, None], out=scaled).astype(np.int8)
-    return Example(
-        codes, scales, described.table.context, described.layout, classes, truth, weak_labels
-    )
+def _quantise(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """Return the rows as bytes, and the scale of each row."""
+    scales = np.maximum(rows.max(1), -rows.min(1)) / _MAX_CODE
+    scaled = rows / scales[:, None]
+    return np.rint(scaled, out=scaled).astype(np.int8), scales
 
 
 def _class_areas(superpixels: Partition, mask: Mask) -> tuple[Mask, Floats]:
     """Return the classes in a mask, and the area of each in each superpixel."""
     values: Mask = np.arange(256, dtype=np.uint8)
     columns = mask
-    if mask.dtype != np.uint8:  # a column for each of 65,536 values would fill the memory
+    if mask.dtype != np.uint8:
+        # A column for each of 65,536 values would fill the memory.
         values = np.unique(mask)
         columns = np.searchsorted(values, mask).astype(np.uint16)
     areas = overlaps(superpixels, columns, len(values))

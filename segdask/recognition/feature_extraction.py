@@ -1,4 +1,4 @@
-"""From a picture to its regions and their rows: the part of a recogniser that needs no labels."""
+"""From a picture to its regions and their features: the part of a method that needs no labels."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
@@ -24,63 +24,68 @@ from segdask.features.words import Words
 from segdask.segmentation import AnySegmenter, Hierarchy
 from segdask.segmentation.intersections import intersect
 
+# The blur, in pixels, before the gradient that gives a border its strength. Chosen by hand.
+_EDGE_SIGMA = 1.0
+
+_DEFAULT_DESCRIPTORS = (Colours(), Textons(), Surfaces(), Gradients(), Gradients(octave=1, size=16))
+
 
 class Layout(NamedTuple):
-    """What the steps after the classifier know of an image's superpixels. It is small, and holds no pixels."""
+    """What the steps after the classifier know of an image's superpixels. It holds no pixels."""
 
     graph: RegionGraph
-    regions: Labels  # (partitions, superpixels)
-    places: Floats  # (superpixels, 3) the area in pixels, then that times the centroid's y and x in a frame of 1 × 1
+    regions: Labels  # (partitions, superpixels) the region that each superpixel lies in
+    # (superpixels, 3): the area in pixels, then the area times the centroid's y and x, in a frame
+    # of 1 × 1. In that form, a region's row is the sum of its superpixels' rows.
+    places: Floats
     colours: np.ndarray  # (superpixels, bins) counts of the image's own coarse colours
-    histograms: (
-        np.ndarray
-    )  # (descriptors, 2) the columns of each one's counts, or else its values, in a region's row
+    # (descriptors, 2): the first column of each one's histogram in a region's row, and the column
+    # after its last. A descriptor that has no histogram gives the columns of its values.
+    histograms: np.ndarray
+
+    @property
+    def areas(self) -> Floats:
+        """Each superpixel's area, in pixels."""
+        return self.places[:, 0]
 
     @property
     def shares(self) -> Floats:
         """Each superpixel's share of the frame."""
-        return self.places[:, 0] / self.places[:, 0].sum()
+        return self.areas / self.areas.sum()
 
-    def sum(self, table: Floats) -> Floats:
-        """Return the sum of the superpixels' rows over each region."""
-        n_regions, superpixels = (
-            self.regions.max() + 1,
-            np.tile(np.arange(len(table), dtype=np.int32), len(self.regions)),
-        )
-        repeats = np.array(
-            [np.bincount(row, minlength=n_regions) > 0 for row in self.regions], np.float32
-        ).sum(0)
-        return (
-            sum_rows(np.ascontiguousarray(table), superpixels, self.regions.ravel(), n_regions)
-            / repeats[:, None]
-        )
+    def sum_over_regions(self, table: Floats) -> Floats:
+        """Return, for each region, the sum of its superpixels' rows."""
+        n_regions = self.regions.max() + 1
+        superpixels = np.tile(np.arange(len(table), dtype=np.int32), len(self.regions))
+        sums = sum_rows(np.ascontiguousarray(table), superpixels, self.regions.ravel(), n_regions)
+        # A region that is in several partitions has been summed once for each.
+        occurs = [np.bincount(partition, minlength=n_regions) > 0 for partition in self.regions]
+        return sums / np.array(occurs, np.float32).sum(0)[:, None]
 
 
 class RegionFeatures(NamedTuple):
-    superpixels: Partition
+    """What a `FeatureExtractor` makes of a picture."""
+
+    superpixels: Partition  # the pixels that share a region in every partition
     layout: Layout
-    table: Table
+    table: Table  # a row for each region
 
 
 class FeatureExtractor(Settings, frozen=True):
     max_pixels: Annotated[int, Meta(ge=64, le=MAX_PIXELS)] = 200_000
-    """Larger images are shrunk to this first."""
+    """Larger images are first shrunk to this many pixels."""
     segmenters: Annotated[tuple[AnySegmenter, ...], Meta(min_length=1)] = (Hierarchy(),)
+    """Each of these cuts the image into regions, once or at several levels."""
     descriptors: Annotated[tuple[AnyDescriptor, ...], Meta(min_length=1)] = field(
-        name="words",
-        default=(
-            Colours(),
-            Textons(),
-            Surfaces(),
-            Gradients(),
-            Gradients(octave=1, size=16),
-        ),
+        default=_DEFAULT_DESCRIPTORS, name="words"
     )
-
+    """Each of these descriptors adds features to every region."""
     geometry: Literal["full", "centroid"] = "full"
+    """Whether a region's features hold its shape and its place, or only its centroid."""
 
     @property
     def backbone(self) -> Backbone | None:
+        """The descriptor that runs a network, if there is one."""
         return next((kind for kind in self.descriptors if isinstance(kind, Backbone)), None)
 
     @property
@@ -93,62 +98,55 @@ class FeatureExtractor(Settings, frozen=True):
         return [kind for kind in self.descriptors if isinstance(kind, Words)]
 
     def pinned(self, like: "FeatureExtractor | None" = None) -> "FeatureExtractor":
-        """Return the settings with the identity of each outside file filled in, from the file or from `like`."""
-        others = chain(like.descriptors if like else (), repeat(None))
-        return replace(
-            self,
-            descriptors=tuple(
-                kind.pinned(other) for kind, other in zip(self.descriptors, others, strict=False)
-            ),
-        )
+        """Return it with the hash of each outside file filled in, from `like` or from the file."""
+        counterparts = chain(like.descriptors if like else (), repeat(None))
+        pairs = zip(self.descriptors, counterparts, strict=False)
+        return replace(self, descriptors=tuple(kind.pinned(other) for kind, other in pairs))
 
     def suited(self, thickness: Callable[[], float]) -> "FeatureExtractor":
+        """Return it with the settings filled in that depend on how thick the objects are."""
         return replace(self, descriptors=tuple(kind.suited(thickness) for kind in self.descriptors))
 
     def essence(self) -> "FeatureExtractor":
+        """Return it without the settings that cannot affect a feature, such as a file's place."""
         return replace(self, descriptors=tuple(kind.essence() for kind in self.descriptors))
 
     def sample(self, picture: Picture, count: int, seed: int) -> list[Floats]:
-        """Return `count` random local descriptors for each kind of word."""
+        """Return `count` random local descriptors for each vocabulary that is to be learned."""
         rng = picture.random(seed)
         samples = []
         for kind in self.learned:
-            points = [
-                grid.descriptors.reshape(-1, grid.descriptors.shape[2])
-                for grid in kind.grids(picture)
-            ]
-            every = np.concatenate(points) if len(points) > 1 else points[0]
-            samples.append(every[rng.integers(len(every), size=count)])
+            grids = [grid.descriptors for grid in kind.grids(picture)]
+            tables = [grid.reshape(-1, grid.shape[2]) for grid in grids]
+            # A single grid is not copied.
+            descriptors = np.concatenate(tables) if len(tables) > 1 else tables[0]
+            samples.append(descriptors[rng.integers(len(descriptors), size=count)])
         return samples
+
+    def partitions(self, picture: Picture) -> list[Partition]:
+        """Return the partitions that all the segmenters give."""
+        partitions: list[Partition] = []
+        for segmenter in self.segmenters:
+            partitions += segmenter.partitions(picture)
+        return partitions
 
     def __call__(self, picture: Picture, vocabularies: Sequence[Vocabulary]) -> RegionFeatures:
         if self.backbone:
-            self.backbone.tokens(picture)  # now, so that its time is not counted twice
+            # The picture keeps them. Made inside a timed block, they would be counted twice.
+            self.backbone.tokens(picture)
         with timed("segment"):
-            intersections = intersect(
-                [p for segmenter in self.segmenters for p in segmenter.partitions(picture)]
-            )
-            graph = region_graph(
-                intersections.superpixels, gradient_magnitude(blur(picture.lab(), 1.0))
-            )
+            intersections = intersect(self.partitions(picture))
+            superpixels = intersections.superpixels
+            graph = region_graph(superpixels, gradient_magnitude(blur(picture.lab(), _EDGE_SIGMA)))
         with timed("describe"):
-            superpixels, members = intersections.superpixels, Membership(intersections, graph.pairs)
+            members = Membership(intersections, graph.pairs)
             positions = sum_positions(*superpixels)
-            geometry = (describe_geometry if self.geometry == "full" else centroids)(
-                members.inside(positions)
-            )
+            describe_shapes = describe_geometry if self.geometry == "full" else centroids
+            geometry = describe_shapes(members.inside(positions))
             table, histograms = describe_regions(
                 picture, members, self.descriptors, vocabularies, geometry
             )
             places = positions[:, :3] * np.float32(superpixels.labels.size)
-            return RegionFeatures(
-                superpixels,
-                Layout(
-                    graph,
-                    intersections.regions,
-                    places,
-                    count_colours(picture, superpixels),
-                    histograms,
-                ),
-                table,
-            )
+            colours = count_colours(picture, superpixels)
+            layout = Layout(graph, intersections.regions, places, colours, histograms)
+            return RegionFeatures(superpixels, layout, table)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from segdask.core.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
 from segdask.core.extras import require
@@ -14,15 +15,22 @@ from segdask.core.resampling import enlarge, stretch
 from segdask.core.types import Bytes, Floats, Mask, Partition
 from segdask.features.geometry import sum_positions
 
+if TYPE_CHECKING:
+    import pandas
+
 
 class Instance(NamedTuple):
+    """One object that was found."""
+
     label: int
     score: float
-    superpixels: np.ndarray  # (superpixels,) which are its own
-    voters: list[np.ndarray]  # the same, for each of the regions that gave it most votes
+    superpixels: NDArray[np.bool_]  # which are its own
+    voters: list[NDArray[np.bool_]]  # the superpixels of each region that gave it most votes
 
 
 class Detection(NamedTuple):
+    """An object's class, its box in the image's own pixels, and its score from 0 to 1."""
+
     label: str
     x0: int
     y0: int
@@ -34,14 +42,31 @@ class Detection(NamedTuple):
 class Workings(NamedTuple):
     """The steps towards a mask of buildings, as maps of the working size."""
 
-    blocks: np.ndarray  # each block's probability
-    regions: np.ndarray  # the confidence from the image alone
+    blocks: Floats  # each block's probability
+    regions: Floats  # the confidence from the image alone
     kinds: Bytes  # of the points in each block, or void
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Prediction:
-    """Kept for each superpixel; the maps, at the image's own size, are made when they are asked for."""
+    """The labels and scores of one image, as `Model.predict` returns them.
+
+    They are kept for each superpixel. The maps, at the image's own size, are made when they are
+    first asked for. In a notebook, a prediction shows itself over its image.
+
+    Attributes
+    ----------
+    classes : tuple of str
+        The model's classes. A label is an index into them.
+    shape : (int, int)
+        The image's height and width.
+
+    Examples
+    --------
+    >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+    >>> prediction.shape
+    (160, 240)
+    """
 
     classes: tuple[str, ...]
     shape: Shape
@@ -54,92 +79,206 @@ class Prediction:
 
     @cached_property
     def labels(self) -> Mask:
-        """Each pixel's class, as an index into `classes`: (H, W)."""
+        """Each pixel's class, as an index into `classes`.
+
+        Returns
+        -------
+        (H, W) array of uint8, or of uint16 if there are more than 255 classes
+
+        Examples
+        --------
+        >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+        >>> prediction.classes[prediction.labels[0, 0]]
+        'sky'
+        """
         return enlarge(self.superpixel_labels.take(self.superpixels.labels), self.shape)
 
     @cached_property
     def scores(self) -> Floats:
-        """Each class's probability at each pixel, before the cut: (classes, H, W)."""
-        return np.ascontiguousarray(self.superpixel_scores.T).take(
-            stretch(self.superpixels.labels, self.shape), axis=1
-        )
+        """Each class's probability at each pixel, before smoothing.
+
+        Returns
+        -------
+        (classes, H, W) array of float32
+
+        Examples
+        --------
+        >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+        >>> prediction.scores.shape
+        (6, 160, 240)
+        >>> np.allclose(prediction.scores.sum(axis=0), 1)
+        True
+        """
+        by_class = np.ascontiguousarray(self.superpixel_scores.T)
+        return by_class.take(stretch(self.superpixels.labels, self.shape), axis=1)
 
     @cached_property
     def confidence(self) -> Floats:
-        """The probability that each pixel's label is right: (H, W). Its mean is the accuracy to expect."""
+        """The probability that each pixel's label is right. Its mean is the accuracy to expect.
+
+        Returns
+        -------
+        (H, W) array of float32
+
+        Examples
+        --------
+        >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+        >>> bool(prediction.confidence.mean() > 0.9)
+        True
+        """
         return self.superpixel_confidence.take(stretch(self.superpixels.labels, self.shape))
 
     @cached_property
-    def instances(self) -> np.ndarray:
-        """Each pixel's place in `detections`, from 1, or 0: (H, W)."""
+    def instances(self) -> NDArray[np.uint16]:
+        """Each pixel's object: its place in `detections`, counted from 1, or 0 for none.
+
+        Only the method `pairs` tells objects apart.
+
+        Returns
+        -------
+        (H, W) array of uint16
+
+        Examples
+        --------
+        >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+        >>> int(prediction.instances.max()) == len(prediction.detections)
+        True
+        """
         return self._paint([instance.superpixels for instance in self.found])
 
     @cached_property
     def detections(self) -> list[Detection]:
-        rows = (
-            (self.classes[one.label], *box_of(self.instances == i), one.score)
-            for i, one in enumerate(self.found, 1)
-        )
-        return list(map(Detection._make, rows))
+        """The objects that a model of the method `pairs` found, the best first.
+
+        Returns
+        -------
+        list of Detection
+            Named tuples of `label`, `x0`, `y0`, `x1`, `y1` and `score`. The box is in the image's
+            own pixels, and `x1` and `y1` are exclusive. Other methods give an empty list.
+
+        Examples
+        --------
+        >>> segdask.load("scenes.model").predict("photos/100.png").detections
+        []
+        """
+        detections = []
+        for number, instance in enumerate(self.found, 1):
+            x0, y0, x1, y1 = box_of(self.instances == number)
+            name = self.classes[instance.label]
+            detections.append(Detection(name, x0, y0, x1, y1, instance.score))
+        return detections
 
     @property
-    def voters(self) -> np.ndarray:
-        """The regions that voted for the detections, numbered from 1, the smaller over the larger: (H, W)."""
-        return self._paint(
-            sorted(
-                (superpixels for one in self.found for superpixels in one.voters),
-                key=lambda superpixels: -superpixels.sum(),
-            )
-        )
+    def voters(self) -> NDArray[np.uint16]:
+        """The regions that voted for the detections, with the smaller drawn over the larger.
+
+        Returns
+        -------
+        (H, W) array of uint16
+            The regions are numbered from 1, and 0 is none.
+
+        Examples
+        --------
+        >>> segdask.load("scenes.model").predict("photos/100.png").voters.shape
+        (160, 240)
+        """
+        regions = [region for instance in self.found for region in instance.voters]
+        return self._paint(sorted(regions, key=np.count_nonzero, reverse=True))
 
     def regions(self) -> dict[str, np.ndarray]:
-        """Return a row for each superpixel, by column. Areas and centres are in the image's own pixels."""
-        area, y, x = sum_positions(*self.superpixels)[:, :3].T
+        """Return a table with a row for each superpixel.
+
+        Returns
+        -------
+        dict of str to array
+            The columns `region`, `label`, `confidence`, `area`, `x` and `y`. Areas and centres are
+            in the image's own pixels.
+
+        Examples
+        --------
+        >>> table = segdask.load("scenes.model").predict("photos/100.png").regions()
+        >>> round(float(table["area"].sum())) == 160 * 240
+        True
+        """
+        height, width = self.shape
+        shares, y_moments, x_moments = sum_positions(*self.superpixels)[:, :3].T
         return {
-            "region": np.arange(len(area)),
+            "region": np.arange(len(shares)),
             "label": np.array(self.classes)[self.superpixel_labels],
             "confidence": self.superpixel_confidence,
-            "area": area * self.shape[0] * self.shape[1],
-            "x": x / area * self.shape[1],
-            "y": y / area * self.shape[0],
+            "area": shares * height * width,
+            "x": x_moments / shares * width,
+            "y": y_moments / shares * height,
         }
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Return the table of `regions` as a data frame. It needs the extra `tables`.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> frame = segdask.load("scenes.model").predict("photos/100.png").to_pandas()
+        >>> list(frame.columns)
+        ['region', 'label', 'confidence', 'area', 'x', 'y']
+        """
+        return require("pandas", "tables").DataFrame(self.regions())
+
     def class_confidences(self) -> dict[str, float]:
-        """Return the mean confidence of the pixels of each class that was found."""
+        """Return the mean confidence of the pixels of each class that was found.
+
+        Returns
+        -------
+        dict of str to float
+
+        Examples
+        --------
+        >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+        >>> prediction.class_confidences()["sky"] > 0.9
+        True
+        """
         areas = np.bincount(self.superpixels.labels.ravel(), minlength=self.superpixels.n_regions)
         class_areas = np.bincount(self.superpixel_labels, areas)
         sums = np.bincount(self.superpixel_labels, areas * self.superpixel_confidence)
         return {
-            self.classes[i]: round(float(sums[i] / class_areas[i]), 4)
-            for i in np.flatnonzero(class_areas)
+            self.classes[label]: round(float(sums[label] / class_areas[label]), 4)
+            for label in np.flatnonzero(class_areas)
         }
 
-    def to_pandas(self) -> Any:
-        return require("pandas", "tables").DataFrame(self.regions())
+    @property
+    def superpixel_confidence(self) -> Floats:
+        """The probability that each superpixel's label is right.
 
-    def _paint(self, regions: list[np.ndarray]) -> np.ndarray:
+        Returns
+        -------
+        (superpixels,) array of float32
+
+        Examples
+        --------
+        >>> prediction = segdask.load("scenes.model").predict("photos/100.png")
+        >>> len(prediction.superpixel_confidence) == prediction.superpixels.n_regions
+        True
+        """
+        superpixels = np.arange(len(self.superpixel_labels))
+        return self.superpixel_scores[superpixels, self.superpixel_labels]
+
+    def _paint(self, regions: list[NDArray[np.bool_]]) -> np.ndarray:
+        """Return a map of sets of superpixels, numbered from 1, the later over the earlier."""
         numbers = np.zeros(self.superpixels.n_regions, np.uint16)
         for number, superpixels in enumerate(regions, 1):
             numbers[superpixels] = number
         return enlarge(numbers.take(self.superpixels.labels), self.shape)
 
-    @property
-    def superpixel_confidence(self) -> Floats:
-        return self.superpixel_scores[
-            np.arange(len(self.superpixel_labels)), self.superpixel_labels
-        ]
-
     def _repr_html_(self) -> str:
-        small = (
-            None
-            if self.pixels is None
-            else shrink(self.pixels, fit_within(self.pixels.shape[:2], THUMBNAIL_PIXELS))
-        )
-        legend = "".join(
-            chip(self.classes[label], label) for label in np.unique(self.superpixel_labels)
-        )
-        return f'<img src="{data_url(overlay(small, self.labels))}"><p>{legend}</p>'
+        thumbnail = None
+        if self.pixels is not None:
+            thumbnail = shrink(self.pixels, fit_within(self.pixels.shape[:2], THUMBNAIL_PIXELS))
+        present = np.unique(self.superpixel_labels)
+        legend = "".join(chip(self.classes[label], label) for label in present)
+        return f'<img src="{data_url(overlay(thumbnail, self.labels))}"><p>{legend}</p>'
 
     def __repr__(self) -> str:
-        found = ", ".join(self.classes[label] for label in np.unique(self.superpixel_labels))
-        return f"<Prediction {self.shape[1]}×{self.shape[0]}: {found}>"
+        present = ", ".join(self.classes[label] for label in np.unique(self.superpixel_labels))
+        return f"<Prediction {self.shape[1]}×{self.shape[0]}: {present}>"

@@ -1,253 +1,199 @@
-"""Multinomial logistic regression on regions, by stochastic gradient descent in bounded memory."""
+"""Multinomial logistic regression on regions, by stochastic gradient descent in bounded memory.
+
+The solver is our own because scikit-learn's need all the rows in memory as floats, or take neither
+soft targets nor a multinomial loss. This one also fits the folds' classifiers on the same batches.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from segdask.core.jit import kernel
 from segdask.core.settings import Count, Positive, Weight
 from segdask.core.types import Counts, Doubles, Floats
 from segdask.features.region_table import Table
 from segdask.recognition.classifiers.classifier import NEVER, Classifier, Scorer, softmax
+from segdask.recognition.classifiers.region_pool import (
+    IMAGES_PER_BATCH,
+    REGIONS_PER_IMAGE,
+    Batch,
+    RegionPool,
+)
 from segdask.recognition.examples import Example
 
-# A batch takes several regions from each of its images, whose shared context is then multiplied once.
-_IMAGES_PER_BATCH, _REGIONS_PER_IMAGE = 32, 8
-_LEAST_ROWS_PER_IMAGE = 32  # in a pool; with more images than that allows, pools take turns
-_DRAWS_PER_ROW = 6  # on average, before a pool is sampled anew
-_PULL = 0.05
+# All of these are chosen by hand.
+# A pool holds at least this many rows of each of its images. If not all fit, pools take turns.
+_MIN_ROWS_PER_IMAGE = 32
+# A pool is sampled anew once each of its rows has been drawn this often, on average.
+_DRAWS_PER_ROW = 6
+# The number of regions in the training set is estimated from this many images.
+_N_PROBED_IMAGES = 8
+# The features' mean is estimated from about this many images.
+_N_CENTRING_IMAGES = 64
 _MOMENTUM = np.float32(0.9)
+# The precision of the Gaussian prior on the weights of `fit_binary`.
+_BINARY_PRIOR_PRECISION = 0.05
 
 
 class LinearScores(NamedTuple):
-    weights: Floats  # (classes, D)
-    context_weights: Floats  # (classes, G)
+    weights: Floats  # (classes, features of a region)
+    context_weights: Floats  # (classes, features of the whole image)
     bias: Floats  # (classes,)
 
     def __call__(self, table: Table) -> Floats:
         """Return each region's probability of each class."""
-        return softmax(
-            table.times(self.weights) + (self.context_weights @ table.context + self.bias)
-        )
+        shared = self.context_weights @ table.context + self.bias
+        return softmax(table.times(self.weights) + shared)
+
+
+class _Schedule(NamedTuple):
+    pools: list[Counts]  # the examples in each
+    rows_per_image: int
+    steps_per_pool: int
 
 
 class Logistic(Classifier, tag="logistic", frozen=True):
     scorer_type = LinearScores
+
     epochs: Positive = 1.0
+    """How many times each region is drawn, on average."""
     min_steps: Count = 300
-    """A few images need more than their few epochs."""
+    """The fewest steps to take, since a few images need more than their few epochs."""
     rate: Positive = 2.0
+    """The learning rate at the start, from which it falls linearly to 0."""
     decay: Weight = 2e-4
     """The penalty on squared weights."""
     memory: Positive = 128.0
-    """Megabytes of rows to hold at once."""
+    """How many megabytes of rows to hold at once."""
 
     def fit(
         self, examples: Sequence[Example], class_areas: Doubles, seen: NDArray[np.bool_], seed: int
     ) -> list[Scorer]:
-        """All the scorers descend together, on the same batches: reading those costs more than the products."""
-        rng, descent = np.random.default_rng(seed), None
-        parts, n_rows, n_steps = self._plan(examples, rng)
-        for i, part in enumerate(parts):
-            pool = _Pool(
-                (examples[j] for j in part),
-                n_rows,
-                self.class_weights(class_areas),
-                seen[part],
-                rng,
-            )
-            descent = descent or _Descent(pool, class_areas > 0)
-            for progress in np.linspace(i, i + 1, n_steps, endpoint=False) / len(parts):
-                descent.step(
-                    pool,
-                    pool.draw(rng),
-                    np.float32(self.rate * (1 - progress)),
-                    np.float32(self.decay),
-                )
+        """The scorers descend together, as reading a batch costs more than the products."""
+        rng = np.random.default_rng(seed)
+        schedule = self._schedule(examples, rng)
+        class_weights = self.class_weights(class_areas)
+        descent = None
+        for number, members in enumerate(schedule.pools):
+            chosen = (examples[i] for i in members)
+            pool = RegionPool(chosen, schedule.rows_per_image, class_weights, seen[members], rng)
+            if descent is None:
+                descent = _Descent(pool, class_areas > 0)
+            pools_done = np.linspace(number, number + 1, schedule.steps_per_pool, endpoint=False)
+            for progress in pools_done / len(schedule.pools):
+                rate = np.float32(self.rate * (1 - progress))
+                descent.step(pool, pool.draw(rng), rate, np.float32(self.decay))
             del pool  # before the next is read
         assert descent is not None
         return descent.scorers()
 
-    def _plan(
-        self, examples: Sequence[Example], rng: np.random.Generator
-    ) -> tuple[list[Counts], int, int]:
-        """Return the examples of each pool, the rows to keep of each example, and the steps to take in each pool.
+    def _schedule(self, examples: Sequence[Example], rng: np.random.Generator) -> _Schedule:
+        """Divide the examples into pools that fit the memory.
 
-        A pool is a few rows of many images, not all the rows of a few: descent forgets what its pool does not show.
+        A pool is a few rows of many images, not all the rows of a few, because descent forgets what
+        its pool does not show.
         """
-        probes = [examples[i].codes.shape for i in rng.permutation(len(examples))[:8]]
-        n_rows, room = (
-            len(examples) * np.mean([shape[0] for shape in probes]),
-            self.memory * 2**20 / probes[0][1],
+        n_images = len(examples)
+        probed = rng.permutation(n_images)[:_N_PROBED_IMAGES]
+        row_counts, widths = zip(*(examples[i].codes.shape for i in probed), strict=True)
+        n_rows = n_images * np.mean(row_counts)
+        capacity = self.memory * 2**20 / widths[0]  # in rows, at a byte a feature
+        pools_per_pass = min(n_images, math.ceil(n_images * _MIN_ROWS_PER_IMAGE / capacity))
+        n_draws = self.epochs * n_rows
+        n_passes = 1
+        if n_rows > capacity:
+            n_passes = math.ceil(n_draws / (_DRAWS_PER_ROW * capacity * pools_per_pass))
+        pools = []
+        for _ in range(n_passes):
+            for members in np.array_split(rng.permutation(n_images), pools_per_pass):
+                pools.append(np.sort(members))
+        n_steps = max(self.min_steps, n_draws / (IMAGES_PER_BATCH * REGIONS_PER_IMAGE))
+        return _Schedule(
+            pools,
+            rows_per_image=math.ceil(capacity / len(pools[0])),
+            steps_per_pool=math.ceil(n_steps / len(pools)),
         )
-        n_parts = min(len(examples), math.ceil(len(examples) * _LEAST_ROWS_PER_IMAGE / room))
-        n_passes = (
-            math.ceil(self.epochs * n_rows / (_DRAWS_PER_ROW * room * n_parts))
-            if n_rows > room
-            else 1
-        )
-        parts = [
-            np.sort(part)
-            for _ in range(n_passes)
-            for part in np.array_split(rng.permutation(len(examples)), n_parts)
-        ]
-        n_steps = max(
-            self.min_steps, self.epochs * n_rows / (_IMAGES_PER_BATCH * _REGIONS_PER_IMAGE)
-        )
-        return parts, math.ceil(room / len(parts[0])), math.ceil(n_steps / len(parts))
 
 
-class _Pool:
-    """Rows in memory, from which batches are drawn in proportion to their weight."""
+class _Parameter:
+    """An array that descends with momentum."""
 
-    def __init__(
-        self,
-        examples: Iterable[Example],
-        n_rows: int,
-        class_weights: Doubles,
-        seen: NDArray[np.bool_],
-        rng: np.random.Generator,
-    ) -> None:
-        columns = []
-        for example in examples:
-            targets, weights = example.region_truth(len(class_weights))
-            masses = _thin(weights * (targets @ class_weights), n_rows, rng)
-            kept = masses > 0
-            columns.append(
-                (
-                    example.codes[kept],
-                    example.scales[kept],
-                    targets[kept],
-                    masses[kept],
-                    example.context,
-                )
-            )
-        self.codes, self.scales, all_targets, all_weights, contexts = zip(*columns, strict=True)
-        self.targets, self.contexts, self.seen = (
-            np.concatenate(all_targets),
-            np.stack(contexts),
-            seen,
-        )
-        self.starts = np.cumsum([0, *map(len, self.codes)])
-        self.cumulative = np.cumsum(np.concatenate([[0], *all_weights]))
+    def __init__(self, n_rows: int, n_columns: int) -> None:
+        self.values = np.zeros((n_rows, n_columns), np.float32)
+        self._velocity = np.zeros(self.values.size, np.float32)
 
-    def draw(self, rng: np.random.Generator) -> tuple[Counts, Counts]:
-        """Return a batch's images, and the rows of each."""
-        bounds = self.cumulative[self.starts]
-        images = (
-            np.searchsorted(bounds[:-1], rng.random(_IMAGES_PER_BATCH) * bounds[-1], "right") - 1
-        )
-        draws = rng.uniform(
-            bounds[images], bounds[images + 1], (_REGIONS_PER_IMAGE, _IMAGES_PER_BATCH)
-        )
-        rows = (
-            np.minimum(np.searchsorted(self.cumulative, draws, "right"), self.starts[images + 1])
-            - 1
-        )
-        return images, rows.T.copy()
-
-
-def _thin(weights: Doubles, count: int, rng: np.random.Generator) -> Doubles:
-    """Return weights of the same expectation, at most `count` of them not zero (priority sampling; Duffield, 2007)."""
-    if np.count_nonzero(weights) <= count:
-        return weights
-    priorities = weights / (1 - rng.random(len(weights)))
-    threshold = np.partition(priorities, -count - 1)[-count - 1]
-    return np.where(priorities > threshold, np.maximum(weights, threshold), 0)
+    def descend(self, gradient: Floats, rate: np.float32, decay: np.float32) -> None:
+        _update(self.values.ravel(), self._velocity, gradient.ravel(), rate, decay)
 
 
 class _Descent:
-    """Descent with momentum, on centred features. The scorers' classes lie side by side."""
+    """Descent on centred features. A parameter has a row for each class of each scorer."""
 
-    def __init__(self, pool: _Pool, present: NDArray[np.bool_]) -> None:
-        some = range(0, len(pool.codes), max(1, len(pool.codes) // 64))
-        sums = np.sum([pool.scales[i] @ pool.codes[i] for i in some], axis=0)
-        self.mean, self.context_mean = (
-            sums / sum(len(pool.codes[i]) for i in some),
-            pool.contexts.mean(0),
-        )
+    def __init__(self, pool: RegionPool, is_present: NDArray[np.bool_]) -> None:
+        self.mean = _mean_row(pool)
+        self.context_mean = pool.contexts.mean(0)
         self.n_scorers = pool.seen.shape[1]
-        shapes = [
-            (self.n_scorers * len(present), size)
-            for size in (len(self.mean), len(self.context_mean), 1)
-        ]
-        self.values = [np.zeros(shape, np.float32) for shape in shapes]
-        self.velocities = [np.zeros(shape, np.float32) for shape in shapes]
-        self.values[2][np.tile(~present, self.n_scorers)] = NEVER
-        self.rows = np.empty((_IMAGES_PER_BATCH, _REGIONS_PER_IMAGE, len(self.mean)), np.float32)
+        n_outputs = self.n_scorers * len(is_present)
+        self.weights = _Parameter(n_outputs, len(self.mean))
+        self.context_weights = _Parameter(n_outputs, len(self.context_mean))
+        self.bias = _Parameter(n_outputs, 1)
+        self.bias.values[np.tile(~is_present, self.n_scorers)] = NEVER
+        self._buffer = np.empty((IMAGES_PER_BATCH, REGIONS_PER_IMAGE, len(self.mean)), np.float32)
 
-    def step(
-        self, pool: _Pool, batch: tuple[Counts, Counts], rate: np.float32, decay: np.float32
-    ) -> None:
-        (images, chosen), (weights, context_weights, bias) = batch, self.values
-        for image, within, target in zip(
-            images.tolist(), chosen - pool.starts[images, None], self.rows, strict=True
-        ):
-            _decode(pool.codes[image], pool.scales[image], within, self.mean, target)
-        rows, contexts = (
-            self.rows.reshape(chosen.size, -1),
-            pool.contexts[images] - self.context_mean,
-        )
-        logits = (rows @ weights.T).reshape(*chosen.shape, -1) + (
-            contexts @ context_weights.T + bias.T
-        )[:, None]
-        errors = (
-            softmax(logits.reshape(*chosen.shape, self.n_scorers, -1))
-            - pool.targets[chosen][:, :, None]
-        )
-        errors *= pool.seen[images][:, None, :, None] / np.float32(chosen.size)
+    def step(self, pool: RegionPool, batch: Batch, rate: np.float32, decay: np.float32) -> None:
+        shape = batch.rows.shape
+        size = batch.rows.size
+        rows = self._centred_rows(pool, batch)
+        contexts = pool.contexts[batch.images] - self.context_mean
+        shared = contexts @ self.context_weights.values.T + self.bias.values.T
+        logits = (rows @ self.weights.values.T).reshape(*shape, -1) + shared[:, None]
+
+        # The gradient of the cross-entropy by the logits: (images, regions, scorers, classes).
+        probabilities = softmax(logits.reshape(*shape, self.n_scorers, -1))
+        errors = probabilities - pool.targets[batch.rows][:, :, None]
+        errors *= pool.seen[batch.images][:, None, :, None] / np.float32(size)
         errors = errors.reshape(logits.shape)
-        gradients = (
-            errors.reshape(chosen.size, -1).T @ rows,
-            errors.sum(1).T @ contexts,
-            errors.sum((0, 1)),
-        )
-        for i, gradient in enumerate(gradients):
-            _update(
-                self.values[i].ravel(),
-                self.velocities[i].ravel(),
-                gradient.ravel(),
-                rate,
-                decay * (i < 2),
-            )
+
+        self.weights.descend(errors.reshape(size, -1).T @ rows, rate, decay)
+        self.context_weights.descend(errors.sum(1).T @ contexts, rate, decay)
+        self.bias.descend(errors.sum((0, 1)), rate, decay=np.float32(0))
+
+    def _centred_rows(self, pool: RegionPool, batch: Batch) -> Floats:
+        rows_in_image = batch.rows - pool.starts[batch.images, None]
+        for image, rows, out in zip(
+            batch.images.tolist(), rows_in_image, self._buffer, strict=True
+        ):
+            _decode(pool.codes[image], pool.scales[image], rows, self.mean, out)
+        return self._buffer.reshape(batch.rows.size, -1)
 
     def scorers(self) -> list[Scorer]:
-        weights, context_weights, bias = self.values
-        arrays = (
-            weights,
-            context_weights,
-            bias[:, 0] - weights @ self.mean - context_weights @ self.context_mean,
-        )
-        return [
-            LinearScores(*own)
-            for own in zip(*(np.split(array, self.n_scorers) for array in arrays), strict=True)
-        ]
+        """Return the scorers, with the centring folded into their biases."""
+        weights = self.weights.values
+        context_weights = self.context_weights.values
+        bias = self.bias.values[:, 0] - weights @ self.mean - context_weights @ self.context_mean
+        split = [np.split(array, self.n_scorers) for array in (weights, context_weights, bias)]
+        return [LinearScores(*arrays) for arrays in zip(*split, strict=True)]
 
 
-def fit_binary(
-    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: Any = 0
-) -> Doubles:
-    """Return the weights of a small logistic regression with no bias of its own, drawn a little towards `start`."""
-    found = (start := np.zeros(rows.shape[1]) + start) * 0
-    for _ in range(25):
-        chances = 1 / (1 + np.exp(-(rows @ found).clip(-30, 30)))
-        hessian = (rows.T * weights * chances * (1 - chances)) @ rows + _PULL * np.eye(len(found))
-        step = np.linalg.solve(
-            hessian, rows.T @ (weights * (chances - labels)) + _PULL * (found - start)
-        )
-        found = found - step / max(1, abs(step).max() / 3)
-    return found
+def _mean_row(pool: RegionPool) -> Floats:
+    n_images = len(pool.codes)
+    images = range(0, n_images, max(1, n_images // _N_CENTRING_IMAGES))
+    total = np.sum([pool.scales[i] @ pool.codes[i] for i in images], axis=0)
+    return total / sum(len(pool.codes[i]) for i in images)
 
 
 @kernel
 def _decode(
     codes: NDArray[np.int8], scales: Floats, chosen: Counts, mean: Floats, rows: Floats
 ) -> None:
+    """Write the chosen regions' features, less their mean, into `rows`."""
     for i in range(len(chosen)):
-        source, target, scale = codes[chosen[i]], rows[i], scales[chosen[i]]
+        source = codes[chosen[i]]
+        scale = scales[chosen[i]]
+        target = rows[i]
         for column in range(len(mean)):
             target[column] = np.float32(source[column]) * scale - mean[column]
 
@@ -259,3 +205,33 @@ def _update(
     for i in range(len(values)):
         velocity[i] = _MOMENTUM * velocity[i] + gradient[i] + decay * values[i]
         values[i] -= rate * velocity[i]
+
+
+def fit_binary(
+    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: ArrayLike = 0
+) -> Doubles:
+    """Return the weights of a small logistic regression that has no bias of its own.
+
+    Labels may be fractions, and a weak Gaussian prior draws the weights towards `start`.
+    scikit-learn's regression allows neither, so SciPy minimises the loss.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    prior_mean = np.zeros(rows.shape[1]) + np.asarray(start)
+
+    def loss_and_gradient(coefficients: Doubles) -> tuple[float, Doubles]:
+        logits = rows @ coefficients
+        offset = coefficients - prior_mean
+        loss = weights @ (np.logaddexp(0, logits) - labels * logits)
+        gradient = rows.T @ (weights * (expit(logits) - labels))
+        pull = _BINARY_PRIOR_PRECISION * offset
+        return loss + pull @ offset / 2, gradient + pull
+
+    def hessian(coefficients: Doubles) -> Doubles:
+        probabilities = expit(rows @ coefficients)
+        curvatures = weights * probabilities * (1 - probabilities)
+        return (rows.T * curvatures) @ rows + _BINARY_PRIOR_PRECISION * np.eye(len(coefficients))
+
+    zeros = np.zeros_like(prior_mean)
+    return minimize(loss_and_gradient, zeros, jac=True, hess=hessian, method="trust-exact").x

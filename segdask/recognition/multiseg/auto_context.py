@@ -1,7 +1,8 @@
-"""A second pass that reads the first pass's scores as context, and calibrates them.
+"""Auto-context: a second pass that reads the first pass's scores as context, and calibrates them.
 
-Each class's logit at a superpixel is a weighted sum of cues, with one set of weights for all classes: a dozen numbers, which
-a few images can fix. They are learned from images that the first pass has not seen.
+Each class's logit at a superpixel is a weighted sum of cues, with one set of weights for all the
+classes. That is a dozen numbers, which a few images can fix. They are learned from images that the
+first pass has not seen.
 """
 
 from collections.abc import Iterable
@@ -9,71 +10,95 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from segdask.core.jit import kernel
 from segdask.core.settings import Count, Settings, Share
-from segdask.core.types import Doubles, Floats, Labels
+from segdask.core.types import Doubles, Floats, Labels, RegionGraph
 from segdask.recognition.classifiers.classifier import NEVER, softmax
 from segdask.recognition.feature_extraction import Layout
 
-STORED_NAME = "refiner"  # of the part, in model files
-_MAX_VALUES = 2**18  # superpixels times classes, in the sample that the weights are learned from
-_PULL = 0.5  # towards the first pass, in images' worth of evidence
+STORED_NAME = "refiner"  # of the part, in model files of format 1
+
+# The rest are chosen by hand.
+# The weights are learned from a sample of at most this many superpixels times classes.
+_MAX_SAMPLED_VALUES = 2**18
+_MIN_SUPERPIXELS_PER_IMAGE = 8
+# A prior draws the weights towards the first pass's answer, with this many images' worth of force.
+_PRIOR_PRECISION = 0.5
+_NEWTON_STEPS = 6
+_STEP_SIZES = (1, 0.3, 0.1)
+# How much of a superpixel's own part in the image's colour model is taken out of its cue.
+_LEFT_OUT = 0.8
+# Added to each cue before its log is taken.
+_CUE_FLOOR = np.float32(1e-3)
 
 
 class AutoContext(Settings, frozen=True):
     folds: Annotated[int, Meta(ge=0, le=4)] = 1
-    """Quarters of the images to hold out, in turn; 0 for no second pass."""
+    """How many quarters of the images are held out, in turn; 0 for no second pass."""
     max_images: Count = 400
-    """Held out, in all."""
+    """The most images to hold out, over all the folds."""
     balance: Share = 0.3
-    """0 aims at global accuracy, 1 at class-average accuracy."""
+    """At 0 it aims at global accuracy, and at 1 at class-average accuracy."""
 
 
 class AutoContextModel(NamedTuple):
     weights: Floats  # (cues,)
-    together: Floats  # (classes, classes): the share of the images with the row's class that have the column's
+    # (classes, classes): of the images with the row's class, the share that have the column's.
+    together: Floats
     frequencies: Floats  # (classes,) of the training pixels
 
     def __call__(self, votes: Floats, layout: Layout) -> Floats:
-        """Return each superpixel's probabilities, given its regions' in each partition: (partitions, superpixels, classes)."""
-        return softmax(self.logits(self.cues(votes, layout)))
-
-    def logits(self, cues: Floats) -> Floats:
-        return np.where(
-            self.frequencies > 0, np.tensordot(self.weights, cues, 1), np.float32(NEVER)
-        )
-
-    def cues(self, votes: Floats, layout: Layout) -> Floats:
-        """Return the log of each cue, (cues, superpixels, classes). The first is the first pass's own answer."""
-        mean, graph, areas = votes.mean(0), layout.graph, layout.places[:, 0]
-        weakness = np.exp(
-            -2 * graph.strength / graph.length / (graph.strength.sum() + 1e-6) * graph.length.sum()
-        )
-        # The scores of the image's other superpixels of the same colours: a colour model of just this image.
-        colours = layout.colours.astype(np.float32)
-        mixes = colours / np.maximum(colours.sum(1, keepdims=True), 1)
-        own = 0.8 * (mixes * colours).sum(1, keepdims=True)
-        alike = mixes @ (colours.T @ mean) + (1 - own) * mean
-        best = np.square(mean.max(0))
-        company = (best @ self.together - best * self.together.diagonal() + 0.01) / (
-            best.sum() - best + 0.01
-        )
-        cues = [
-            mean,
-            *votes,
-            _around(mean, graph.pairs, graph.length * weakness),
-            _around(mean, graph.pairs, graph.length),
-            np.maximum(alike, 0) / alike.sum(1, keepdims=True),
-            *(areas @ mean / areas.sum(), mean.max(0), company + 0.02, self.frequencies),
-        ]
-        logs = np.empty((len(cues), *mean.shape), np.float32)
-        for target, cue in zip(logs, cues, strict=True):
-            target[:] = np.log(cue.astype(np.float32, copy=False) + np.float32(1e-3))
-        return logs
+        """Return each superpixel's probabilities, given the votes of its regions."""
+        cues = _log_cues(votes, layout, self.together, self.frequencies)
+        logits = np.tensordot(self.weights, cues, 1)
+        return softmax(np.where(self.frequencies > 0, logits, np.float32(NEVER)))
 
 
-def _around(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
+class HeldOutImage(NamedTuple):
+    """A training image, labelled by a classifier that has not seen it."""
+
+    votes: Floats  # (partitions, superpixels, classes)
+    layout: Layout
+    truth: Floats  # (superpixels, classes) the area of each
+
+
+def _log_cues(votes: Floats, layout: Layout, together: Floats, frequencies: Floats) -> Floats:
+    """Return the log of each cue: (cues, superpixels, classes).
+
+    A model's weights go by this order. The first cue is the first pass's own answer.
+    """
+    scores = votes.mean(0)
+    graph = layout.graph
+    areas = layout.areas
+    peaks = scores.max(0)
+    cues = [
+        scores,
+        *votes,
+        _neighbours_scores(scores, graph.pairs, graph.length * _border_weakness(graph)),
+        _neighbours_scores(scores, graph.pairs, graph.length),
+        _same_colour_scores(scores, layout.colours),
+        # The others are the same for all the superpixels of an image.
+        areas @ scores / areas.sum(),
+        peaks,
+        _co_occurrence(peaks, together),
+        frequencies,
+    ]
+    logs = np.empty((len(cues), *scores.shape), np.float32)
+    for target, cue in zip(logs, cues, strict=True):
+        target[:] = np.log(cue.astype(np.float32, copy=False) + _CUE_FLOOR)
+    return logs
+
+
+def _border_weakness(graph: RegionGraph) -> Floats:
+    """Return 1 for a border with no edge, and e⁻² for one as strong as the image's average."""
+    total_strength = graph.strength.sum() + 1e-6
+    return np.exp(-2 * graph.strength / graph.length / total_strength * graph.length.sum())
+
+
+def _neighbours_scores(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
+    """Return the weighted mean of the neighbours' scores, or a superpixel's own if it has none."""
     sums = _sum_neighbours(np.ascontiguousarray(scores), pairs, weights) + np.float32(1e-6) * scores
     return sums / sums.sum(1, keepdims=True)
 
@@ -82,77 +107,107 @@ def _around(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
 def _sum_neighbours(scores: Floats, pairs: Labels, weights: Floats) -> Floats:
     sums = np.zeros(scores.shape, np.float32)
     for side in range(2):
-        for e in range(len(pairs)):
-            target, source, weight = sums[pairs[e, side]], scores[pairs[e, 1 - side]], weights[e]
-            for c in range(len(source)):
-                target[c] += source[c] * weight
+        for border in range(len(pairs)):
+            target = sums[pairs[border, side]]
+            source = scores[pairs[border, 1 - side]]
+            weight = weights[border]
+            for label in range(len(source)):
+                target[label] += source[label] * weight
     return sums
 
 
-class HeldOutImage(NamedTuple):
-    votes: Floats
-    layout: Layout
-    truth: Floats
+def _same_colour_scores(scores: Floats, colour_counts: np.ndarray) -> Floats:
+    """Return the scores of the superpixels of the same colours: a colour model of one image."""
+    counts = colour_counts.astype(np.float32)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    own_weight = _LEFT_OUT * (shares * counts).sum(1, keepdims=True)
+    sums = shares @ (counts.T @ scores) + (1 - own_weight) * scores
+    return np.maximum(sums, 0) / sums.sum(1, keepdims=True)
+
+
+def _co_occurrence(peaks: Floats, together: Floats) -> Floats:
+    """Return how often each class goes with the other classes that seem to be in the image."""
+    seen = np.square(peaks)
+    support = seen @ together - seen * together.diagonal()
+    others_seen = seen.sum() - seen
+    # The small terms keep the ratio defined, and no class is ruled out.
+    return (support + 0.01) / (others_seen + 0.01) + 0.02
 
 
 def learn_auto_context(
     settings: AutoContext,
     held_out: Iterable[HeldOutImage],
     n_held_out: int,
-    presence: np.ndarray,
+    presence: NDArray[np.bool_],
     class_areas: Doubles,
 ) -> AutoContextModel:
-    """Learn from each held-out image's votes, layout and true areas. `presence` has a row for every image."""
-    counts, rng = presence.T.astype(np.float32) @ presence, np.random.default_rng(0)
-
-    def refiner(weights: np.ndarray, counts: Floats) -> AutoContextModel:
-        return AutoContextModel(
-            weights.astype(np.float32),
-            counts / (counts.diagonal()[:, None] + 1),
-            class_areas.astype(np.float32),
-        )
-
-    all_cues, all_truth = [], []
+    """Learn the cues' weights. `presence` has a row for every training image, held out or not."""
+    rng = np.random.default_rng(0)
+    pair_counts = presence.T.astype(np.float32) @ presence
+    frequencies = class_areas.astype(np.float32)
+    class_weights = np.maximum(class_areas, 1e-4) ** -settings.balance
+    per_image = _MAX_SAMPLED_VALUES // (n_held_out * len(class_areas))
+    per_image = max(_MIN_SUPERPIXELS_PER_IMAGE, per_image)
+    all_cues = []
+    all_targets = []
     for votes, layout, truth in held_out:
-        # Its own classes must not count as having been seen together.
-        cues = refiner(
-            np.zeros(0), np.maximum(counts - np.outer(truth.any(0), truth.any(0)), 0)
-        ).cues(votes, layout)
-        truth = (
-            truth / layout.places[:, 0].sum() * np.maximum(class_areas, 1e-4) ** -settings.balance
-        )
-        labelled = np.flatnonzero(truth.any(1))
-        some = rng.permutation(labelled)[: max(8, _MAX_VALUES // (n_held_out * len(class_areas)))]
-        all_cues.append(cues[:, some])
-        all_truth.append(truth[some] * (len(labelled) / max(1, len(some))))
-    cues, truth = np.concatenate(all_cues, axis=1), np.concatenate(all_truth)
-    return refiner(
-        _newton(cues, truth * (n_held_out / max(truth.sum(), 1e-9)), class_areas > 0), counts
+        # The image's own classes must not count as having been seen together.
+        own_pairs = np.outer(truth.any(0), truth.any(0))
+        together = _conditional_shares(np.maximum(pair_counts - own_pairs, 0))
+        cues = _log_cues(votes, layout, together, frequencies)
+        targets = truth / layout.areas.sum() * class_weights
+        labelled = np.flatnonzero(targets.any(1))
+        drawn = rng.permutation(labelled)[:per_image]
+        all_cues.append(cues[:, drawn])
+        all_targets.append(targets[drawn] * (len(labelled) / max(1, len(drawn))))
+    targets = np.concatenate(all_targets)
+    # An image weighs 1 on average, which gives the prior its unit.
+    targets = targets * (n_held_out / max(targets.sum(), 1e-9))
+    is_possible = class_areas > 0
+    cues = np.concatenate(all_cues, axis=1)
+    weights = _fit_weights(cues[..., is_possible], targets[:, is_possible])
+    return AutoContextModel(
+        weights.astype(np.float32), _conditional_shares(pair_counts), frequencies
     )
 
 
-def _newton(cues: Floats, truth: Doubles, possible: np.ndarray) -> Doubles:
-    """Return the weights under which the truth is likeliest."""
-    cues, truth, start = cues[..., possible], truth[:, possible], np.eye(len(cues))[0]
-    flat, masses = cues.reshape(len(cues), -1).astype(np.float64), truth.sum(1, keepdims=True)
+def _conditional_shares(pair_counts: Floats) -> Floats:
+    return pair_counts / (pair_counts.diagonal()[:, None] + 1)
 
-    def evaluate(weights: Doubles) -> tuple[float, Doubles]:
-        found = softmax((weights @ flat).reshape(truth.shape))
-        return _PULL * np.square(weights - start).sum() / 2 - (truth * np.log(found)).sum(), found
 
-    weights, (loss, found) = start, evaluate(start)
-    for _ in range(6):
-        means = np.einsum("fnc,nc->fn", cues, found)
-        hessian = (
-            (flat * (masses * found).ravel()) @ flat.T
-            - (means * masses.T) @ means.T
-            + _PULL * np.eye(len(cues))
-        )
-        step = np.linalg.solve(
-            hessian, flat @ (masses * found - truth).ravel() + _PULL * (weights - start)
-        )
-        for share in (1, 0.3, 0.1):
-            if (trial := evaluate(weights - share * step))[0] < loss:
-                weights, (loss, found) = weights - share * step, trial
+def _fit_weights(cues: Floats, targets: Doubles) -> Doubles:
+    """Return the weights under which the targets are likeliest, by Newton's method.
+
+    scikit-learn has no regression whose classes share their weights. SciPy's solvers stop at a
+    slightly different point, so the same images would no longer give the released model's bytes.
+    """
+    identity = np.eye(len(cues))
+    prior_mean = identity[0]
+    flat_cues = cues.reshape(len(cues), -1).astype(np.float64)
+    masses = targets.sum(1, keepdims=True)
+
+    def loss_and_probabilities(weights: Doubles) -> tuple[float, Doubles]:
+        probabilities = softmax((weights @ flat_cues).reshape(targets.shape))
+        penalty = _PRIOR_PRECISION * np.square(weights - prior_mean).sum() / 2
+        return penalty - (targets * np.log(probabilities)).sum(), probabilities
+
+    weights = prior_mean
+    loss, probabilities = loss_and_probabilities(weights)
+    for _ in range(_NEWTON_STEPS):
+        expected = masses * probabilities
+        gradient = flat_cues @ (expected - targets).ravel()
+        gradient += _PRIOR_PRECISION * (weights - prior_mean)
+        # The Hessian is the covariance of the cues over the classes, summed over the superpixels.
+        means = np.einsum("fnc,nc->fn", cues, probabilities)
+        second_moments = (flat_cues * expected.ravel()) @ flat_cues.T
+        hessian = second_moments - (means * masses.T) @ means.T + _PRIOR_PRECISION * identity
+        step = np.linalg.solve(hessian, gradient)
+        for size in _STEP_SIZES:
+            trial = weights - size * step
+            trial_loss, trial_probabilities = loss_and_probabilities(trial)
+            if trial_loss < loss:
+                weights = trial
+                loss = trial_loss
+                probabilities = trial_probabilities
                 break
     return weights

@@ -79,7 +79,7 @@ class MultisegRecogniser(Recogniser[OwnSettings]):
             assert self.affinity is not None
             affinities = predict_affinities(self.affinity, layout, features.table)
             return smoothing(scores, layout.graph, affinities)
-        return smoothing(scores, layout.places[:, 0], layout.graph)
+        return smoothing(scores, layout.areas, layout.graph)
 
     def may_change(self, settings: OwnSettings) -> set[str]:
         free = {"detection_strength"}

@@ -1,4 +1,4 @@
-"""What tags and boxes say about an image's superpixels: which classes each may have, and how much room each class needs."""
+"""What tags and boxes say of an image: where each class may be, and how much it must cover."""
 
 from typing import NamedTuple
 
@@ -10,27 +10,39 @@ from segdask.core.pixels import Shape
 from segdask.core.types import Counts, Floats, Partition
 from segdask.recognition.detection_priors import box_cover
 
-_BOX_FILL = 0.35  # of its box, the least that an object covers
-_BALANCING_STEPS = 8
+# All of these are chosen by hand.
+# An object covers at least this share of its box.
+_BOX_FILL = 0.35
+# A boxed class's prior is its cover to this power, so a superpixel that sticks out is unlikely.
+_COVER_POWER = 4
+# In sharing out an image among its tags, the background counts as this many of them.
+_BACKGROUND_TAGS = 1.5
+# Touching the edge of the frame adds this to a superpixel's squared distance from the centre.
+_EDGE_PENALTY = 0.5
+_SINKHORN_STEPS = 8
+# One step raises a class's odds by at most this factor.
+_MAX_GAIN_PER_STEP = 10
+
+Box = list[float]  # class, x0, y0, x1, y1
 
 
 class TagsAndBoxes(NamedTuple):
-    """One image's tags and boxes, by class number."""
+    """One image's weak labels, by class number."""
 
     tags: list[int] | None
-    boxes: list[list[float]]  # class, x0, y0, x1, y1
-    ignored: list[
-        list[float]
-    ]  # the same with any class, of crowds and difficult objects, which teach nothing
+    boxes: list[Box]
+    ignored: list[Box]  # of crowds and difficult objects, of any class; nothing is learned there
 
     def mirrored(self, width: int) -> "TagsAndBoxes":
-        def flipped(boxes: list[list[float]]) -> list[list[float]]:
+        def flipped(boxes: list[Box]) -> list[Box]:
             return [[label, width - x1, y0, width - x0, y1] for label, x0, y0, x1, y1 in boxes]
 
         return TagsAndBoxes(self.tags, flipped(self.boxes), flipped(self.ignored))
 
 
 class Limits(NamedTuple):
+    """Constraints on the labels of an image's superpixels."""
+
     prior: Floats  # (superpixels, classes), from 0 to 1
     least: Floats  # (classes,) the share of the frame that each must cover
 
@@ -40,7 +52,7 @@ class WeakLabels(NamedTuple):
 
     tagged: bool  # it has a list of tags, though perhaps an empty one
     tags: Counts
-    boxed: Counts  # (b,) classes
+    boxed: Counts  # (b,) the classes that have a box
     cover: Floats  # (superpixels, b) the share of each superpixel that lies in a box of that class
     outlying: Floats  # (superpixels,) 0 in the middle of the frame, about 1 at its rim
     known: Floats  # (superpixels,) the share of each superpixel that may be learned from
@@ -53,94 +65,120 @@ class WeakLabels(NamedTuple):
         centring: float,
         beliefs: Floats | None = None,
     ) -> Limits:
-        """`areas` sum to 1. `unmarked`, (2, classes), are the classes that need no box, and that need no tag.
+        """Return the constraints on superpixels whose `areas` sum to 1.
 
-        `beliefs`, the probability that each class is present, take the place of the tags.
+        `unmarked`, (2, classes), tells which classes need no box, and which need no tag. `beliefs`,
+        the probability that each class is present, take the place of the tags.
         """
-        free = unmarked[int(self.tagged)]
-        beliefs = (
-            np.isin(np.arange(len(free)), self.tags).astype(np.float32)
-            if beliefs is None
-            else beliefs
-        )
-        prior, least = tag_limits(beliefs * ~free, free, self.outlying, share, centring)
-        prior[:, self.boxed], least[self.boxed] = self.cover**4, _BOX_FILL * (areas @ self.cover)
+        is_free = unmarked[int(self.tagged)]
+        if beliefs is None:
+            beliefs = np.isin(np.arange(len(is_free)), self.tags).astype(np.float32)
+        prior, least = tag_limits(beliefs * ~is_free, is_free, self.outlying, share, centring)
+        prior[:, self.boxed] = self.cover**_COVER_POWER
+        least[self.boxed] = _BOX_FILL * (areas @ self.cover)
         return Limits(prior, least)
 
 
 def tag_limits(
     beliefs: Floats, free: NDArray[np.bool_], outlying: Floats, share: float, centring: float
 ) -> Limits:
-    # Tags cannot tell an object from what is always around it, as a road is around cars. Photographers can.
-    central = np.exp(np.float32(-centring * free.any() / max(1, beliefs.sum())) * outlying)
-    least = share * np.square(beliefs) / max(1, beliefs.sum() + 1.5 * free.any())
-    return Limits(np.outer(central, beliefs + np.float32(1e-12)) + free, least.astype(np.float32))
+    """Return the constraints from tags. The `free` classes, such as background, need no tag."""
+    n_tags = beliefs.sum()
+    has_background = free.any()
+    # Tags cannot tell an object from what is always around it, as a road is around cars. But
+    # photographers put the object in the middle.
+    falloff = np.float32(centring * has_background / max(1, n_tags))
+    centrality = np.exp(-falloff * outlying)
+    prior = np.outer(centrality, beliefs + np.float32(1e-12)) + free
+    least = share * np.square(beliefs) / max(1, n_tags + _BACKGROUND_TAGS * has_background)
+    return Limits(prior, least.astype(np.float32))
 
 
-def lay_weak_labels(superpixels: Partition, shape: Shape, marks: TagsAndBoxes) -> WeakLabels:
-    """The boxes are measured in an image of `shape`."""
-    tags, boxes, ignored = marks
-    boxed = sorted({int(box[0]) for box in boxes})
-    covers = [
-        box_cover(superpixels, shape, [box[1:] for box in boxes if box[0] == label])
-        for label in boxed
-    ]
-    cover = np.array(covers, np.float32).reshape(len(boxed), superpixels.n_regions).T
-    numbers = np.array(sorted(set(tags or ())), np.int64)
+def lay_weak_labels(superpixels: Partition, shape: Shape, labels: TagsAndBoxes) -> WeakLabels:
+    """Lay tags and boxes on the superpixels. The boxes are measured in an image of `shape`."""
+    boxed = sorted({int(box[0]) for box in labels.boxes})
+    covers = np.zeros((len(boxed), superpixels.n_regions), np.float32)
+    for row, label in enumerate(boxed):
+        corners = [box[1:] for box in labels.boxes if box[0] == label]
+        covers[row] = box_cover(superpixels, shape, corners)
     known = np.ones(superpixels.n_regions, np.float32)
-    if ignored:
-        unknown = box_cover(superpixels, shape, [box[1:] for box in ignored])
-        known[:] = np.maximum(1 - unknown, cover.max(1, initial=0))
+    if labels.ignored:
+        ignored = box_cover(superpixels, shape, [box[1:] for box in labels.ignored])
+        known[:] = np.maximum(1 - ignored, covers.max(0, initial=0))
     return WeakLabels(
-        tags is not None, numbers, np.array(boxed, np.int64), cover, outlying(superpixels), known
+        tagged=labels.tags is not None,
+        tags=np.array(sorted(set(labels.tags or ())), np.int64),
+        boxed=np.array(boxed, np.int64),
+        cover=covers.T,
+        outlying=outlying(superpixels),
+        known=known,
     )
 
 
 def outlying(superpixels: Partition) -> Floats:
+    """Return how far out each superpixel lies: 0 in the middle of the frame, about 1 at its rim."""
     labels = superpixels.labels
-    ys, xs = (4 * np.square((np.arange(n) + 0.5) / n - 0.5) for n in labels.shape)
-    distances = np.bincount(labels.ravel(), np.add.outer(ys, xs).ravel()) / np.bincount(
-        labels.ravel()
-    )
-    distances[np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]] += 0.5
-    return (distances / 1.5).astype(np.float32)
+    # Squared distances from the centre along each axis, which are 1 at the frame's edge.
+    down, along = (4 * np.square((np.arange(n) + 0.5) / n - 0.5) for n in labels.shape)
+    sums = np.bincount(labels.ravel(), np.add.outer(down, along).ravel())
+    distances = sums / np.bincount(labels.ravel())
+    on_edge = np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]
+    distances[on_edge] += _EDGE_PENALTY
+    return (distances / (1 + _EDGE_PENALTY)).astype(np.float32)
 
 
 def constrain(scores: Floats, areas: Floats, limits: Limits) -> Floats:
-    """Return the superpixels' probabilities under the limits: as near to `scores` as gives every class its room."""
+    """Return the probabilities nearest to `scores` under which each class covers what it must."""
     odds = np.ascontiguousarray(((scores + np.float32(1e-7)) * limits.prior).T)
-    balance(odds, areas, limits.least[None], np.array([0, len(areas)]))
+    sinkhorn_scale(odds, areas, limits.least[None], np.array([0, len(areas)]))
     return odds.T
 
 
 @kernel
-def balance(odds: Floats, areas: Floats, least: Floats, starts: Counts) -> None:
-    """Sinkhorn's scaling of odds, (classes, superpixels), in place. Only the classes that fall short are raised.
+def sinkhorn_scale(odds: Floats, areas: Floats, least: Floats, starts: Counts) -> None:
+    """Turn odds, (classes, superpixels), into probabilities in place, by Sinkhorn's scaling.
 
-    Image i has the superpixels from `starts[i]` to `starts[i + 1]`, and the row `least[i]`.
+    Only the classes that cover too little are raised. Image i has the superpixels from `starts[i]`
+    up to `starts[i + 1]`, and its classes must cover the shares `least[i]`.
     """
-    inverses = np.empty(len(areas), np.float32)
+    n_classes = len(odds)
+    all_normalisers = np.empty(len(areas), np.float32)
     for image in range(len(least)):
-        start, stop, gains = starts[image], starts[image + 1], np.ones(len(odds), np.float32)
-        own, shares = inverses[start:stop], areas[start:stop]
-        for step in range(_BALANCING_STEPS):
-            own[:], moved = 1e-30, False
-            for c in range(len(odds)):
-                row, gain = odds[c, start:stop], gains[c]
-                for i in range(len(own)):
-                    own[i] += gain * row[i]
-            for i in range(len(own)):
-                own[i] = np.float32(1) / own[i]
-            for c in range(len(odds) if step + 1 < _BALANCING_STEPS else 0):
-                if least[image, c] > 0:
-                    row, gain, mass = odds[c, start:stop], gains[c], 1e-12
-                    for i in range(len(own)):
-                        mass += shares[i] * (gain * row[i] * own[i])
-                    gains[c] = max(gain * min(least[image, c] / mass, 10), 1)
-                    moved |= gains[c] != gain
-            if not moved:
+        start = starts[image]
+        stop = starts[image + 1]
+        shares = areas[start:stop]
+        normalisers = all_normalisers[start:stop]
+        gains = np.ones(n_classes, np.float32)
+        for step in range(_SINKHORN_STEPS):
+            # Make each superpixel's probabilities sum to 1.
+            normalisers[:] = 1e-30
+            for label in range(n_classes):
+                row = odds[label, start:stop]
+                gain = gains[label]
+                for i in range(len(normalisers)):
+                    normalisers[i] += gain * row[i]
+            for i in range(len(normalisers)):
+                normalisers[i] = np.float32(1) / normalisers[i]
+            if step == _SINKHORN_STEPS - 1:
                 break
-        for c in range(len(odds)):
-            row, gain = odds[c, start:stop], gains[c]
-            for i in range(len(own)):
-                row[i] = gain * row[i] * own[i]
+
+            # Raise each class that falls short.
+            has_moved = False
+            for label in range(n_classes):
+                if least[image, label] > 0:
+                    row = odds[label, start:stop]
+                    gain = gains[label]
+                    covered = 1e-12
+                    for i in range(len(normalisers)):
+                        covered += shares[i] * (gain * row[i] * normalisers[i])
+                    shortfall = min(least[image, label] / covered, _MAX_GAIN_PER_STEP)
+                    gains[label] = max(gain * shortfall, 1)
+                    has_moved |= gains[label] != gain
+            if not has_moved:
+                break
+
+        for label in range(n_classes):
+            row = odds[label, start:stop]
+            gain = gains[label]
+            for i in range(len(normalisers)):
+                row[i] = gain * row[i] * normalisers[i]

@@ -1,7 +1,11 @@
-"""How far to believe an image's tags, given those of the images like it.
+"""How far to believe an image's tags, given those of similar images.
 
-Each image's tags are predicted from all the others', by kernel ridge regression. How often tags are wrong or missing is
-then estimated along with the predictions' calibration, so that clean tags are believed as they stand.
+Each image's tags are predicted from all the others', by kernel ridge regression. How often tags are
+wrong or missing is then estimated along with the predictions' calibration, so that clean tags are
+believed as they stand.
+
+scikit-learn's `KernelRidge` would need one fit for each image left out. Here the inverse of the
+kernel matrix gives all those predictions at once.
 """
 
 from typing import NamedTuple
@@ -11,65 +15,92 @@ from numpy.typing import NDArray
 
 from segdask.core.types import Doubles, Floats
 
-_RIDGE, _FOCUS = 0.3, 1.5  # the kernel is exp(focus · (cosine − 1))
-_LEAST_IMAGES = 30
+# All of these are chosen by hand.
+_RIDGE = 0.3
+# The kernel is exp(concentration · (cosine − 1)).
+_CONCENTRATION = 1.5
+# With fewer images than this, every tag is believed.
+_MIN_IMAGES = 30
+_EM_STEPS = 60
+_CALIBRATION_RIDGE = 0.02
+# Both rates are counted from this many clean cases on, so a small collection is presumed clean.
+_CLEAN_ABSENCES = 50
+_CLEAN_PRESENCES = 10
+
+
+class NoiseRates(NamedTuple):
+    """A model of the tags: a class is present or absent, and is then tagged or not."""
+
+    gain: float  # with the offset, from a prediction to the log odds that the class is present
+    offset: float
+    tagged_if_absent: float
+    tagged_if_present: float
+
+    def prior(self, predictions: Doubles) -> Doubles:
+        """Return the probability that a class is present, from the similar images alone."""
+        log_odds = (self.gain * predictions + self.offset).clip(-12, 12)
+        return 1 / (1 + np.exp(-log_odds))
+
+    def posterior(self, predictions: Doubles, tags: NDArray[np.bool_]) -> Doubles:
+        """Return the probability that a class is present, given the image's own tag too."""
+        prior = self.prior(predictions)
+        if_absent = np.where(tags, self.tagged_if_absent, 1 - self.tagged_if_absent)
+        if_present = np.where(tags, self.tagged_if_present, 1 - self.tagged_if_present)
+        return prior * if_present / (prior * if_present + (1 - prior) * if_absent + 1e-12)
+
+
+_NO_NOISE = NoiseRates(gain=0, offset=0, tagged_if_absent=0, tagged_if_present=1)
+# Where expectation–maximisation starts. Chosen by hand.
+_FIRST_GUESS = NoiseRates(gain=10, offset=-3.5, tagged_if_absent=0.02, tagged_if_present=0.9)
 
 
 class LabelNoise(NamedTuple):
-    centre: Floats
-    known: Floats  # (images, d) unit descriptions
-    coefficients: Doubles  # (images, classes)
-    rates: Doubles  # the calibration's gain and offset; the chance of a tag on an absent class, and on a present one
+    centre: Floats  # the mean of the images' vectors
+    directions: Floats  # (images, dimensions) their vectors, centred and of unit length
+    coefficients: Doubles  # (images, classes) of the regression
+    rates: NoiseRates
 
-    def predict(self, extractor: Floats) -> Doubles:
-        return (_kernel(_unit(extractor[None] - self.centre), self.known) @ self.coefficients)[0]
+    def predict(self, vector: Floats) -> Doubles:
+        """Predict the tags of an image that was not among those learned from."""
+        direction = _unit(vector[None] - self.centre)
+        return (_kernel(direction, self.directions) @ self.coefficients)[0]
 
     def beliefs(self, predictions: Doubles, tags: NDArray[np.bool_]) -> Floats:
         """Return the probability that each class is present."""
-        return _posterior(self.rates, predictions, tags).astype(np.float32)
+        return self.rates.posterior(predictions, tags).astype(np.float32)
 
 
-def learn_label_noise(descriptions: Floats, tags: NDArray[np.bool_]) -> tuple[LabelNoise, Doubles]:
-    """Also return each image's predictions, made without it."""
-    known = _unit(descriptions - (centre := descriptions.mean(0)))
-    inverse = np.linalg.inv(_kernel(known, known) + _RIDGE * np.eye(len(known), dtype=np.float32))
+def learn_label_noise(vectors: Floats, tags: NDArray[np.bool_]) -> tuple[LabelNoise, Doubles]:
+    """Learn from a vector for each image. Also return each one's predictions, made without it."""
+    centre = vectors.mean(0)
+    directions = _unit(vectors - centre)
+    ridge = _RIDGE * np.eye(len(vectors), dtype=np.float32)
+    inverse = np.linalg.inv(_kernel(directions, directions) + ridge)
     coefficients = (inverse @ tags.astype(np.float32)).astype(np.float64)
-    predictions, varied = (
-        tags - coefficients / inverse.diagonal()[:, None],
-        tags.any(0) & ~tags.all(0),
-    )
-    rates = np.array([0.0, 0.0, 0.0, 1.0])
-    if len(known) >= _LEAST_IMAGES and varied.any():
-        rates = _estimate(predictions[:, varied].ravel(), tags[:, varied].ravel())
-    return LabelNoise(centre, known, coefficients, rates), predictions
+    left_out = tags - coefficients / inverse.diagonal()[:, None]
+    varies = tags.any(0) & ~tags.all(0)
+    rates = _NO_NOISE
+    if len(vectors) >= _MIN_IMAGES and varies.any():
+        rates = _estimate_rates(left_out[:, varies].ravel(), tags[:, varies].ravel())
+    return LabelNoise(centre, directions, coefficients, rates), left_out
 
 
-def _estimate(predictions: Doubles, tags: NDArray[np.bool_]) -> Doubles:
-    """By expectation–maximisation, with one Newton step on the calibration each time."""
-    rates, design = (
-        np.array([10, -3.5, 0.02, 0.9]),
-        np.column_stack([predictions, np.ones(len(tags))]),
-    )
-    for _ in range(60):
-        present, prior = _posterior(rates, predictions, tags), _prior(rates, predictions)
-        hessian = (design.T * prior * (1 - prior)) @ design + 0.02 * np.eye(2)
-        rates[:2] += np.linalg.solve(hessian, design.T @ (present - prior) - 0.02 * rates[:2])
-        # Both counts start from some clean tags, so that a small collection is given the benefit of the doubt.
-        rates[2:] = (
-            (1 - present) @ tags / ((1 - present).sum() + 50),
-            (present @ tags + 10) / (present.sum() + 10),
-        )
+def _estimate_rates(predictions: Doubles, tags: NDArray[np.bool_]) -> NoiseRates:
+    """Run expectation–maximisation, with one Newton step on the calibration in each round."""
+    design = np.column_stack([predictions, np.ones(len(tags))])
+    rates = _FIRST_GUESS
+    for _ in range(_EM_STEPS):
+        prior = rates.prior(predictions)
+        present = rates.posterior(predictions, tags)
+        absent = 1 - present
+        calibration = np.array([rates.gain, rates.offset])
+        gradient = design.T @ (present - prior) - _CALIBRATION_RIDGE * calibration
+        hessian = (design.T * prior * (1 - prior)) @ design + _CALIBRATION_RIDGE * np.eye(2)
+        gain, offset = calibration + np.linalg.solve(hessian, gradient)
+        tagged_if_absent = absent @ tags / (absent.sum() + _CLEAN_ABSENCES)
+        tagged_if_present = (present @ tags + _CLEAN_PRESENCES) / (present.sum() + _CLEAN_PRESENCES)
+        rates = NoiseRates(gain, offset, tagged_if_absent, tagged_if_present)
     return rates
-
-
-def _prior(rates: Doubles, predictions: Doubles) -> Doubles:
-    return 1 / (1 + np.exp(-(rates[0] * predictions + rates[1]).clip(-12, 12)))
-
-
-def _posterior(rates: Doubles, predictions: Doubles, tags: NDArray[np.bool_]) -> Doubles:
-    prior = _prior(rates, predictions)
-    absent, present = (np.where(tags, chance, 1 - chance) for chance in rates[2:])
-    return prior * present / (prior * present + (1 - prior) * absent + 1e-12)
 
 
 def _unit(rows: Floats) -> Floats:
@@ -77,4 +108,4 @@ def _unit(rows: Floats) -> Floats:
 
 
 def _kernel(rows: Floats, others: Floats) -> Floats:
-    return np.exp(np.float32(_FOCUS) * (rows @ others.T - 1))
+    return np.exp(np.float32(_CONCENTRATION) * (rows @ others.T - 1))

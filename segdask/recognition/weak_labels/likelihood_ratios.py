@@ -1,4 +1,8 @@
-"""Learning from tags as the thesis does: clusters of regions, scored by likelihood ratios (chapter 6, section 8.2)."""
+"""Learning from tags as the thesis does (chapter 6, and section 8.2).
+
+Regions are clustered by each descriptor. A cluster speaks for a class if it is commoner in the
+images with that tag than in the others.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -17,17 +21,23 @@ from segdask.inference.cuts import level_sets
 from segdask.recognition.examples import Example, sample_rows
 from segdask.recognition.feature_extraction import Layout
 
-_CLUSTERED_ROWS, _CLUSTERED_IMAGES = 6000, 400
-_LEVELS = np.linspace(0.025, 0.975, 39)  # the values of β at which the field is cut
+# All of these are chosen by hand.
+# K-means sees so many rows of so many images.
+_CLUSTERED_ROWS = 6000
+_CLUSTERED_IMAGES = 400
+# The values of β at which the field is cut.
+_LEVELS = np.linspace(0.025, 0.975, 39)
+# The belief in a class that has no tag to be learned from.
+_NO_BELIEF = 1e-6
 
 
 class Ratios(Settings, tag_field="name", tag="ratios", frozen=True):
     clusters: Annotated[int, Meta(ge=2, le=1000)] = 50
-    """Of each description."""
+    """How many clusters of regions each descriptor has."""
     combination: Literal["independent", "joint"] = "independent"
-    """Of descriptions: equation 6.3, or 6.5 on two."""
+    """How descriptors are combined: by equation 6.3, or the first and the last by equation 6.5."""
     field: Weight = 5.0
-    """α of equation 8.1; 0 for no random field."""
+    """The strength α of the random field in equation 8.1; 0 for none."""
     threshold: Share = 0.55
     """The score below which a pixel is background, if there is such a class."""
 
@@ -37,18 +47,21 @@ class Ratios(Settings, tag_field="name", tag="ratios", frozen=True):
 
 
 class Tallies(NamedTuple):
-    """Counts of regions. Those of a collection are the sum of those of its shards."""
+    """Counts of regions. Those of a collection are the sum of those of its shards.
+
+    A feature is one descriptor's cluster, or a pair of clusters if the combination is joint.
+    """
 
     tagged: Counts  # (features, classes) in images with each tag
     total: Counts  # (features,)
-    adjacent: Counts  # (clusters, clusters) of the first description
+    adjacent: Counts  # (clusters, clusters) pairs of neighbours, by the first descriptor
 
     def plus(self, other: "Tallies") -> "Tallies":
         return Tallies(*map(np.add, self, other))
 
 
 class RatioScores(NamedTuple):
-    centres: Floats  # (clusters, D): each description has its own clusters, in its own columns
+    centres: Floats  # (clusters, columns): each descriptor has its own clusters, in its own columns
     beliefs: Floats  # (features, classes), equation 6.2
     affinities: Floats  # (clusters, clusters), equation 8.4
     background: NDArray[np.bool_]  # (classes,) true for at most one
@@ -56,85 +69,85 @@ class RatioScores(NamedTuple):
     def __call__(self, settings: Ratios, rows: Floats, layout: Layout) -> Floats:
         """Return each superpixel's belief in each class against the rest.
 
-        The products of equations 6.3 and 6.6 are taken to their roots, so that one half still says nothing.
+        The products of equations 6.3 and 6.6 are taken as geometric means, so that a belief of one
+        half still says nothing.
         """
-        clusters = _clusters(self.centres, rows, layout)
+        clusters = _assign_clusters(self.centres, rows, layout)
         beliefs = np.exp(np.log(self.beliefs[_features(clusters, settings)]).mean(0))
-        maps = []
-        for regions in layout.regions:
-            own, members = np.unique(regions, return_inverse=True)
-            scores = beliefs[own]
+        log_scores = []
+        for partition in layout.regions:
+            regions, members = np.unique(partition, return_inverse=True)
+            scores = beliefs[regions]
             if settings.field:
-                pairs = contract(layout.graph, members.astype(np.int32), len(own)).pairs
-                weights = (
-                    2 * settings.field * self.affinities[*clusters[0][own[pairs.T]]]
-                )  # 8.1 counts a pair twice
-                for label in np.flatnonzero(scores.max(0) > 0.5):
-                    scores[:, label] = level_sets(
-                        scores[:, label], pairs, weights.astype(np.float64), _LEVELS
-                    )
-            maps.append(np.log(scores[members]))
-        return np.exp(np.mean(maps, 0))
+                pairs = contract(layout.graph, members.astype(np.int32), len(regions)).pairs
+                self._smooth(scores, pairs, clusters[0][regions], settings.field)
+            log_scores.append(np.log(scores[members]))
+        return np.exp(np.mean(log_scores, 0))
+
+    def _smooth(self, scores: Floats, pairs: Labels, clusters: Labels, strength: float) -> None:
+        """Cut the field of equation 8.1, in place, for each class that some region speaks for."""
+        first, second = clusters[pairs.T]
+        # The equation counts each pair twice.
+        weights = (2 * strength * self.affinities[first, second]).astype(np.float64)
+        for label in np.flatnonzero(scores.max(0) > 0.5):
+            scores[:, label] = level_sets(scores[:, label], pairs, weights, _LEVELS)
 
 
 def log_ratios(inside: np.ndarray, outside: np.ndarray, smoothing: float) -> Doubles:
-    """Equation 6.1, from each feature's mass with and without each class, (features, classes)."""
-    likely, unlikely = (
-        (counts + smoothing) / (counts + smoothing).sum(0) for counts in (inside, outside)
-    )
-    return np.log(likely / unlikely)
+    """Equation 6.1, from each feature's mass with and without each class: (features, classes)."""
+    inside = inside + smoothing
+    outside = outside + smoothing
+    return np.log((inside / inside.sum(0)) / (outside / outside.sum(0)))
 
 
 def learn_centres(examples: Sequence[Example], settings: Ratios, seed: int) -> Floats:
-    spans, rng = examples[0].layout.histograms, np.random.default_rng(seed)
-    rows, width = sample_rows(examples, _CLUSTERED_IMAGES, _CLUSTERED_ROWS, rng), spans.max()
-    centres = np.zeros((settings.clusters, width), np.float32)
+    """Return the clusters' centres, as `RatioScores` holds them."""
+    spans = examples[0].layout.histograms
+    rows = sample_rows(examples, _CLUSTERED_IMAGES, _CLUSTERED_ROWS, np.random.default_rng(seed))
+    centres = np.zeros((settings.clusters, spans.max()), np.float32)
     for start, stop in spans:
         centres[:, start:stop] = rough_kmeans(rows[:, start:stop], settings.clusters, seed)
     return centres
 
 
-def tally(example: Example, tags: NDArray[np.bool_], centres: Floats, settings: Ratios) -> Tallies:
-    layout, k = example.layout, settings.clusters
-    clusters = _clusters(centres, example.table().rows, layout)
-    features = _features(clusters, settings)
-    total = np.bincount(
-        features.ravel(), minlength=k * (k if settings.combination == "joint" else len(clusters))
-    )
-    adjacent = np.zeros((k, k), np.int64)
-    for regions in layout.regions:
-        np.add.at(
-            adjacent,
-            tuple(clusters[0][contract(layout.graph, regions, len(example.codes)).pairs.T]),
-            1,
-        )
-    return Tallies(np.outer(total, tags), total, adjacent)
-
-
 def tally_all(
     examples: Sequence[Example], presence: NDArray[np.bool_], centres: Floats, settings: Ratios
 ) -> Tallies:
-    return reduce(
-        Tallies.plus,
-        (tally(examples[i], tags, centres, settings) for i, tags in enumerate(presence)),
-    )
+    """Count the regions of some images, whose tags are the rows of `presence`."""
+    each = (_tally(examples[i], tags, centres, settings) for i, tags in enumerate(presence))
+    return reduce(Tallies.plus, each)
+
+
+def _tally(example: Example, tags: NDArray[np.bool_], centres: Floats, settings: Ratios) -> Tallies:
+    layout = example.layout
+    n_clusters = settings.clusters
+    clusters = _assign_clusters(centres, example.table().rows, layout)
+    n_features = n_clusters**2 if settings.combination == "joint" else n_clusters * len(clusters)
+    total = np.bincount(_features(clusters, settings).ravel(), minlength=n_features)
+    adjacent = np.zeros((n_clusters, n_clusters), np.int64)
+    for partition in layout.regions:
+        pairs = contract(layout.graph, partition, len(example.codes)).pairs
+        first, second = clusters[0][pairs.T]
+        np.add.at(adjacent, (first, second), 1)
+    return Tallies(np.outer(total, tags), total, adjacent)
 
 
 def score(tallies: Tallies, centres: Floats, background: NDArray[np.bool_]) -> RatioScores:
-    ratios = log_ratios(tallies.tagged, tallies.total[:, None] - tallies.tagged, smoothing=1)
+    """Turn a whole collection's counts into beliefs and affinities."""
+    untagged = tallies.total[:, None] - tallies.tagged
+    ratios = log_ratios(tallies.tagged, untagged, smoothing=1)
+    is_learned = tallies.tagged.any(0) & ~background
+    beliefs = np.where(is_learned, 1 / (1 + np.exp(-ratios)), _NO_BELIEF).astype(np.float32)
     both = tallies.adjacent + tallies.adjacent.T
     either = both.sum(0) + both.sum(1, keepdims=True) - both
-    beliefs = np.where(tallies.tagged.any(0) & ~background, 1 / (1 + np.exp(-ratios)), 1e-6)
-    affinities = np.log1p(both / np.maximum(either, 1))
-    return RatioScores(
-        centres, beliefs.astype(np.float32), affinities.astype(np.float32), background
-    )
+    affinities = np.log1p(both / np.maximum(either, 1)).astype(np.float32)
+    return RatioScores(centres, beliefs, affinities, background)
 
 
-def _clusters(centres: Floats, rows: Floats, layout: Layout) -> Labels:
-    return np.array(
-        [nearest(rows[:, start:stop], centres[:, start:stop]) for start, stop in layout.histograms]
-    )
+def _assign_clusters(centres: Floats, rows: Floats, layout: Layout) -> Labels:
+    """Return each region's cluster by each descriptor: (descriptors, regions)."""
+    spans = [slice(start, stop) for start, stop in layout.histograms]
+    return np.array([nearest(rows[:, span], centres[:, span]) for span in spans])
 
 
 def _features(clusters: Labels, settings: Ratios) -> Counts:
