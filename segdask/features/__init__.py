@@ -1,4 +1,4 @@
-"""Local descriptors, and descriptions of regions. A new descriptor is added to `AnyDescriptor`."""
+"""Descriptors of regions. A new one is added to `AnyDescriptor`, so that a config can name it."""
 
 from segdask.features.colours import Colours, Hues
 from segdask.features.context import ContextWords

@@ -1,4 +1,7 @@
-"""Region-based context histograms: words near a region, where near is set by each point's scale (section 5.3)."""
+"""Region-based context histograms: the visual words near a region (thesis, section 5.3).
+
+Each point's own scale sets what is near.
+"""
 
 from typing import Annotated
 
@@ -12,80 +15,80 @@ from segdask.features.gradients import Gradients
 from segdask.features.pooling import Grid, Membership, Pooled, grid_points, quantise
 from segdask.features.words import VocabularySize, Words
 
+_FINEST_SCALE = 8  # pixels: half the side of a default `Gradients` patch
+_STRIDES = (1, 2, 2, 2)  # between the points that are kept at each octave; chosen by hand
+
 
 class ContextWords(Words, tag="context", frozen=True):
-    """The interest points are dense, at several octaves. A point's scale is half the side of its patch."""
+    """The interest points are dense, at several octaves. A point's scale is half its patch."""
 
     size: VocabularySize = 150
+    """The number of visual words."""
     octaves: Annotated[int, Meta(ge=1, le=4)] = 3
+    """The number of octaves at which points are described."""
     rings: Annotated[int, Meta(ge=1, le=4)] = 2
-    """The thesis's k."""
+    """The number of histograms, each one scale farther from the region: the thesis's k."""
 
     def grids(self, picture: Picture) -> list[Grid]:
-        dense = (Gradients(octave=octave).grid(picture) for octave in range(self.octaves))
-        return [
-            Grid(grid.descriptors[::skip, ::skip], grid.step * skip)
-            for grid, skip in zip(dense, (1, 2, 2, 2), strict=False)
-        ]
+        grids = []
+        for octave, stride in enumerate(_STRIDES[: self.octaves]):
+            dense = Gradients(octave=octave).grid(picture)
+            grids.append(Grid(dense.descriptors[::stride, ::stride], dense.step * stride))
+        return grids
 
     def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
         superpixels, regions, n_regions = members.intersections
-        counts, whole = (
-            np.zeros((self.rings, n_regions, self.size), np.float32),
-            np.zeros((1, self.size), np.float32),
-        )
+        counts = np.zeros((self.rings, n_regions, self.size), np.float32)
+        image_counts = np.zeros((1, self.size), np.float32)
         for octave, grid in enumerate(self.grids(picture)):
-            words, scale = quantise(grid, vocabulary)[1], 8 * 2**octave
-            points = np.column_stack(
-                [
-                    *(
-                        axis.ravel()
-                        for axis in np.meshgrid(*grid_points(grid, superpixels), indexing="ij")
-                    ),
-                    words,
-                ]
-            )
-            _count_near(
-                points,
-                _rings(scale, self.rings, stride=scale // 4),
-                superpixels.labels,
-                regions,
-                counts,
-            )
-            whole += np.bincount(words, minlength=self.size)
-        weights = [
-            self.weight * 0.5 ** (ring / 2) for ring in range(self.rings)
-        ]  # halved for each ring, then rooted
-        nothing = [np.zeros_like(whole)] * (self.rings - 1)  # no point lies outside the whole image
-        return Pooled(list(counts), [whole, *nothing], weights, None)
+            _, words = quantise(grid, vocabulary)
+            ys, xs = np.meshgrid(*grid_points(grid, superpixels), indexing="ij")
+            points = np.column_stack([ys.ravel(), xs.ravel(), words])
+            scale = _FINEST_SCALE * 2**octave
+            offsets = _rings(scale, self.rings, stride=scale // 4)
+            _count_near(points, offsets, superpixels.labels, regions, counts)
+            image_counts += np.bincount(words, minlength=self.size)
+        # Each ring counts half as much as the one before, and the weights apply to roots.
+        weights = [self.weight * 0.5 ** (ring / 2) for ring in range(self.rings)]
+        # No point lies outside the whole image, so its outer rings are empty.
+        outer_rings = [np.zeros_like(image_counts) for _ in range(1, self.rings)]
+        return Pooled(list(counts), [image_counts, *outer_rings], weights)
 
 
 def _rings(scale: int, n_rings: int, stride: int) -> Labels:
-    """Return the offsets to look at around a point, nearest first, each with its ring."""
+    """Return the offsets to look at around a point, as rows (dy, dx, ring), inner rings first."""
     reach = n_rings * scale // stride
-    down, along = stride * (np.indices((2 * reach + 1,) * 2).reshape(2, -1) - reach)
-    rings = np.maximum(np.ceil(np.hypot(down, along) / scale) - 1, 0)
-    table = np.column_stack([down, along, rings]).astype(np.int32)
-    return table[np.argsort(rings, kind="stable")[: np.count_nonzero(rings < n_rings)]]
+    side = 2 * reach + 1
+    dy, dx = stride * (np.indices((side, side)).reshape(2, -1) - reach)
+    rings = np.maximum(np.ceil(np.hypot(dy, dx) / scale) - 1, 0)
+    offsets = np.column_stack([dy, dx, rings]).astype(np.int32)
+    order = np.argsort(rings, kind="stable")
+    return offsets[order[: np.count_nonzero(rings < n_rings)]]
 
 
 @kernel
 def _count_near(
     points: np.ndarray, offsets: Labels, superpixels: Labels, regions: Labels, counts: Floats
 ) -> None:
-    """Count each point (y, x, word) once for each region, in the nearest ring that touches it (equation 5.1)."""
-    superpixel_seen_by, region_seen_by = np.full(regions.shape[1], -1), np.full(counts.shape[1], -1)
-    for i in range(len(points)):
-        for o in range(len(offsets)):
-            y, x = points[i, 0] + offsets[o, 0], points[i, 1] + offsets[o, 1]
-            if (
-                0 <= y < superpixels.shape[0]
-                and 0 <= x < superpixels.shape[1]
-                and superpixel_seen_by[superpixels[y, x]] != i
-            ):
-                superpixel_seen_by[superpixels[y, x]] = i
-                for partition in range(len(regions)):
-                    region = regions[partition, superpixels[y, x]]
-                    if region_seen_by[region] != i:
-                        region_seen_by[region] = i
-                        counts[offsets[o, 2], region, points[i, 2]] += 1
+    """Count each point (y, x, word) once for each region, in the nearest ring that touches it.
+
+    This is the thesis's equation 5.1. `counts` is (rings, regions, words).
+    """
+    height, width = superpixels.shape
+    superpixel_seen_by = np.full(regions.shape[1], -1)
+    region_seen_by = np.full(counts.shape[1], -1)
+    for point in range(len(points)):
+        for offset in range(len(offsets)):
+            y = points[point, 0] + offsets[offset, 0]
+            x = points[point, 1] + offsets[offset, 1]
+            if not (0 <= y < height and 0 <= x < width):
+                continue
+            superpixel = superpixels[y, x]
+            if superpixel_seen_by[superpixel] == point:
+                continue
+            superpixel_seen_by[superpixel] = point
+            for partition in range(len(regions)):
+                region = regions[partition, superpixel]
+                if region_seen_by[region] != point:
+                    region_seen_by[region] = point
+                    counts[offsets[offset, 2], region, points[point, 2]] += 1

@@ -1,6 +1,10 @@
-"""Words counted into regions. Each point is visited once, for its superpixel; regions are sums of superpixels."""
+"""Visual words, counted into regions.
+
+Each point is visited once, for its superpixel. A region's counts are sums of its superpixels'.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,106 +14,119 @@ from segdask.core.jit import kernel
 from segdask.core.nearest import nearest, project
 from segdask.core.types import Counts, Floats, Intersections, Labels, Partition, Vocabulary
 
-_COUNT_GAIN = np.float32(2)  # of a word's count, beside its moments
-_VARIANCE_GAIN = np.float32(0.7)  # brings the second moment's deviation to that of the first
+# The weight of a word's count beside its moments; chosen by hand.
+_COUNT_GAIN = np.float32(2)
+# About 1 / √2, which gives the second moment of a Gaussian the variance of the first.
+_VARIANCE_GAIN = np.float32(0.7)
+# Partial sums in a fixed order vectorise without fastmath. Their number is chosen by hand.
+_N_LANES = 64
 
 
 class Grid(NamedTuple):
+    """Local descriptors at regular points of an image."""
+
     descriptors: Floats  # (rows, columns, d)
     step: int  # pixels between points; each describes the middle of its step × step block
 
 
-class Unpooled(NamedTuple):
-    """A map of features, (rows, columns, d), that stands for its mean over each region."""
+class FeatureMap(NamedTuple):
+    """A map of features that stands for its mean over each region, and is not pooled yet."""
 
-    features: Floats
+    features: Floats  # (rows, columns, d)
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The shape after pooling, with −1 for the number of regions."""
         return -1, self.features.shape[2]
 
 
 class Pooled(NamedTuple):
-    """One descriptor, as blocks of columns."""
+    """What one descriptor says of an image's regions, as blocks of columns."""
 
-    own: "list[Floats] | list[Unpooled]"  # (regions, width)
-    whole: list[Floats]  # (1, width), of the whole image
-    weights: list[float]
-    around: Floats | None  # counts in the superpixels that border each region
-    counted: bool = True  # the blocks are sums that start with counts, and are normalised by roots; else they stand
+    regions: Sequence[Floats | FeatureMap]  # each (regions, width)
+    image: list[Floats]  # each (1, width), of the whole image
+    weights: list[float]  # of each block
+    surround: Floats | None = None  # counts in the superpixels that border each region
+    counted: bool = True  # the blocks start with counts, and are to be normalised by `write_roots`
 
 
 class Membership:
-    """Which superpixels lie in each region, and which border it."""
+    """Which superpixels lie in each region, and which border it.
+
+    `pairs` lists the superpixels that touch, each pair once.
+    """
 
     def __init__(self, intersections: Intersections, pairs: Labels) -> None:
-        self.intersections, owners, n_superpixels = (
-            intersections,
-            intersections.regions.astype(np.int64),
-            intersections.superpixels.n_regions,
-        )
+        self.intersections = intersections
+        n_superpixels = intersections.superpixels.n_regions
+        owners = intersections.regions.astype(np.int64)
+        # A region and a superpixel are coded as one number, so that a sort finds repeats.
+        inside = owners * n_superpixels + np.arange(n_superpixels)
+        self._inside = _decode_distinct(inside.ravel(), n_superpixels)
+
         here, there = np.concatenate([pairs, pairs[:, ::-1]]).T
-        self._inside = _distinct(
-            (owners * n_superpixels + np.arange(n_superpixels)).ravel(), n_superpixels
-        )
-        self._around = _distinct(
-            (owners[:, here] * n_superpixels + there)[owners[:, here] != owners[:, there]],
-            n_superpixels,
-        )
+        touching = owners[:, here] * n_superpixels + there
+        is_outside = owners[:, here] != owners[:, there]
+        self._around = _decode_distinct(touching[is_outside], n_superpixels)
 
     def inside(self, table: Floats) -> Floats:
+        """Return, for each region, the sum of its superpixels' rows."""
         return sum_rows(table, *self._inside, self.intersections.n_regions)
 
     def around(self, table: Floats) -> Floats:
+        """Return, for each region, the sum of the rows of the superpixels that border it."""
         return sum_rows(np.ascontiguousarray(table), *self._around, self.intersections.n_regions)
 
 
-def _distinct(codes: Counts, n_superpixels: int) -> tuple[Labels, Labels]:
+def _decode_distinct(codes: Counts, n_superpixels: int) -> tuple[Labels, Labels]:
+    """Return the superpixel and the region of each distinct code."""
     codes = np.sort(codes)
-    regions, superpixels = np.divmod(codes[np.diff(codes, prepend=-1) > 0], n_superpixels)
+    distinct = codes[np.diff(codes, prepend=-1) > 0]
+    regions, superpixels = np.divmod(distinct, n_superpixels)
     return superpixels.astype(np.int32), regions.astype(np.int32)
 
 
 def quantise(grid: Grid, vocabulary: Vocabulary) -> tuple[Floats, Labels]:
-    """Return the grid's points in the vocabulary's space, and their words."""
-    points = project(grid.descriptors.reshape(-1, grid.descriptors.shape[2]), *vocabulary[:2])
+    """Return the grid's descriptors in the vocabulary's space, and the nearest word of each."""
+    descriptors = grid.descriptors.reshape(-1, grid.descriptors.shape[2])
+    points = project(descriptors, vocabulary.mean, vocabulary.projection)
     return points, nearest(points, vocabulary.centres)
 
 
 def count_words(
     grid: Grid, vocabulary: Vocabulary, superpixels: Partition, moments: bool
 ) -> Floats:
-    """Return each superpixel's count of each word, followed, if asked, by each word's first and second moments."""
-    (points, words), owners = quantise(grid, vocabulary), owners_of(grid, superpixels).ravel()
-    if moments:
-        scales = np.reciprocal(vocabulary.spreads)
-        return _sum_moments(
-            np.ascontiguousarray(points),
-            words,
-            owners,
-            superpixels.n_regions,
-            vocabulary.centres,
-            scales,
-        )
-    return count_pairs(owners, words, superpixels.n_regions, len(vocabulary.centres))
+    """Return each superpixel's count of each word.
+
+    With `moments`, the counts are followed by each word's first and second moments.
+    """
+    points, words = quantise(grid, vocabulary)
+    owners = owners_of(grid, superpixels).ravel()
+    if not moments:
+        return count_pairs(owners, words, superpixels.n_regions, len(vocabulary.centres))
+    points = np.ascontiguousarray(points)
+    scales = np.reciprocal(vocabulary.spreads)
+    return _sum_moments(points, words, owners, superpixels.n_regions, vocabulary.centres, scales)
 
 
-def grid_points(grid: Grid, superpixels: Partition) -> list[Counts]:
+def grid_points(grid: Grid, superpixels: Partition) -> tuple[Counts, Counts]:
     """Return the rows and the columns of pixels that the grid's points lie on."""
-    sizes = zip(grid.descriptors.shape, superpixels.labels.shape, strict=False)
-    return [
-        np.minimum(np.arange(n_points) * grid.step + grid.step // 2, n_pixels - 1)
-        for n_points, n_pixels in sizes
-    ]
+    n_rows, n_columns = grid.descriptors.shape[:2]
+    height, width = superpixels.labels.shape
+    ys = np.arange(n_rows) * grid.step + grid.step // 2
+    xs = np.arange(n_columns) * grid.step + grid.step // 2
+    return np.minimum(ys, height - 1), np.minimum(xs, width - 1)
 
 
 def owners_of(grid: Grid, superpixels: Partition) -> Labels:
+    """Return the superpixel that each of the grid's points lies in, (rows, columns)."""
     ys, xs = grid_points(grid, superpixels)
     return superpixels.labels.take(ys, axis=0).take(xs, axis=1)
 
 
 @kernel
 def count_pairs(rows: Labels, columns: Labels, n_rows: int, n_columns: int) -> Floats:
+    """Return the table of how often each row occurs with each column."""
     counts = np.zeros((n_rows, n_columns), np.float32)
     for i in range(len(rows)):
         counts[rows[i], columns[i]] += 1
@@ -125,12 +142,14 @@ def _sum_moments(
     centres: Floats,
     scales: Floats,
 ) -> Floats:
-    # The Fisher vector of a mixture with diagonal covariances, each point given wholly to its word.
-    size, depth = centres.shape
-    sums = np.zeros((n_superpixels, size * (1 + 2 * depth)), np.float32)
+    """Sum Fisher vectors, with diagonal covariances and each point given wholly to its word."""
+    n_words, depth = centres.shape
+    sums = np.zeros((n_superpixels, n_words * (1 + 2 * depth)), np.float32)
     for i in range(len(points)):
-        superpixel, word = np.uint32(owners[i]), np.uint32(words[i])
-        first = np.uint64(size + 2 * depth * word)
+        # Unsigned indices spare Numba its check for negative ones.
+        superpixel = np.uint32(owners[i])
+        word = np.uint32(words[i])
+        first = np.uint64(n_words + 2 * depth * word)
         second = first + np.uint64(depth)
         sums[superpixel, word] += _COUNT_GAIN
         for d in range(np.uint64(depth)):
@@ -142,15 +161,14 @@ def _sum_moments(
 
 @kernel
 def write_roots(sums: Floats, weight: float, table: Floats, start: int) -> None:
-    """Write each row's signed square roots, scaled to the length `weight`, into `table` from column `start`.
+    """Write each row's signed square roots, at the length `weight`, from the column `start` on.
 
     On counts this is the Hellinger map, under which a linear classifier compares histograms well.
     """
-    lanes = np.empty(
-        64, np.float32
-    )  # partial sums in a fixed order, which vectorise without fastmath
-    for r in range(len(sums)):
-        source, target = sums[r], table[r, start:]
+    lanes = np.empty(_N_LANES, np.float32)
+    for row in range(len(sums)):
+        source = sums[row]
+        target = table[row, start:]
         lanes[:] = 0
         for offset in range(0, len(source), len(lanes)):
             piece = source[offset : offset + len(lanes)]

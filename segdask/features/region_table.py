@@ -1,56 +1,67 @@
-"""A row for each region: its words, the words around it, its shape and its place (thesis, section 7.3)."""
+"""A row for each region: its features, those around it, and its geometry (thesis, section 7.3)."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from segdask.core.picture import Picture
 from segdask.core.types import Floats, RegionTable, Vocabulary
 from segdask.features.descriptor import Descriptor, pool_map
-from segdask.features.pooling import Membership, Unpooled, write_roots
+from segdask.features.pooling import FeatureMap, Membership, write_roots
 from segdask.features.words import Words
 
 
 class _Block(NamedTuple):
-    values: Any  # (regions, width), or `Unpooled`
+    """Some adjacent columns of the table, before they are scaled."""
+
+    values: Floats | FeatureMap  # (regions, width)
     weight: float
-    counted: bool
+    counted: bool  # as in `Pooled`
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
 
 
 class LazyTable:
-    """A `RegionTable` that pools its maps only if its rows are asked for. A linear classifier never asks."""
+    """A `RegionTable` that pools its maps of features only if its rows are asked for.
+
+    A linear classifier never asks: it needs only `times`.
+    """
 
     def __init__(self, blocks: list[_Block], members: Membership, context: Floats) -> None:
-        self.blocks, self.members, self.context = blocks, members, context
+        self.blocks = blocks
+        self.members = members
+        self.context = context
         self.n_rows = members.intersections.n_regions
 
     @cached_property
     def rows(self) -> Floats:
-        pooled = [
-            b._replace(values=pool_map(b.values.features, self.members)) if _is_map(b) else b
-            for b in self.blocks
-        ]
-        return _side_by_side(pooled, self.n_rows)
+        return _side_by_side(self.blocks, self.n_rows, self.members)
 
     def times(self, weights: Floats) -> Floats:
-        """Pooling is linear, so a map is multiplied first: it has far fewer points than there are regions."""
-        pieces = np.split(
-            weights, np.cumsum([block.values.shape[1] for block in self.blocks[:-1]]), axis=1
-        )
-        plain = [i for i, block in enumerate(self.blocks) if not _is_map(block)]
-        products = (
-            _side_by_side([self.blocks[i] for i in plain], self.n_rows)
-            @ np.hstack([pieces[i] for i in plain]).T
-        )
-        for block, own in zip(self.blocks, pieces, strict=True):
-            if _is_map(block):
-                products += pool_map(
-                    np.tensordot(block.values.features, np.float32(block.weight) * own.T, 1),
-                    self.members,
-                )
+        """Return each row's product with each row of the weights.
+
+        Pooling is linear, so a map is multiplied first: it has far fewer points than there are
+        regions.
+        """
+        boundaries = np.cumsum([block.width for block in self.blocks[:-1]])
+        plain_blocks = []
+        plain_weights = []
+        maps = []
+        for block, own in zip(self.blocks, np.split(weights, boundaries, axis=1), strict=True):
+            if isinstance(block.values, FeatureMap):
+                scaled = np.float32(block.weight) * own.T
+                maps.append(np.tensordot(block.values.features, scaled, 1))
+            else:
+                plain_blocks.append(block)
+                plain_weights.append(own)
+        plain_rows = _side_by_side(plain_blocks, self.n_rows, self.members)
+        products = plain_rows @ np.hstack(plain_weights).T
+        for multiplied in maps:
+            products += pool_map(multiplied, self.members)
         return products
 
 
@@ -64,43 +75,45 @@ def describe_regions(
     vocabularies: Sequence[Vocabulary],
     geometry: Floats,
 ) -> tuple[Table, np.ndarray]:
-    """Describe the regions of every partition. Also return where each descriptor's counts or values start and stop."""
-    own: list[_Block] = []
-    around, whole, histograms = [], [], []
-    for kind, vocabulary in zip(descriptors, vocabularies, strict=True):
-        pooled, start = (
-            kind.pool(picture, vocabulary, members),
-            sum(block.values.shape[1] for block in own),
-        )
-        own += [
-            _Block(*pair, pooled.counted) for pair in zip(pooled.own, pooled.weights, strict=True)
-        ]
-        whole += [
-            _Block(v, w * kind.context, pooled.counted)
-            for v, w in zip(pooled.whole, pooled.weights, strict=False)
-        ]
-        width = kind.size if isinstance(kind, Words) else pooled.own[0].shape[1]
-        histograms.append((start, start + width * len(pooled.own)))
-        if isinstance(kind, Words):
-            around += [] if pooled.around is None else [_Block(pooled.around, kind.surround, True)]
-    table = LazyTable(
-        [*own, *around, _Block(geometry, 1, False)], members, _side_by_side(whole, 1)[0]
-    )
-    return table if any(map(_is_map, own)) else RegionTable(table.rows, table.context), np.array(
-        histograms
-    )
+    """Describe the regions of every partition.
+
+    Also return, for each descriptor, the columns at which its counts or values start and stop.
+    """
+    region_blocks: list[_Block] = []
+    surround_blocks = []
+    image_blocks = []
+    spans = []
+    for descriptor, vocabulary in zip(descriptors, vocabularies, strict=True):
+        pooled = descriptor.pool(picture, vocabulary, members)
+        start = sum(block.width for block in region_blocks)
+        width = descriptor.size if isinstance(descriptor, Words) else pooled.regions[0].shape[1]
+        spans.append((start, start + width * len(pooled.regions)))
+        for values, weight in zip(pooled.regions, pooled.weights, strict=True):
+            region_blocks.append(_Block(values, weight, pooled.counted))
+        for values, weight in zip(pooled.image, pooled.weights, strict=False):
+            image_blocks.append(_Block(values, weight * descriptor.context, pooled.counted))
+        if isinstance(descriptor, Words) and pooled.surround is not None:
+            surround_blocks.append(_Block(pooled.surround, descriptor.surround, counted=True))
+
+    blocks = [*region_blocks, *surround_blocks, _Block(geometry, 1, counted=False)]
+    context = _side_by_side(image_blocks, 1, members)[0]
+    table = LazyTable(blocks, members, context)
+    if any(isinstance(block.values, FeatureMap) for block in blocks):
+        return table, np.array(spans)
+    return RegionTable(table.rows, context), np.array(spans)
 
 
-def _is_map(block: _Block) -> bool:
-    return isinstance(block.values, Unpooled)
-
-
-def _side_by_side(blocks: list[_Block], n_rows: int) -> Floats:
-    starts = np.cumsum([0, *(block.values.shape[1] for block in blocks)]).tolist()
-    table = np.empty((n_rows, starts[-1]), np.float32)
-    for (values, weight, counted), (start, stop) in zip(blocks, pairwise(starts), strict=True):
-        if counted:
-            write_roots(values, float(weight), table, start)
+def _side_by_side(blocks: list[_Block], n_rows: int, members: Membership) -> Floats:
+    """Return the blocks as one table, with maps pooled and each block scaled."""
+    table = np.empty((n_rows, sum(block.width for block in blocks)), np.float32)
+    start = 0
+    for block in blocks:
+        values = block.values
+        if isinstance(values, FeatureMap):
+            values = pool_map(values.features, members)
+        if block.counted:
+            write_roots(values, float(block.weight), table, start)
         else:
-            np.multiply(values, np.float32(weight), out=table[:, start:stop])
+            np.multiply(values, np.float32(block.weight), out=table[:, start : start + block.width])
+        start += block.width
     return table

@@ -1,4 +1,4 @@
-"""What every kind of visual word is: settings, and a local descriptor at each point of a grid."""
+"""The base of bags of visual words: a local descriptor at each point of a grid, quantised."""
 
 from typing import Annotated
 
@@ -17,60 +17,66 @@ Dimensions = Annotated[int, Meta(ge=0, le=128)]
 
 
 class Words(Descriptor, frozen=True):
+    """A descriptor that counts visual words. A subclass gives the local descriptors, in `grid`."""
+
     size: VocabularySize = 64
+    """The number of visual words."""
     dimensions: Dimensions = 0
-    """Principal components to keep; 0 takes the descriptors as they are."""
+    """The number of principal components to keep; 0 takes the local descriptors as they are."""
     moments: bool = False
-    """Also sum how descriptors deviate from their word, as a Fisher vector does."""
+    """Also sum how local descriptors deviate from their word, as a Fisher vector does."""
     surround: Weight = 0.6
-    """The length of the counts in the superpixels around it; 0 leaves them out."""
+    """The length of the block of counts in the superpixels around a region; 0 leaves it out."""
 
     def grid(self, picture: Picture) -> Grid:
+        """Return the picture's local descriptors."""
         raise NotImplementedError
 
     def grids(self, picture: Picture) -> list[Grid]:
-        """Return all the points that the vocabulary is learned from."""
+        """Return all the local descriptors that the vocabulary is learned from."""
         return [self.grid(picture)]
 
     def count(self, picture: Picture, vocabulary: Vocabulary, superpixels: Partition) -> Floats:
+        """Return a row of sums for each superpixel, which starts with its count of each word."""
         return count_words(self.grid(picture), vocabulary, superpixels, self.moments)
 
     def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
-        table = self.count(picture, vocabulary, members.intersections.superpixels)
-        around = members.around(table[:, : self.size]) if self.surround else None
-        return Pooled([members.inside(table)], [table.sum(0, keepdims=True)], [self.weight], around)
+        sums = self.count(picture, vocabulary, members.intersections.superpixels)
+        surround = members.around(sums[:, : self.size]) if self.surround else None
+        return Pooled([members.inside(sums)], [sums.sum(0, keepdims=True)], [self.weight], surround)
 
 
-def interleave(planes: Floats) -> Floats:
-    """Return planes, (d, rows, columns), as descriptors, without copying them."""
+def channels_last(planes: Floats) -> Floats:
+    """Return planes, (d, rows, columns), as descriptors, (rows, columns, d), without a copy."""
     return planes.transpose(1, 2, 0)
 
 
 def patches(planes: Floats, side: int, spacing: int, step: int) -> Floats:
     """Gather side × side samples of the planes, `spacing` apart, around every `step`-th point."""
-    return interleave(_patches(planes, side, spacing, step))
+    return channels_last(_gather_patches(planes, side, spacing, step))
 
 
 @kernel
-def _patches(planes: Floats, side: int, spacing: int, step: int) -> Floats:
+def _gather_patches(planes: Floats, side: int, spacing: int, step: int) -> Floats:
     depth, height, width = planes.shape
-    rows, columns = (height + step - 1) // step, (width + step - 1) // step
-    out = np.empty((side * side * depth, rows, columns), np.float32)
-    first = (step - 1 - spacing * (side - 1)) // 2
-    xs = np.empty(columns, np.uint32)
+    n_rows = (height + step - 1) // step
+    n_columns = (width + step - 1) // step
+    gathered = np.empty((side * side * depth, n_rows, n_columns), np.float32)
+    first_offset = (step - 1 - spacing * (side - 1)) // 2
+    xs = np.empty(n_columns, np.uint32)
     for j in range(side):
-        for x in range(columns):
-            xs[x] = min(max(x * step + first + j * spacing, 0), width - 1)
-        for c in range(depth):
-            # The samples of one column are picked once, then copied to each row of the patch.
-            picked = np.empty((height, columns), np.float32)
+        for x in range(n_columns):
+            xs[x] = min(max(x * step + first_offset + j * spacing, 0), width - 1)
+        for channel in range(depth):
+            # The samples of the patches' column j are picked once, then copied to each row i.
+            picked = np.empty((height, n_columns), np.float32)
             for y in range(height):
-                for x in range(columns):
-                    picked[y, x] = planes[c, y, xs[x]]
+                for x in range(n_columns):
+                    picked[y, x] = planes[channel, y, xs[x]]
             for i in range(side):
-                target = out[(i * side + j) * depth + c]
-                for y in range(rows):
-                    source = min(max(y * step + first + i * spacing, 0), height - 1)
-                    for x in range(columns):
+                target = gathered[(i * side + j) * depth + channel]
+                for y in range(n_rows):
+                    source = min(max(y * step + first_offset + i * spacing, 0), height - 1)
+                    for x in range(n_columns):
                         target[y, x] = picked[source, x]
-    return out
+    return gathered

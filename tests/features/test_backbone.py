@@ -98,7 +98,7 @@ def test_a_region_takes_the_mean_of_the_interpolated_map(rng, shape, grid):
 
 def test_multiplying_a_map_before_pooling_it_gives_the_product_of_the_rows(rng):
     write_network("net")
-    words, picture = (Backbone(model="./net", side=70, echo=1), Planes()), Picture(draw_scene(0)[0])
+    words, picture = (Backbone(model="./net", side=70, non_local_smoothing=1), Planes()), Picture(draw_scene(0)[0])
     table = FeatureExtractor(descriptors=words)(picture, [None, None]).table
     weights = rng.normal(size=(3, table.rows.shape[1])).astype(np.float32)
     assert_allclose(table.times(weights), table.rows @ weights.T, atol=1e-4)

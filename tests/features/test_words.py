@@ -28,7 +28,7 @@ def plain_vocabulary(centres, spreads):
 def test_a_gradient_is_shared_between_its_two_nearest_directions(rng, shape):
     gradient = rng.standard_normal((3, *shape), np.float32)
     assert_allclose(
-        gradients._orient(gradient, gradients._DIRECTIONS), words.orient(*gradient[:2]), atol=1e-5
+        gradients._split_by_direction(gradient, gradients._DIRECTIONS), words.orient(*gradient[:2]), atol=1e-5
     )
 
 

@@ -1,4 +1,7 @@
-"""A pretrained network's files, from the Hugging Face hub or a folder. Only JSON and safetensors are ever read."""
+"""A pretrained network's files, from the Hugging Face hub or a folder.
+
+Only JSON and safetensors are ever read, since other formats can run code.
+"""
 
 import hashlib
 import json
@@ -6,6 +9,7 @@ import os
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,11 +17,21 @@ import numpy as np
 from segdask.core.errors import SegdaskError
 from segdask.core.extras import require
 from segdask.core.settings import suggest
+from segdask.core.types import Floats
 
 RUNTIME = ("onnxruntime", "onnx", "safetensors")
-_WEIGHTS, _CONFIG, _PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
-_TYPES = ("dinov2", "dinov2_with_registers", "vit")
+"""The libraries that running a network needs."""
+
+# The hub's names for files and for types of network.
+_WEIGHTS = "model.safetensors"
+_CONFIG = "config.json"
+_PREPROCESSOR = "preprocessor_config.json"
+_MODEL_TYPES = ("dinov2", "dinov2_with_registers", "vit")
+# ImageNet's statistics serve where a network names none.
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+
+NetworkConfig = dict[str, Any]
+"""The JSON of the network's config and of its preprocessor's, merged."""
 
 
 @dataclass(frozen=True)
@@ -26,74 +40,70 @@ class Checkpoint:
     revision: str
     sha256: str
     folder: Path
-    config: dict[str, Any] = field(compare=False)  # with the preprocessor's
+    config: NetworkConfig = field(compare=False)
 
     @property
     def patch_size(self) -> int:
         return self.config["patch_size"]
 
-    def weights(self) -> dict[str, np.ndarray]:
-        """Return the arrays by name, less the prefix that a model with a head gives them."""
-        arrays = require("safetensors.numpy", "deep").load_file(self.folder / _WEIGHTS)
+    def weights(self, under: str = "") -> dict[str, Floats]:
+        """Read the arrays whose names start with `under`, and no others.
+
+        The names lose the prefix that a network with a head gives them.
+        """
+        safetensors = require("safetensors", "deep")
         prefix = f"{self.config['model_type']}."
-        return {
-            key.removeprefix(prefix): array.astype(np.float32, copy=False)
-            for key, array in arrays.items()
-        }
+        weights = {}
+        with safetensors.safe_open(self.folder / _WEIGHTS, framework="np") as file:
+            for key in file.keys():  # noqa: SIM118, as the file is no mapping
+                name = key.removeprefix(prefix)
+                if name.startswith(under):
+                    weights[name] = file.get_tensor(key).astype(np.float32, copy=False)
+        return weights
 
 
 @lru_cache(8)
 def find_checkpoint(name: str, revision: str, sha256: str) -> Checkpoint:
-    """Return the network's files, fetching them if need be. With `sha256`, other weights are refused."""
+    """Return the network's files, fetched if need be. With `sha256`, other weights are refused."""
     for module in RUNTIME:
         require(module, "deep", load=False)
-    if (
-        (folder := Path(name).expanduser()).is_dir()
-        or name.startswith((".", "~"))
-        or folder.is_absolute()
-    ):
-        name, revision = os.path.abspath(folder), ""
+    folder = Path(name).expanduser()
+    if folder.is_dir() or folder.is_absolute() or name.startswith((".", "~")):
+        name = os.path.abspath(folder)
+        revision = ""
     else:
         folder = _fetch(name, revision)
         revision = folder.name
     try:
-        config = (
-            _IMAGENET
-            | _read_config(folder / _PREPROCESSOR, optional=True)
-            | _read_config(folder / _CONFIG)
-        )
-        _require_known(config, name)
+        config = _read_config(folder)
+        _require_runnable(config, name)
         with open(folder / _WEIGHTS, "rb") as file:
             found = hashlib.file_digest(file, "sha256").hexdigest()
     except FileNotFoundError as error:
         raise SegdaskError(
-            f"The backbone {name} has no {Path(error.filename).name}. It needs {_CONFIG} and {_WEIGHTS}; "
+            f"The backbone {name} has no {Path(error.filename).name}. "
+            f"It needs {_CONFIG} and {_WEIGHTS}; "
             "weights in other formats are not loaded, since they can run code."
         ) from None
     if sha256 and found != sha256:
         raise SegdaskError(
-            f"The backbone {name} has other weights than the model was trained with: their SHA-256 starts "
-            f"{found[:12]}, not {sha256[:12]}. Name the right ones with --set description.words.0.model=…"
+            f"The backbone {name} has other weights than the model was trained with: "
+            f"their SHA-256 starts {found[:12]}, not {sha256[:12]}. "
+            "Name the right ones with --set description.words.0.model=…"
         )
     return Checkpoint(name, revision, found, Path(os.path.abspath(folder)), config)
 
 
 def _fetch(name: str, revision: str) -> Path:
+    """Return the network's folder in the hub's cache, asking the hub only if it is not there."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     hub = require("huggingface_hub", "deep")
     try:
-        if isinstance(
-            cached := hub.try_to_load_from_cache(name, _WEIGHTS, revision=revision or None), str
-        ):
-            folder = Path(cached).parent
-            # The preprocessor's file must be there, or be known not to exist.
-            if all(
-                hub.try_to_load_from_cache(name, f, revision=folder.name)
-                for f in (_CONFIG, _PREPROCESSOR)
-            ):
-                return folder
-        patterns = [_WEIGHTS, _CONFIG, _PREPROCESSOR]
-        return Path(hub.snapshot_download(name, revision=revision or None, allow_patterns=patterns))
+        cached = _find_in_cache(hub, name, revision)
+        if cached:
+            return cached
+        wanted = [_WEIGHTS, _CONFIG, _PREPROCESSOR]
+        return Path(hub.snapshot_download(name, revision=revision or None, allow_patterns=wanted))
     except Exception as error:  # the hub's client raises many types
         raise SegdaskError(
             f"The backbone {name} is not a folder, and cannot be had from the Hugging Face hub: "
@@ -101,17 +111,38 @@ def _fetch(name: str, revision: str) -> Path:
         ) from None
 
 
-def _read_config(path: Path, optional: bool = False) -> dict[str, Any]:
+def _find_in_cache(hub: ModuleType, name: str, revision: str) -> Path | None:
+    weights = hub.try_to_load_from_cache(name, _WEIGHTS, revision=revision or None)
+    if not isinstance(weights, str):
+        return None
+    folder = Path(weights).parent
+    # Each of these must be there, or be known not to exist.
+    for file in (_CONFIG, _PREPROCESSOR):
+        if not hub.try_to_load_from_cache(name, file, revision=folder.name):
+            return None
+    return folder
+
+
+def _read_config(folder: Path) -> NetworkConfig:
+    config = dict(_IMAGENET)
+    if (folder / _PREPROCESSOR).exists():
+        config |= _read_json(folder / _PREPROCESSOR)
+    return config | _read_json(folder / _CONFIG)
+
+
+def _read_json(path: Path) -> NetworkConfig:
     try:
-        return {} if optional and not path.exists() else dict(json.loads(path.read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         raise SegdaskError(f"{path} is not a JSON table.") from None
 
 
-def _require_known(config: dict[str, Any], name: str) -> None:
-    if (kind := str(config.get("model_type"))) not in _TYPES:
+def _require_runnable(config: NetworkConfig, name: str) -> None:
+    model_type = str(config.get("model_type"))
+    if model_type not in _MODEL_TYPES:
         raise SegdaskError(
-            f"The backbone {name} is of the type {kind}, which cannot be run. {suggest(kind, _TYPES)}"
+            f"The backbone {name} is of the type {model_type}, which cannot be run. "
+            f"{suggest(model_type, _MODEL_TYPES)}"
         )
     if config.get("use_swiglu_ffn") or config.get("hidden_act", "gelu") != "gelu":
         raise SegdaskError(
