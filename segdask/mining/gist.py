@@ -1,4 +1,4 @@
-"""One vector for a whole image, and the space in which such vectors are compared."""
+"""One vector for a whole image, by which similar images are retrieved."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,16 +10,19 @@ from PIL import Image
 from segdask.core.colour import to_lab
 from segdask.core.filters import gains, halve
 from segdask.core.picture import Picture
-from segdask.core.types import Floats, Intersections, Partition, Vocabulary
+from segdask.core.types import Counts, Doubles, Floats, Intersections, Partition, Vocabulary
 from segdask.features.hog import describe_cells
 from segdask.features.pooling import Membership
 from segdask.features.region_table import describe_regions
 from segdask.recognition.feature_extraction import FeatureExtractor
 
 Cue = Literal["gist", "tiny", "colours", "words", "backbone"]
-WEIGHTS = {"gist": 0.6, "tiny": 0.3, "colours": 0.5, "words": 1.0, "backbone": 3.0}
-_LENGTH = 4096  # longer vectors are folded to this
-_WORD_PIXELS = 40_000
+
+# These constants are all chosen by hand.
+_CUE_LENGTHS = {"gist": 0.6, "tiny": 0.3, "colours": 0.5, "words": 1.0, "backbone": 3.0}
+_MOST_DIMENSIONS = 4096  # a longer vector is hashed to this
+_SMALL_SIDE = 64  # of the square that gist, the tiny image and the colours are made from
+_MOST_PIXELS_FOR_WORDS = 40_000
 
 
 def describe_image(
@@ -28,70 +31,85 @@ def describe_image(
     vocabularies: Sequence[Vocabulary],
     cues: Sequence[Cue],
 ) -> Floats:
-    small = np.asarray(Image.fromarray(picture.rgb()).resize((64, 64), Image.Resampling.BOX))
-    lab, blocks = to_lab(small), []
+    """Return the cues side by side. `backbone` is left out if the extractor has no network."""
+    small = Image.fromarray(picture.rgb()).resize((_SMALL_SIDE, _SMALL_SIDE), Image.Resampling.BOX)
+    lab = to_lab(np.asarray(small))
+    blocks = []
     for cue in cues:
-        if cue == "backbone" and not extractor.backbone:
-            continue
-        if cue == "words":
-            block = _words(picture.within(_WORD_PIXELS), extractor, vocabularies)
-        elif cue == "backbone":
-            block = extractor.backbone.tokens(picture).summary  # type: ignore[union-attr]
+        if cue == "gist":
+            block = _gist(lab)
+        elif cue == "tiny":
+            block = _tiny_image(lab)
+        elif cue == "colours":
+            block = _colour_histogram(lab)
+        elif cue == "words":
+            block = _bag_of_words(picture.within(_MOST_PIXELS_FOR_WORDS), extractor, vocabularies)
+        elif extractor.backbone:
+            block = extractor.backbone.tokens(picture).summary
         else:
-            block = {"gist": _gist, "tiny": _tiny, "colours": _colours}[cue](lab)
-        blocks.append(block * np.float32(WEIGHTS[cue] / (np.linalg.norm(block) + 1e-6)))
+            continue
+        blocks.append(block * np.float32(_CUE_LENGTHS[cue] / (np.linalg.norm(block) + 1e-6)))
     vector = np.concatenate(blocks)
-    return vector if len(vector) <= _LENGTH else _fold(vector)
+    return vector if len(vector) <= _MOST_DIMENSIONS else _count_sketch(vector)
 
 
 def _gist(lab: Floats) -> Floats:
     """Oriented energy at three scales, on a grid of 4 × 4 (Oliva and Torralba, 2001)."""
-    grey, planes = lab[:1] / np.float32(100), []
+    grey = lab[:1] / np.float32(100)
+    scales = []
     for _ in range(3):
         cells = describe_cells(grey[0])
-        planes.append(cells.reshape(len(cells), 4, -1, 4, cells.shape[2] // 4).mean((2, 4)))
+        n_channels, n_rows, n_columns = cells.shape
+        scales.append(cells.reshape(n_channels, 4, n_rows // 4, 4, n_columns // 4).mean((2, 4)))
         grey = halve(grey)
-    return (energies := np.array(planes)).ravel() - energies.mean()
+    energies = np.array(scales)
+    return energies.ravel() - energies.mean()
 
 
-def _tiny(lab: Floats) -> Floats:
+def _tiny_image(lab: Floats) -> Floats:
     """The image at 8 × 8, less its mean lightness (Torralba, Fergus and Freeman, 2008)."""
     tiny = halve(halve(halve(lab)))
     tiny[0] -= tiny[0].mean()
-    return np.r_[tiny.ravel(), np.float32(50)]  # which keeps a flat image's noise small
+    # The constant entry keeps a flat image's noise small when the block is normalised.
+    return np.r_[tiny.ravel(), np.float32(50)]
 
 
-def _colours(lab: Floats) -> Floats:
-    light, a, b = np.minimum(
-        (lab * gains(0.06, 1 / 9, 1 / 9) + gains(0, 4.5, 4.5)).clip(0), gains(5, 10, 11)
-    ).astype(int)
-    return np.bincount(((light * 11 + a) * 12 + b).ravel(), minlength=6 * 11 * 12).astype(
-        np.float32
-    ) ** np.float32(0.35)
+def _colour_histogram(lab: Floats) -> Floats:
+    """Counts in 6 × 11 × 12 bins of L*a*b*, under a root that tames the commonest."""
+    scaled = lab * gains(0.06, 1 / 9, 1 / 9) + gains(0, 4.5, 4.5)
+    light, a, b = np.minimum(scaled.clip(0), gains(5, 10, 11)).astype(int)
+    bins = (light * 11 + a) * 12 + b
+    counts = np.bincount(bins.ravel(), minlength=6 * 11 * 12).astype(np.float32)
+    return counts ** np.float32(0.35)
 
 
-def _words(
+def _bag_of_words(
     picture: Picture, extractor: FeatureExtractor, vocabularies: Sequence[Vocabulary]
 ) -> Floats:
+    """The row of a region that is the whole image, by every descriptor but the network."""
     whole = Partition(np.zeros(picture.shape, np.int32), 1)
-    members = Membership(
-        Intersections(whole, np.zeros((1, 1), np.int32), 1), np.zeros((0, 2), np.int32)
+    one_region = Intersections(whole, np.zeros((1, 1), np.int32), 1)
+    members = Membership(one_region, pairs=np.zeros((0, 2), np.int32))
+    kept = [i for i, kind in enumerate(extractor.descriptors) if kind is not extractor.backbone]
+    table, _ = describe_regions(
+        picture,
+        members,
+        [extractor.descriptors[i] for i in kept],
+        [vocabularies[i] for i in kept],
+        geometry=np.zeros((1, 0), np.float32),
     )
-    own, none = (
-        [i for i, kind in enumerate(extractor.descriptors) if kind is not extractor.backbone],
-        np.zeros((1, 0), np.float32),
-    )
-    kinds, words = [extractor.descriptors[i] for i in own], [vocabularies[i] for i in own]
-    return describe_regions(picture, members, kinds, words, none)[0].rows[0]
+    return table.rows[0]
 
 
-def _fold(vector: Floats) -> Floats:
-    """A count sketch: inner products are kept, but for a little noise."""
-    places, signs = _hashes(len(vector))
-    return np.bincount(places, signs * vector, _LENGTH).astype(np.float32)
+def _count_sketch(vector: Floats) -> Floats:
+    """Shorten a vector by feature hashing, which keeps inner products but for a little noise."""
+    buckets, signs = _hashes(len(vector))
+    return np.bincount(buckets, signs * vector, _MOST_DIMENSIONS).astype(np.float32)
 
 
 @lru_cache(4)
-def _hashes(length: int) -> tuple[np.ndarray, np.ndarray]:
+def _hashes(length: int) -> tuple[Counts, Doubles]:
     rng = np.random.default_rng(0)
-    return rng.permutation(length) % _LENGTH, rng.choice([-1.0, 1.0], length)
+    buckets = rng.permutation(length) % _MOST_DIMENSIONS
+    signs = rng.choice([-1.0, 1.0], length)
+    return buckets, signs

@@ -1,25 +1,28 @@
-"""Nearest neighbours among unit points, by Faiss.
+"""Nearest neighbours among unit vectors, by Faiss. Searching needs the extra `mining`.
 
-An index is a list of segments that know nothing of each other, so it grows by appending, and is built in the memory of
-one. A segment is plain arrays: a byte for each coordinate and, if it is large, the inverted list that each point is in.
+An index is a list of segments that know nothing of each other, so it grows by appending, and is
+built in the memory of one. A segment is plain arrays: a byte for each coordinate and, if it is
+large, the inverted list that each point is in.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from segdask.core.centres import rough_kmeans
+from segdask.core.extras import require
 from segdask.core.nearest import nearest
 from segdask.core.types import Counts, Floats
 
+_EXACT_UP_TO = 2**18  # points in all; scanning so many was measured at about 5 ms
+# These three are numbers of points, chosen by hand.
 SEGMENT_SIZE = 2**16
-_EXACT_UP_TO = 2**18  # points in all; scanning them takes about 5 ms
-_LISTED_FROM, _LIST_SIZE = 2**14, 128  # points in a segment, and in one of its lists
-_PEAK = 127
+_LISTED_FROM = 2**14  # a larger segment gets inverted lists
+_LIST_SIZE = 128
+_LARGEST_CODE = 127  # of a signed byte
 
 
 class Segment(NamedTuple):
@@ -30,15 +33,21 @@ class Segment(NamedTuple):
 
 
 def build_segment(points: Floats) -> Segment:
-    steps = abs(points).max(0, initial=1e-6) / _PEAK
-    centres, lists = points[:0], np.zeros(len(points), np.uint16)
-    if len(points) > _LISTED_FROM:
-        centres = rough_kmeans(points[::2], len(points) // _LIST_SIZE, seed=0)
-        lists = nearest(points, centres).astype(np.uint16)
-    return Segment(np.rint(points / steps).astype(np.int8), steps, centres, lists)
+    """Quantise points to a byte for each coordinate, and cluster them if they are many."""
+    steps = abs(points).max(0, initial=1e-6) / _LARGEST_CODE
+    codes = np.rint(points / steps).astype(np.int8)
+    if len(points) <= _LISTED_FROM:
+        return Segment(codes, steps, centres=points[:0], lists=np.zeros(len(points), np.uint16))
+    centres = rough_kmeans(points[::2], len(points) // _LIST_SIZE, seed=0)
+    return Segment(codes, steps, centres, nearest(points, centres).astype(np.uint16))
 
 
 class Index:
+    """Segments, whose points are numbered in one sequence.
+
+    In a large index, only the `probes` nearest lists of each segment are scanned.
+    """
+
     def __init__(self, segments: Sequence[Segment], probes: int) -> None:
         self.segments = segments
         self.starts = np.cumsum([0, *(len(segment.codes) for segment in segments)])
@@ -48,63 +57,77 @@ class Index:
         return int(self.starts[-1])
 
     def search(self, point: Floats, count: int) -> tuple[Counts, Floats]:
-        """Return the numbers of the nearest points, and their products with this one, the greatest first."""
-        found = []
-        for start, segment, searcher in zip(
-            self.starts, self.segments, self._searchers, strict=False
-        ):
-            # With these codes, Faiss takes the query for whole numbers too.
-            unit = np.float32(abs(point * segment.steps).max() / _PEAK + 1e-20)
-            scaled, wanted = (
-                np.rint(point * segment.steps / unit)[None],
-                min(count, len(segment.codes)),
-            )
-            if len(segment.centres):
-                gaps = np.square(segment.centres).sum(1) / 2 - segment.centres @ point
-                lists = np.argsort(gaps, kind="stable")[None, : searcher.nprobe]
-                likeness, numbers = searcher.search_preassigned(scaled, wanted, lists, None)
-            else:
-                likeness, numbers = searcher.search(scaled, wanted)
-            found.append((start + numbers[numbers >= 0], unit * likeness[numbers >= 0]))
-        numbers, likeness = map(np.concatenate, zip(*found, strict=True))
-        order = np.lexsort([numbers, -likeness])[:count]
-        return numbers[order], likeness[order]
+        """Return the numbers of the nearest points and their similarities, the greatest first."""
+        all_numbers = []
+        all_similarities = []
+        for start, searcher in zip(self.starts[:-1], self._searchers, strict=True):
+            numbers, similarities = searcher.search(point, count)
+            all_numbers.append(start + numbers)
+            all_similarities.append(similarities)
+        numbers = np.concatenate(all_numbers)
+        similarities = np.concatenate(all_similarities)
+        best = np.lexsort([numbers, -similarities])[:count]
+        return numbers[best], similarities[best]
 
     def points(self, numbers: Counts) -> Floats:
+        """Return the points with these numbers, as nearly as their codes tell."""
         points = np.empty((len(numbers), len(self.segments[0].steps)), np.float32)
-        for i in np.unique(owners := np.searchsorted(self.starts, numbers, "right") - 1):
-            points[owners == i] = (
-                self.segments[i].codes[numbers[owners == i] - self.starts[i]]
-                * self.segments[i].steps
-            )
+        owners = np.searchsorted(self.starts, numbers, "right") - 1
+        for i in np.unique(owners):
+            segment = self.segments[i]
+            rows = numbers[owners == i] - self.starts[i]
+            points[owners == i] = segment.codes[rows] * segment.steps
         return points
 
     @cached_property
-    def _searchers(self) -> list[Any]:
-        faiss: Any = import_module("faiss")
+    def _searchers(self) -> "list[_Searcher]":
+        return [_Searcher(segment, self.probes) for segment in self.segments]
 
+
+class _Searcher:
+    """One segment, loaded into Faiss."""
+
+    def __init__(self, segment: Segment, probes: int) -> None:
+        faiss = require("faiss", "mining")
         faiss.omp_set_num_threads(1)
-        kind, metric, searchers = (
-            faiss.ScalarQuantizer.QT_8bit_direct_signed,
-            faiss.METRIC_INNER_PRODUCT,
-            [],
+        self.segment = segment
+        width = len(segment.steps)
+        n_lists = len(segment.centres)
+        code_type = faiss.ScalarQuantizer.QT_8bit_direct_signed
+        metric = faiss.METRIC_INNER_PRODUCT
+        # Faiss keeps each value plus 128.
+        codes = segment.codes.view(np.uint8) ^ np.uint8(128)
+        if not n_lists:
+            self.index = faiss.IndexScalarQuantizer(width, code_type, metric)
+            self.index.add_sa_codes(codes)
+            return
+        # The coarse quantiser stays empty, since `search` picks the lists itself.
+        coarse = faiss.IndexFlatIP(width)
+        by_residual = False
+        self.index = faiss.IndexIVFScalarQuantizer(
+            coarse, width, n_lists, code_type, metric, by_residual
         )
-        for codes, steps, centres, lists in self.segments:
-            stored, width = (
-                codes.view(np.uint8) ^ np.uint8(128),
-                len(steps),
-            )  # Faiss keeps a value plus 128
-            if len(centres):
-                searcher = faiss.IndexIVFScalarQuantizer(
-                    faiss.IndexFlatIP(width), width, len(centres), kind, metric, False
-                )
-                searcher.is_trained, searcher.nprobe = True, min(self.probes, len(centres))
-                prefix = lists.astype("<u2")[:, None].view(np.uint8)[
-                    :, : searcher.coarse_code_size()
-                ]
-                searcher.add_sa_codes(np.hstack([prefix, stored]), np.arange(len(codes)))
-            else:
-                searcher = faiss.IndexScalarQuantizer(width, kind, metric)
-                searcher.add_sa_codes(stored)
-            searchers.append(searcher)
-        return searchers
+        self.index.is_trained = True
+        self.index.nprobe = min(probes, n_lists)
+        # A point's code starts with the number of its list, in as few bytes as will do.
+        list_bytes = segment.lists.astype("<u2")[:, None].view(np.uint8)
+        prefixes = list_bytes[:, : self.index.coarse_code_size()]
+        self.index.add_sa_codes(np.hstack([prefixes, codes]), np.arange(len(codes)))
+
+    def search(self, point: Floats, count: int) -> tuple[Counts, Floats]:
+        """Return the rows of at most `count` nearest points, and their similarities."""
+        codes, steps, centres, _ = self.segment
+        count = min(count, len(codes))
+        # With these codes, Faiss takes the query for whole numbers too.
+        scaled = point * steps
+        unit = np.float32(abs(scaled).max() / _LARGEST_CODE + 1e-20)
+        query = np.rint(scaled / unit)[None]
+        if len(centres):
+            # This orders the centres as their distances from the point do.
+            distances = np.square(centres).sum(1) / 2 - centres @ point
+            lists = np.argsort(distances, kind="stable")[None, : self.index.nprobe]
+            products, rows = self.index.search_preassigned(query, count, lists, None)
+        else:
+            products, rows = self.index.search(query, count)
+        is_found = rows >= 0
+        return rows[is_found], unit * products[is_found]

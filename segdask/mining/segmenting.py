@@ -1,4 +1,4 @@
-"""A model of just one image's tags, learned by the weak learner from a few of its neighbours."""
+"""A model of just one image's tags, learned by self-training from a few of its neighbours."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,16 +14,20 @@ from segdask.recognition.feature_extraction import RegionFeatures
 from segdask.recognition.weak_labels.constraints import Limits, constrain, outlying, tag_limits
 from segdask.recognition.weak_labels.self_training import Axes, Sample, draw_superpixels, self_train
 
-_SKETCHED_SUPERPIXELS = 160
+# These constants are all chosen by hand.
+_MOST_SAMPLED = 160  # superpixels that are kept of a retrieved image
+_LEAST_USED = 16  # of those, however many images share the learner's budget
 _PART_SHARE = 0.15  # of its whole, the least that a part covers
+_SCENE_DISCOUNT = 0.5  # a small object loses this share of its prior where a tag of the scene lies
+_QUERY_SLACK = np.float32(0.5)  # a query's tags are guesses, so each needs this share of its room
 
 
 class SampledFeatures(NamedTuple):
-    """What is kept of a retrieved image: some of its superpixels, in no order."""
+    """What is kept of a retrieved image: some of its superpixels, in random order."""
 
-    points: NDArray[np.float16]
-    areas: Floats
-    outlying: Floats
+    points: NDArray[np.float16]  # (superpixels, dimensions)
+    areas: Floats  # the share of the frame that each stands for
+    outlying: Floats  # 0 in the middle of the frame, and about 1 at its rim
 
 
 class LabelSet(NamedTuple):
@@ -35,75 +39,107 @@ class LabelSet(NamedTuple):
     wholes: list[tuple[int, int]]  # a part, and what it is a part of
     objects: bool  # the collection's tags name an object or two, and leave most of an image unnamed
 
+    @property
+    def parts(self) -> list[int]:
+        return [part for part, _ in self.wholes]
+
 
 def sample_features(
     described: RegionFeatures, axes: Axes, rng: np.random.Generator
 ) -> SampledFeatures:
-    superpixels, areas = draw_superpixels(described.layout.shares, _SKETCHED_SUPERPIXELS, rng)
+    """Return a sample of an image's superpixels, as points on the collection's axes."""
+    superpixels, areas = draw_superpixels(described.layout.shares, _MOST_SAMPLED, rng)
     order = rng.permutation(len(superpixels))
-    points = axes.superpixels(described.table.rows, described.layout.regions[:, superpixels[order]])
-    return SampledFeatures(
-        points[:, :-1].astype(np.float16),
-        areas[order],
-        outlying(described.superpixels)[superpixels[order]],
-    )
+    superpixels = superpixels[order]
+    points = axes.superpixels(described.table.rows, described.layout.regions[:, superpixels])
+    # The last column is all ones.
+    kept = points[:, :-1].astype(np.float16)
+    return SampledFeatures(kept, areas[order], outlying(described.superpixels)[superpixels])
 
 
-def learn(
-    samples_of_images: Sequence[SampledFeatures], label_set: LabelSet, settings: Mining
-) -> Floats:
+def learn(images: Sequence[SampledFeatures], label_set: LabelSet, settings: Mining) -> Floats:
     """Return the weights from a superpixel's point to the logit of each tag, and of clutter."""
-    learner, n_classes = settings.learner, label_set.n_tags + 1
-    count, parts = (
-        max(16, learner.superpixels // len(samples_of_images)),
-        [part for part, _ in label_set.wholes],
-    )
+    learner = settings.learner
+    training = _MinedImages(images, label_set, settings)
+    all_tags = np.arange(label_set.n_tags)
+    samples = training.samples(all_tags)
+    # Larger things are learned first, and narrow the search for the others.
+    if label_set.parts:
+        first_tags = np.setdiff1d(all_tags, label_set.parts)
+    else:
+        first_tags = np.array(label_set.large, int)
+    if 0 < len(first_tags) < len(all_tags):
+        first_samples = training.samples(first_tags)
+        brief = replace(learner, turns=max(1, learner.turns // 2))
+        first_weights, _ = self_train(first_samples, brief)
+        for first, sample in zip(first_samples, samples, strict=True):
+            found = constrain(softmax(first.points @ first_weights), first.areas, first.limits)
+            _narrow_limits(sample, found, label_set)
+    weights, _ = self_train(samples, learner)
+    return training.axes.unfold(weights)
 
-    # The collection's first axes serve its commonest images, so the training set gets axes of its own.
-    rows = [one.points[:count].astype(np.float32) for one in samples_of_images]
-    axes = Axes.of(
-        np.concatenate([own[: 1 + count // 2] for own in rows]),
-        learner.dimensions,
-        seed=0,
-        power=0.25,
-    )
-    points = np.split(axes.points(np.concatenate(rows)), np.cumsum(list(map(len, rows)))[:-1])
-    has = np.zeros((len(samples_of_images), n_classes), bool)
-    for row, tags in zip(has, label_set.tags, strict=True):
-        row[tags] = True
-    together = has.T.astype(np.float32) @ has / (has.sum(0, dtype=np.float32)[:, None] + 1)
 
-    def samples(wanted: Counts) -> list[Sample]:
-        learned, found = np.isin(np.arange(n_classes), wanted), []
-        for one, own, tags in zip(samples_of_images, points, has, strict=True):
+class _MinedImages:
+    """One query's training images, on principal axes of their own.
+
+    The collection's first axes serve its commonest images, which these need not be.
+    """
+
+    def __init__(
+        self, images: Sequence[SampledFeatures], label_set: LabelSet, settings: Mining
+    ) -> None:
+        self.images = images
+        self.label_set = label_set
+        self.settings = settings
+        self.n_each = max(_LEAST_USED, settings.learner.superpixels // len(images))
+
+        rows = [image.points[: self.n_each].astype(np.float32) for image in images]
+        half_of_rows = np.concatenate([own[: 1 + self.n_each // 2] for own in rows])
+        self.axes = Axes.of(half_of_rows, settings.learner.dimensions, seed=0, power=0.25)
+        ends = np.cumsum([len(own) for own in rows])
+        self.points = np.split(self.axes.points(np.concatenate(rows)), ends[:-1])
+
+        self.has_tag = np.zeros((len(images), label_set.n_tags + 1), bool)
+        for row, tags in zip(self.has_tag, label_set.tags, strict=True):
+            row[tags] = True
+        n_together = self.has_tag.T.astype(np.float32) @ self.has_tag
+        n_with_tag = self.has_tag.sum(0, dtype=np.float32)
+        # Row i has the share of the images with tag i that have each other tag.
+        self.cooccurrence = n_together / (n_with_tag[:, None] + 1)
+
+    def samples(self, tags: Counts) -> list[Sample]:
+        """Return each image's sample for learning just these tags."""
+        is_learned = np.isin(np.arange(self.label_set.n_tags + 1), tags)
+        samples = []
+        for image, points, has_tag in zip(self.images, self.points, self.has_tag, strict=True):
             limits = _limits(
-                tags & learned, one.outlying[:count], label_set, settings, any(tags & ~learned)
+                has_tag & is_learned,
+                image.outlying[: self.n_each],
+                self.label_set,
+                self.settings,
+                has_other_tags=any(has_tag & ~is_learned),
             )
             # People leave tags out, so an image may also hold what its tags usually go with.
-            limits.prior[:] += (
-                settings.omissions * together[tags].max(0, initial=0) * (learned & ~tags)
-            )
-            found.append(Sample(own, one.areas[:count] / one.areas[:count].sum(), limits))
-        return found
+            usual = self.cooccurrence[has_tag].max(0, initial=0)
+            limits.prior[:] += self.settings.omissions * usual * (is_learned & ~has_tag)
+            areas = image.areas[: self.n_each]
+            samples.append(Sample(points, areas / areas.sum(), limits))
+        return samples
 
-    final = samples(np.arange(label_set.n_tags))
-    # Larger things are learned first. A small object is then unlikely where they are, and a part lies in its whole.
-    first = (
-        np.setdiff1d(np.arange(label_set.n_tags), parts)
-        if parts
-        else np.array(label_set.large, int)
-    )
-    if 0 < len(first) < label_set.n_tags:
-        early = samples(first)
-        weights = self_train(early, replace(learner, turns=max(1, learner.turns // 2)))[0]
-        small = np.setdiff1d(np.arange(label_set.n_tags), [*label_set.large, *parts])
-        for (own, areas, limits), (_, _, (prior, least)) in zip(early, final, strict=True):
-            found = constrain(softmax(own @ weights), areas, limits)
-            prior[:, small] *= 1 - 0.5 * found[:, label_set.large].sum(1, keepdims=True)
-            for part, whole in label_set.wholes:
-                prior[:, part] *= found[:, whole]
-                least[part] = np.sign(least[part]) * _PART_SHARE * (areas @ found[:, whole])
-    return axes.unfold(self_train(final, learner)[0])
+
+def _narrow_limits(sample: Sample, found: Floats, label_set: LabelSet) -> None:
+    """Change a sample's limits in place, by where the larger things have been `found`.
+
+    A small object is unlikely where the scene's tags lie, and a part lies in its whole.
+    """
+    prior, least = sample.limits
+    small = np.setdiff1d(np.arange(label_set.n_tags), [*label_set.large, *label_set.parts])
+    in_scene = found[:, label_set.large].sum(1, keepdims=True)
+    prior[:, small] *= 1 - _SCENE_DISCOUNT * in_scene
+    for part, whole in label_set.wholes:
+        prior[:, part] *= found[:, whole]
+        # The sign leaves an image without the part at 0.
+        least[part] = np.sign(least[part]) * _PART_SHARE * (sample.areas @ found[:, whole])
 
 
 def label(
@@ -115,21 +151,28 @@ def label(
     settings: Mining,
 ) -> Floats:
     """Return each superpixel's probabilities, given how likely the image is to have each tag."""
-    scores = softmax(axes.superpixels(described.table.rows, described.layout.regions) @ weights)
-    prior, least = _limits(
-        np.r_[beliefs, 0], outlying(described.superpixels), label_set, settings, False
-    )
-    return constrain(scores, described.layout.shares, Limits(prior, least * np.float32(0.5)))
+    points = axes.superpixels(described.table.rows, described.layout.regions)
+    scores = softmax(points @ weights)
+    with_clutter = np.r_[beliefs, 0]
+    off_centre = outlying(described.superpixels)
+    prior, least = _limits(with_clutter, off_centre, label_set, settings, has_other_tags=False)
+    return constrain(scores, described.layout.shares, Limits(prior, least * _QUERY_SLACK))
 
 
 def _limits(
-    beliefs: np.ndarray, outer: Floats, label_set: LabelSet, settings: Mining, unlearned: bool
+    beliefs: np.ndarray,
+    off_centre: Floats,
+    label_set: LabelSet,
+    settings: Mining,
+    has_other_tags: bool,
 ) -> Limits:
-    """Clutter takes what no tag names, and the tags that are not being learned."""
-    open_ended, learner = label_set.objects or unlearned, settings.learner
-    free = (np.arange(len(beliefs)) == label_set.n_tags) & open_ended
+    """Return one image's limits. Clutter takes what no tag names, and tags not being learned."""
+    expects_clutter = label_set.objects or has_other_tags
+    needs_no_tag = np.zeros(len(beliefs), bool)
+    needs_no_tag[label_set.n_tags] = expects_clutter
+    centring = settings.learner.centring if label_set.objects else 0.0
     prior, least = tag_limits(
-        beliefs.astype(np.float32), free, outer, learner.share, learner.centring * label_set.objects
+        beliefs.astype(np.float32), needs_no_tag, off_centre, settings.learner.share, centring
     )
-    prior[:, -1] = 1 if open_ended else settings.clutter
+    prior[:, -1] = 1 if expects_clutter else settings.clutter
     return Limits(prior, least)

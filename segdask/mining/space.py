@@ -1,4 +1,4 @@
-"""The space in which images are compared: principal axes of their vectors, half whitened."""
+"""The space in which images are compared: the principal axes of their vectors, half whitened."""
 
 from typing import NamedTuple
 
@@ -7,50 +7,55 @@ import numpy as np
 from segdask.core.components import principal_components
 from segdask.core.types import Floats
 
-_LEAST_TO_JUDGE = 40  # images; fewer say too little of what is usual
+# An image is unfamiliar if it is well below nearly all of the collection's own held-out images.
+# These constants are all chosen by hand.
+_LEAST_IMAGES = 40  # fewer say too little of what is usual
+_HOLD_OUT_EVERY = 8
+_LOW_QUANTILE = 0.03
+_TOLERANCE = 0.8
 
 
 class Space(NamedTuple):
     mean: Floats
     axes: Floats  # (length, dimensions), orthonormal
-    gains: Floats
+    gains: Floats  # (dimensions,)
     familiar: Floats  # (1,) the least `familiarity` of an image that is like some in the collection
 
     def embed(self, vectors: Floats) -> Floats:
-        """Return unit points, whose products are their likeness."""
+        """Return unit points, whose products are their similarities."""
         points = (vectors - self.mean) @ self.axes * self.gains
         return points / (np.linalg.norm(points, axis=-1, keepdims=True) + np.float32(1e-9))
 
-    def familiarity(self, vectors: Floats, likeness: Floats) -> Floats:
-        """An image's likeness to its nearest, less for all of it that the axes do not see."""
+    def familiarity(self, vectors: Floats, similarity: Floats) -> Floats:
+        """Return an image's `similarity` to its nearest, times the share that the axes capture."""
         centred = vectors - self.mean
-        return (
-            likeness
-            * np.linalg.norm(centred @ self.axes, axis=-1)
-            / (np.linalg.norm(centred, axis=-1) + 1e-9)
-        )
+        captured = np.linalg.norm(centred @ self.axes, axis=-1)
+        return similarity * captured / (np.linalg.norm(centred, axis=-1) + 1e-9)
 
 
 def learn_space(vectors: Floats, dimensions: int) -> Space:
-    space = _principal(vectors, dimensions)
-    if len(vectors) < _LEAST_TO_JUDGE:
+    """Return the space of a collection's vectors. In a small one, every image is familiar."""
+    space = _principal_space(vectors, dimensions)
+    if len(vectors) < _LEAST_IMAGES:
         return space
-    held_out = np.arange(len(vectors)) % 8 == 0
-    trial, seen, unseen = (
-        _principal(vectors[~held_out], dimensions),
-        vectors[~held_out],
-        vectors[held_out],
-    )
-    usual = trial.familiarity(unseen, (trial.embed(unseen) @ trial.embed(seen).T).max(1))
-    return space._replace(familiar=np.array([0.8 * np.quantile(usual, 0.03)], np.float32))
+    is_held_out = np.arange(len(vectors)) % _HOLD_OUT_EVERY == 0
+    seen = vectors[~is_held_out]
+    held_out = vectors[is_held_out]
+    trial = _principal_space(seen, dimensions)
+    to_nearest = (trial.embed(held_out) @ trial.embed(seen).T).max(1)
+    least = _TOLERANCE * np.quantile(trial.familiarity(held_out, to_nearest), _LOW_QUANTILE)
+    return space._replace(familiar=np.array([least], np.float32))
 
 
-def _principal(vectors: Floats, dimensions: int) -> Space:
-    # Two images alone would lie at opposite ends of one axis, however alike they are.
-    mean, found, variances = principal_components(
-        vectors if len(vectors) > 2 else np.r_[vectors, -vectors], dimensions
-    )
+def _principal_space(vectors: Floats, dimensions: int) -> Space:
+    if len(vectors) <= 2:
+        # Two images alone would lie at opposite ends of one axis, however alike they are.
+        vectors = np.r_[vectors, -vectors]
+    mean, components, variances = principal_components(vectors, dimensions)
+    # Axes with no variance to speak of are left at zero.
     kept = np.flatnonzero(variances > 1e-5 * variances[0] + 1e-12)
-    axes, gains = np.zeros((len(mean), dimensions), np.float32), np.zeros(dimensions, np.float32)
-    axes[:, kept], gains[kept] = found[:, kept], variances[kept] ** -0.25
-    return Space(mean, axes, gains, np.zeros(1, np.float32))
+    axes = np.zeros((len(mean), dimensions), np.float32)
+    axes[:, kept] = components[:, kept]
+    gains = np.zeros(dimensions, np.float32)
+    gains[kept] = variances[kept] ** -0.25
+    return Space(mean, axes, gains, familiar=np.zeros(1, np.float32))
