@@ -1,10 +1,9 @@
-"""All settings in one record, and the TOML files that override them."""
+"""The table of all settings, and the TOML files that override their defaults."""
 
 import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from msgspec import field
 
@@ -30,45 +29,53 @@ from segdask.recognition.weak_labels.weak_settings import Weak
 from segdask.recognition.windows import Tiles
 from segdask.segmentation import AnySegmenter, Contours
 
-_NAMED = Path(__file__).parents[1] / "configs"
+_NAMED_CONFIGS = Path(__file__).parents[1] / "configs"
 
 
 class Plan(Settings, frozen=True):
-    """What `segdask run` does: each step whose paths are given. Paths are relative to the config file."""
+    """What `segdask run` does: each step whose paths are given, relative to the config file."""
 
     train: tuple[str, ...] | str = ()
-    """Datasets to learn from."""
+    """The dataset or datasets to learn from."""
     model: str = ""
-    """Written if there is `train`, else read."""
+    """The model file. It is written if there is `train`, and otherwise read."""
     images: str = ""
-    """To label; by default, those of `truth`."""
+    """The images to label; by default, those of `truth`."""
     truth: str = ""
-    """A dataset to score against."""
+    """A dataset to score the masks against."""
     output: str = ""
+    """The folder or store that the masks go to."""
     report: bool = True
+    """Also write a report on the output."""
 
     def resolved(self, config: str) -> "Plan":
         """Return the plan with absolute paths, after checking that it has all it needs."""
-        if (
-            not self.model
-            or not (self.train or self.output)
-            or bool(self.output) != bool(self.images or self.truth)
-        ):
+        has_a_step = bool(self.train or self.output)
+        has_images = bool(self.images or self.truth)
+        if not self.model or not has_a_step or bool(self.output) != has_images:
             raise UsageError(
-                f"{config}: [run] needs `model`, with `train`, or with `output` and `images` or `truth`."
+                f"{config}: [run] needs `model`, with `train`, "
+                "or with `output` and `images` or `truth`."
             )
         folder = os.path.dirname(files.absolute(config))
+        datasets = (self.train,) if isinstance(self.train, str) else self.train
+        return Plan(
+            train=tuple(_resolve(dataset, folder) for dataset in datasets),
+            model=_resolve(self.model, folder),
+            images=_resolve(self.images, folder),
+            truth=_resolve(self.truth, folder),
+            output=_resolve(self.output, folder),
+            report=self.report,
+        )
 
-        def resolve(path: str) -> str:
-            return path and files.absolute(
-                path if files.is_remote(path) else os.path.join(folder, os.path.expanduser(path))
-            )
 
-        train = tuple(map(resolve, [self.train] if isinstance(self.train, str) else self.train))
-        paths = {
-            name: resolve(getattr(self, name)) for name in ("model", "images", "truth", "output")
-        }
-        return Plan(train=train, report=self.report, **paths)
+def _resolve(path: str, folder: str) -> str:
+    """Return the absolute form of a path that is relative to `folder`. An empty one stays so."""
+    if not path:
+        return path
+    if files.is_remote(path):
+        return files.absolute(path)
+    return files.absolute(os.path.join(folder, os.path.expanduser(path)))
 
 
 class Config(Settings, frozen=True):
@@ -130,20 +137,11 @@ class Config(Settings, frozen=True):
         return {key: value for key, value in as_table(self).items() if key in keys}
 
 
-def read_changes(config: files.Where | None) -> dict[str, Any]:
-    """Return the settings in a named config or a TOML file."""
+def read_changes(config: files.Where | None) -> dict[str, object]:
+    """Return the settings in a named config or a TOML file, after checking them."""
     if config is None:
         return {}
-    if not isinstance(config, str | os.PathLike):
-        raise UsageError(
-            f"A config is a name or a file, not {type(config).__name__}. Give settings as keywords."
-        )
-    named = {path.stem: str(path) for path in sorted(_NAMED.glob("*.toml"))}
-    url = named.get(os.fspath(config).lower()) or files.absolute(config)
-    if not files.exists(url) or files.is_folder(url):
-        raise UsageError(
-            f"{config} is neither a file nor a named config. {suggest(os.fspath(config), named)}"
-        )
+    url = _locate(config)
     try:
         changes = tomllib.loads(read_text(url))
         override(Config(), changes)
@@ -152,11 +150,25 @@ def read_changes(config: files.Where | None) -> dict[str, Any]:
     return changes
 
 
-def make_config(config: Config | files.Where | None = None, *changes: Mapping[str, Any]) -> Config:
+def _locate(config: files.Where) -> str:
+    if not isinstance(config, str | os.PathLike):
+        raise UsageError(
+            f"A config is a name or a file, not {type(config).__name__}. Give settings as keywords."
+        )
+    name = os.fspath(config)
+    named = {path.stem: str(path) for path in sorted(_NAMED_CONFIGS.glob("*.toml"))}
+    url = named.get(name.lower()) or files.absolute(config)
+    if not files.exists(url) or files.is_folder(url):
+        raise UsageError(f"{config} is neither a file nor a named config. {suggest(name, named)}")
+    return url
+
+
+def make_config(
+    config: Config | files.Where | None = None, *changes: Mapping[str, object]
+) -> Config:
     """Return the defaults, overridden by a config and then by each set of changes."""
-    settings = (
-        config if isinstance(config, Config) else override(Config(), plug_in(read_changes(config)))
-    )
-    for some in changes:
-        settings = override(settings, plug_in(some))
-    return settings
+    if not isinstance(config, Config):
+        config = override(Config(), plug_in(read_changes(config)))
+    for change in changes:
+        config = override(config, plug_in(change))
+    return config

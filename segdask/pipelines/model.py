@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.errors import DamageError, UsageError
 from segdask.core.picture import Picture
+from segdask.core.pixels import Shape
 from segdask.core.runtime import computing
 from segdask.core.settings import as_table, from_table
 from segdask.dataflow.summary import Summary
@@ -26,61 +26,198 @@ from segdask.store.work import WorkStore
 
 
 class Model:
+    """A trained model, as `segdask.train` and `segdask.load` return it.
+
+    Attributes
+    ----------
+    summary : Summary or None
+        Which images training used and which failed. A model that was loaded has none.
+
+    Examples
+    --------
+    >>> segdask.load("scenes.model")
+    <Model of 6 classes: sky, grass, water, tree, house, sheep>
+    """
+
     def __init__(self, recogniser: AnyRecogniser, summary: Summary | None = None) -> None:
         self.recogniser = recogniser
-        self.summary = summary  # of the training run, until the model is saved and loaded
+        self.summary = summary
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes. A label is an index into them.
+
+        Returns
+        -------
+        tuple of str
+
+        Examples
+        --------
+        >>> segdask.load("scenes.model").classes[:2]
+        ('sky', 'grass')
+        """
         return self.recogniser.classes
 
     @property
     def settings(self) -> MethodSettings:
+        """The settings that the model's method uses.
+
+        Returns
+        -------
+        MethodSettings
+            A frozen record, whose `method` is the name of the method.
+
+        Examples
+        --------
+        >>> settings = segdask.load("scenes.model").settings
+        >>> settings.method, settings.smoothing.strength
+        ('multiseg', 4.0)
+        """
         return self.recogniser.settings
 
     def predict(
-        self, image: Any, scan: files.Where | None = None, calibration: files.Where | None = None
+        self, image: object, scan: files.Where | None = None, calibration: files.Where | None = None
     ) -> Prediction:
-        """Label one image: an array, a Pillow image, or a file's path or URL. Some models can use its laser scan."""
+        """Label one image, in this process. For many, use `segdask.predict`.
+
+        Parameters
+        ----------
+        image : array, Pillow image, path or URL
+            An array is (H, W) or (H, W, channels).
+        scan : path or URL, optional
+            The image's laser scan, for a model of the method `orientogram` or with the descriptor
+            `planes`.
+        calibration : path or URL, optional
+            The file that maps the scan's points to the image. A scan needs it.
+
+        Returns
+        -------
+        Prediction
+            Its `labels` hold each pixel's class, and its `scores` each class's probability.
+
+        Examples
+        --------
+        >>> model = segdask.load("scenes.model")
+        >>> model.predict("photos/100.png").labels.shape
+        (160, 240)
+        >>> model.predict(np.zeros((30, 40, 3), np.uint8)).scores.shape
+        (6, 30, 40)
+        """
         pixels, shape = read_image(image, self.settings.extractor.max_pixels)
         picture = Picture(pixels)
         with computing():
             if scan or calibration:
                 if not (scan and calibration and self.settings.uses_scans):
                     raise UsageError(
-                        "A scan needs its calibration, and a model of `orientogram` or with `planes`."
+                        "A scan needs its calibration, "
+                        "and a model of `orientogram` or with `planes`."
                     )
-                origins = dict(
-                    zip(scans.PARTS, map(files.absolute, (scan, calibration)), strict=True)
-                )
-                attach_scan(
-                    picture,
-                    scans.decode_scan({p: files.read(u) for p, u in origins.items()}, origins),
-                    shape,
-                )
-            return replace(self.recogniser.predict(picture, shape), pixels=pixels)
+                _attach_scan_files(picture, shape, scan, calibration)
+            prediction = self.recogniser.predict(picture, shape)
+        return replace(prediction, pixels=pixels)
 
-    def regions(self, image: Any) -> dict[str, np.ndarray]:
-        """Return a table of an image's labelled regions, by column: `pandas.DataFrame` takes it as it is."""
+    def regions(self, image: object) -> dict[str, np.ndarray]:
+        """Label one image, and return a table with a row for each superpixel.
+
+        Give this method to `Collection.map` for a table of the regions of many images.
+
+        Parameters
+        ----------
+        image : array, Pillow image, path or URL
+
+        Returns
+        -------
+        dict of str to array
+            The columns of `Prediction.regions`. `pandas.DataFrame` takes them as they are.
+
+        Examples
+        --------
+        >>> list(segdask.load("scenes.model").regions("photos/100.png"))
+        ['region', 'label', 'confidence', 'area', 'x', 'y']
+        """
         return self.predict(image).regions()
 
     def save(self, path: files.Where) -> None:
-        require_replaceable(url := files.absolute(path))
+        """Write the model to one file. It replaces an earlier model, but no other file.
+
+        Parameters
+        ----------
+        path : path or URL
+
+        Examples
+        --------
+        >>> model = segdask.load("scenes.model")
+        >>> model.save("copy.model")
+        >>> segdask.load("copy.model").classes == model.classes
+        True
+        """
+        url = files.absolute(path)
+        require_replaceable(url)
         files.write(url, self.packed, durable=True)
 
-    def config(self, *changes: Mapping[str, Any]) -> Config:
-        """Return the model's own settings, overridden by each set of changes."""
+    def config(self, *changes: Mapping[str, object]) -> Config:
+        """Return a config of the model's own settings, with the defaults for all the others.
+
+        Parameters
+        ----------
+        *changes : mapping
+            Settings to override, in order. A key may be a dotted path.
+
+        Returns
+        -------
+        Config
+
+        Examples
+        --------
+        >>> segdask.load("scenes.model").config({"smoothing.strength": 1}).smoothing.strength
+        1.0
+        """
         table = as_table(self.settings) | {"method": self.settings.method}
         return make_config(from_table(table, Config), *changes)
 
     def adjusted(self, config: Config) -> "Model":
-        """Return the model under other settings. Those that shaped what it learned cannot change."""
+        """Return the model under other settings.
+
+        Parameters
+        ----------
+        config : Config
+            Usually from `Model.config`. Settings that the model's method does not use are ignored.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        UsageError
+            If a setting differs that shaped what the model learned.
+
+        Examples
+        --------
+        >>> model = segdask.load("scenes.model")
+        >>> unsmoothed = model.adjusted(model.config({"smoothing.strength": 0}))
+        >>> prediction = unsmoothed.predict("photos/100.png")
+        >>> np.array_equal(prediction.labels, prediction.scores.argmax(axis=0))
+        True
+        """
         settings = config.method_settings(type(self.settings))
         recogniser = self.recogniser.adjusted(with_versions_of(self.settings, settings))
         return self if recogniser is self.recogniser else Model(recogniser)
 
     @cached_property
     def packed(self) -> bytes:
+        """The contents of the model's file. The same model always gives the same bytes.
+
+        Returns
+        -------
+        bytes
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> segdask.load("scenes.model").packed == Path("scenes.model").read_bytes()
+        True
+        """
         attributes = {
             "method": self.settings.method,
             "classes": self.classes,
@@ -88,28 +225,56 @@ class Model:
         }
         return pack_model(attributes, self.recogniser.arrays())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (
-            self.recogniser,
-        )  # what a user's function takes to the workers, and is fingerprinted by
+    def __reduce__(self) -> tuple[type["Model"], tuple[AnyRecogniser]]:
+        # Only the recogniser goes to the workers in a user's function, and into its fingerprint.
+        return Model, (self.recogniser,)
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.classes)} classes: {', '.join(self.classes)}>"
 
 
-def load(path: files.Where, plugins: Iterable[Any] = ()) -> Model:
-    """Read a model file. Nothing in it is unpickled or run: give `plugins` the functions that it was trained with."""
+def _attach_scan_files(
+    picture: Picture, shape: Shape, scan: files.Where, calibration: files.Where
+) -> None:
+    urls = [files.absolute(scan), files.absolute(calibration)]
+    origins = dict(zip(scans.PARTS, urls, strict=True))
+    contents = {part: files.read(url) for part, url in origins.items()}
+    attach_scan(picture, scans.decode_scan(contents, origins), shape)
+
+
+def load(path: files.Where, plugins: Iterable[object] = ()) -> Model:
+    """Read a model file. Nothing in it is unpickled or run.
+
+    Parameters
+    ----------
+    path : path or URL
+        A file that `segdask train` or `Model.save` wrote.
+    plugins : iterable, optional
+        Your own functions that the model was trained with. Its file holds only their names.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> model = segdask.load("scenes.model")
+    >>> labels = model.predict("photos/100.png").labels
+    >>> model.classes[labels[0, 0]]
+    'sky'
+    """
     url = files.absolute(path)
-    attributes, arrays = unpack_model(data := read_model(url), url)
+    data = read_model(url)
+    attributes, arrays = unpack_model(data, url)
     try:
         config = from_table(attributes["settings"] | {"method": attributes["method"]}, Config)
         settings = config.method_settings()
         register_for(settings, plugins)
-        model = Model(
-            config.recogniser_type().from_arrays(settings, tuple(attributes["classes"]), arrays)
-        )
+        classes = tuple(attributes["classes"])
+        recogniser = config.recogniser_type().from_arrays(settings, classes, arrays)
     except (KeyError, TypeError, ValueError) as error:
         raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None
+    model = Model(recogniser)
     model.packed = data
     return model
 
@@ -122,4 +287,5 @@ def publish(model: Model, work: WorkStore) -> str:
     return url
 
 
+# A worker keeps the last few models that it read. The number is chosen by hand.
 load_once = lru_cache(4)(load)

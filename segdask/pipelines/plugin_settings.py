@@ -1,4 +1,8 @@
-"""Users' own functions and estimators among settings, turned into the names that settings can hold."""
+"""Users' own functions and estimators, turned into the names that settings can hold.
+
+In settings, a plug-in is the table `{"name": "plugin", "use": <its name>, "version": <a
+fingerprint of its code>}`.
+"""
 
 import logging
 import re
@@ -11,84 +15,116 @@ from segdask.core.settings import Chosen, Settings, as_table, from_table
 from segdask.dataflow.fingerprint import fingerprint
 from segdask.pipelines.plugin_names import name_digest
 
+# The characters of the digest in a name such as `lambda-1a2b3c4d`. Model files hold such names.
+_DIGEST_LENGTH = 8
+_NAME_WITH_DIGEST = re.compile(rf"(?P<stem>.+-)[0-9a-f]{{{_DIGEST_LENGTH}}}")
+
 log = logging.getLogger("segdask")
 
 
-def register(plugin: Any) -> str:
+def register(plugin: object) -> str:
     """Make a function or an estimator known, and return its name."""
     named = plugin.func if isinstance(plugin, partial) else plugin
     name = getattr(named, "__name__", type(named).__name__)
-    if name == "<lambda>" or isinstance(plugin, partial):  # its name does not tell it from another
-        name = f"{name.strip('<>')}-{name_digest(plugin)[:8]}"
+    if name == "<lambda>" or isinstance(plugin, partial):
+        # Its name alone does not tell it from another.
+        name = f"{name.strip('<>')}-{name_digest(plugin)[:_DIGEST_LENGTH]}"
     plugins.given[name] = plugin
     return name
 
 
-def plug_in(value: Any) -> Any:
-    """Return changes to settings with each plug-in as a table: its name, and a fingerprint of its code."""
+def plug_in(changes: Mapping[str, object]) -> dict[str, Any]:
+    """Return changes to settings with each plug-in, at any depth, as its table."""
+    changes = _with_nested_use(changes)
+    if "use" not in changes:
+        return {key: _plug_in_value(value) for key, value in changes.items()}
+    plugin = changes["use"]
+    name = plugin if isinstance(plugin, str) else register(plugin)
+    return {**changes, "name": "plugin", "use": name, "version": fingerprint(plugins.find(name))}
+
+
+def _plug_in_value(value: object) -> object:
     if isinstance(value, list | tuple):
-        return [plug_in(entry) for entry in value]
+        return [_plug_in_value(entry) for entry in value]
     if isinstance(value, Mapping):
-        for key in [
-            key for key in value if str(key).endswith(".use") and isinstance(value[key], str)
-        ]:  # as --set has it
-            value = {key[:-4]: {"use": value[key]}} | {
-                k: entry for k, entry in value.items() if k != key
-            }
-        if "use" not in value:
-            return {key: plug_in(entry) for key, entry in value.items()}
-        name = value["use"] if isinstance(value["use"], str) else register(value["use"])
-        return {**value, "name": "plugin", "use": name, "version": fingerprint(plugins.find(name))}
-    is_plugin = (callable(value) or hasattr(value, "fit")) and not isinstance(value, Settings)
-    return plug_in({"use": value}) if is_plugin else value
+        return plug_in(value)
+    if not isinstance(value, Settings) and (callable(value) or hasattr(value, "fit")):
+        return plug_in({"use": value})
+    return value
 
 
-def versions(table: Any) -> list[str]:
-    """Return the fingerprints of the segmenters and descriptors that a model's settings name, as they are now."""
-    return [fingerprint(plugins.find(entry["use"])) for entry in _entries(table["description"])]
+def _with_nested_use(changes: Mapping[str, object]) -> dict[str, object]:
+    """Turn `{"a.use": name}`, as `--set` gives it, into `{"a": {"use": name}}`.
+
+    Those come first, so that the other changes apply to the plug-ins that they choose.
+    """
+    chosen: dict[str, object] = {}
+    others = {}
+    for key, value in changes.items():
+        if str(key).endswith(".use") and isinstance(value, str):
+            chosen[key.removesuffix(".use")] = {"use": value}
+        else:
+            others[key] = value
+    return chosen | others
 
 
-def register_for(settings: Settings, given: Iterable[Any]) -> None:
+def versions(table: Mapping[str, object]) -> list[str]:
+    """Return the present fingerprints of the segmenters and descriptors that settings plug in."""
+    names = [entry["use"] for entry in _plugin_tables(table["description"])]
+    return [fingerprint(plugins.find(name)) for name in names]
+
+
+def register_for(settings: Settings, given: Iterable[object]) -> None:
     """Make the plug-ins known that are given for a model.
 
-    The digest in the name of a lambda or a partial changes with the versions of Python and of packages. So one
-    that has none of the model's names takes the name that is missing, if there is no other way to pair them.
+    The digest in the name of a lambda or a partial changes with the versions of Python and of
+    packages. So one that has none of the model's names takes the name that is missing, if there is
+    no other way to pair them.
     """
     registered = {register(plugin) for plugin in given}
-    wanted = {entry["use"] for entry in _entries(as_table(settings))}
+    wanted = {entry["use"] for entry in _plugin_tables(as_table(settings))}
     missing = wanted - plugins.given.keys()
     for name in sorted(missing):
-        if not (match := re.fullmatch(r"(.+-)[0-9a-f]{8}", name)):
+        match = _NAME_WITH_DIGEST.fullmatch(name)
+        if match is None:
             continue
-        rivals = [other for other in missing if other.startswith(match[1])]
-        spare = [other for other in registered - wanted if other.startswith(match[1])]
-        if len(rivals) == len(spare) == 1:
+        rivals = [other for other in missing if other.startswith(match["stem"])]
+        candidates = [other for other in registered - wanted if other.startswith(match["stem"])]
+        if len(rivals) == 1 and len(candidates) == 1:
             log.warning(
-                f"The plug-in {spare[0]} is taken for the model's {name}: its code or its packages differ."
+                f"The plug-in {candidates[0]} is taken for the model's {name}: "
+                "its code or its packages differ."
             )
-            plugins.given[name] = plugins.given[spare[0]]
+            plugins.given[name] = plugins.given[candidates[0]]
 
 
 def with_versions_of(trained: Settings, settings: Chosen) -> Chosen:
-    """Return the settings with the plug-ins' versions that a model has: those hold on one machine, or for one run."""
-    kept = list(_entries(as_table(trained)))
+    """Return the settings with the names and versions that a trained model has for their plug-ins.
+
+    A version holds only on one machine, or for one run, so it must not count as a changed setting.
+    """
+    unmatched = list(_plugin_tables(as_table(trained)))
     table = as_table(settings)
-    for entry in _entries(table):
-        if same := [own for own in kept if _same_plugin(own["use"], entry["use"])]:
-            kept.remove(same[0])
-            entry.update(use=same[0]["use"], version=same[0]["version"])
+    for entry in _plugin_tables(table):
+        matches = [own for own in unmatched if _is_same_plugin(own["use"], entry["use"])]
+        if matches:
+            unmatched.remove(matches[0])
+            entry.update(use=matches[0]["use"], version=matches[0]["version"])
     return from_table(table, type(settings))
 
 
-def _same_plugin(name: str, other: str) -> bool:
-    return name == other or (
-        name in plugins.given and plugins.given[name] is plugins.given.get(other)
-    )
+def _is_same_plugin(name: str, other: str) -> bool:
+    if name == other:
+        return True
+    return name in plugins.given and plugins.given[name] is plugins.given.get(other)
 
 
-def _entries(table: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(table, dict) and table.get("name") == "plugin":
-        yield table
-    elif isinstance(table, dict | list):
-        for entry in table.values() if isinstance(table, dict) else table:
-            yield from _entries(entry)
+def _plugin_tables(value: object) -> Iterator[dict[str, str]]:
+    """Yield the table of each plug-in among some settings, which are given as plain values."""
+    if isinstance(value, dict) and value.get("name") == "plugin":
+        yield value
+    elif isinstance(value, dict):
+        yield from _plugin_tables(list(value.values()))
+    elif isinstance(value, list):
+        for entry in value:
+            yield from _plugin_tables(entry)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -28,8 +28,8 @@ from segdask.recognition.prediction import Instance, Prediction
 from segdask.recognition.recogniser import Evidence, LearnVocabularies, Recogniser
 from segdask.recognition.training_set import Preprocessing, TrainingSet
 
-_PARTS = {"words": Words, "dictionary": Dictionary, "weights": Weights, "template": Template}
-_SEARCHING = (
+# The settings that only steer the search, and so may change after training.
+_SEARCH_SETTINGS = (
     "hypotheses",
     "turns",
     "bond",
@@ -37,7 +37,11 @@ _SEARCHING = (
     "smallest",
     "max_angle",
     "threshold",
-)  # may change later
+)
+# From the lightness L*, which runs to 100, to grey levels.
+_GREY_PER_LIGHTNESS = np.float32(2.55)
+
+log = logging.getLogger("segdask")
 
 
 class PairSettings(MethodSettings, frozen=True):
@@ -53,117 +57,122 @@ class PairSettings(MethodSettings, frozen=True):
 class PairRecogniser(Recogniser[PairSettings]):
     settings_type = PairSettings
     tables = ("detections",)
+
     background: int
-    finders: dict[int, Finder]
+    finders: dict[int, Finder]  # by class
 
     @classmethod
     def preprocessing(
         cls, settings: PairSettings, classes: tuple[str, ...], learn_vocabularies: LearnVocabularies
     ) -> Preprocessing:
         backbone = settings.extractor.backbone
-        shaping = (
-            settings.extractor.max_pixels,
-            backbone and as_table(backbone),
-            settings.pairs.levels,
+        network = None if backbone is None else as_table(backbone)
+        return Preprocessing(
+            depends_on=(settings.extractor.max_pixels, network, settings.pairs.levels),
+            describe=partial(_describe, settings),
+            restore=Outlined.from_lists,
+            classes=classes,
         )
-        return Preprocessing(shaping, partial(_describe, settings), Outlined.from_lists, classes)
 
     @classmethod
     def fit(cls, settings: PairSettings, training: TrainingSet) -> Arrays:
-        has = training.presence
-        classes = training.classes
-        background = find_background(classes)
-        if background is None:
-            background = int(training.areas.sum(0).argmax())
-            logging.getLogger("segdask").info(
-                f"No class is named background, so the largest is: {classes[background]}."
+        presence = training.presence
+        background = _choose_background(training)
+        present = np.flatnonzero(presence.any(0)).tolist()
+        labels = [label for label in present if label != background]
+        calls = []
+        for label in labels:
+            one_class = (presence[:, label], label, training.classes[label])
+            calls.append(
+                partial(learn_finder, training.examples, *one_class, settings.pairs, settings.seed)
             )
-        labels = [label for label in np.flatnonzero(has.any(0)).tolist() if label != background]
-        learn = partial(learn_finder, training.examples)
-        finders = training.run(
-            partial(learn, has[:, i], i, classes[i], settings.pairs, settings.seed) for i in labels
-        )
-        return _arrays(background, dict(zip(labels, finders, strict=True)))
+        finders = dict(zip(labels, training.run(calls), strict=True))
+        return _flatten_finders(background, finders)
 
     def predict(
         self, picture: Picture, shape: Shape, evidence: Evidence | None = None
     ) -> Prediction:
         with timed("segment"):
-            parts, _, _ = example = _describe(self.settings, picture, shape)
+            parts, grey, _ = _describe(self.settings, picture, shape)
         with timed("detect"):
-            job = self.settings.pairs, parts, Pyramid(example.plane), picture.shape[1] / shape[1]
-            found = [
-                (label, one)
-                for label, finder in self.finders.items()
-                for one in Search(finder, *job)()
-            ]
-        return self._assemble(parts, shape, sorted(found, key=lambda pair: -pair[1].score))
+            pyramid = Pyramid(grey)
+            scale = picture.shape[1] / shape[1]
+            found = []
+            for label, finder in self.finders.items():
+                search = Search(finder, self.settings.pairs, parts, pyramid, scale)
+                found += [(label, detection) for detection in search()]
+        found.sort(key=lambda labelled: -labelled[1].score)
+        return self._assemble(parts, shape, found)
 
     def _assemble(
         self, parts: Parts, shape: Shape, found: Sequence[tuple[int, Found]]
     ) -> Prediction:
-        labels, instances = (
-            np.full(parts.cells.n_regions, self.background, mask_type(len(self.classes))),
-            [],
-        )
-        scores = np.zeros((len(labels), len(self.classes)), np.float32)
-        for label, one in found:
-            if (cells := one.cells & (labels == self.background)).sum() > one.cells.sum() / 2:
-                labels[cells], scores[:, label] = (
-                    label,
-                    np.maximum(scores[:, label], one.score * one.chances),
-                )
-                voters = [(parts.regions == region).any(0) for region in one.voters]
-                instances.append(Instance(label, one.score, cells, voters))
+        """Paint the detections, the best first. One that is half hidden by others is dropped."""
+        superpixels = parts.cells
+        labels = np.full(superpixels.n_regions, self.background, mask_type(len(self.classes)))
+        scores = np.zeros((superpixels.n_regions, len(self.classes)), np.float32)
+        instances = []
+        for label, detection in found:
+            visible = detection.cells & (labels == self.background)
+            if visible.sum() <= detection.cells.sum() / 2:
+                continue
+            labels[visible] = label
+            scores[:, label] = np.maximum(scores[:, label], detection.score * detection.chances)
+            voters = [(parts.regions == region).any(0) for region in detection.voters]
+            instances.append(Instance(label, detection.score, visible, voters))
         scores[:, self.background] = 1 - scores.max(1)
         scores /= scores.sum(1, keepdims=True)
-        return Prediction(self.classes, shape, parts.cells, labels, scores, tuple(instances))
+        return Prediction(self.classes, shape, superpixels, labels, scores, tuple(instances))
 
     def may_change(self, settings: PairSettings) -> set[str]:
-        own = self.settings.pairs
-        return (
-            {"pairs"}
-            if replace(settings.pairs, **{name: getattr(own, name) for name in _SEARCHING}) == own
-            else set()
-        )
+        trained = self.settings.pairs
+        search_as_trained = {name: getattr(trained, name) for name in _SEARCH_SETTINGS}
+        only_search_differs = replace(settings.pairs, **search_as_trained) == trained
+        return {"pairs"} if only_search_differs else set()
 
     def arrays(self) -> Arrays:
-        return _arrays(self.background, self.finders) | common_arrays([], self.frame)
+        return _flatten_finders(self.background, self.finders) | common_arrays([], self.frame)
 
     @classmethod
     def from_arrays(cls, settings: PairSettings, classes: tuple[str, ...], arrays: Arrays) -> Self:
-        def finder(label: int) -> Finder:
-            absent = () if settings.pairs.texture else (Template,)
-            parts: list[Any] = [
-                None if k in absent else restore_part(k, f"{n}{label}", arrays)
-                for n, k in _PARTS.items()
-            ]
-            return Finder(*parts)
-
         background, *labels = arrays["labels"].tolist()
-        return cls(
-            settings,
-            classes,
-            tuple(arrays["frame"].tolist()),
-            [],
-            background,
-            {i: finder(i) for i in labels},
-        )
+        finders = {label: _restore_finder(settings.pairs, label, arrays) for label in labels}
+        frame = tuple(arrays["frame"].tolist())
+        return cls(settings, classes, frame, [], background, finders)
 
 
 def _describe(
     settings: PairSettings, picture: Picture, shape: Shape, mask: Mask | None = None
 ) -> Outlined:
     parts = find_parts(picture, settings.pairs.levels, settings.extractor.backbone)
-    grey = np.rint(picture.lab()[0] * np.float32(2.55)).clip(0, 255).astype(np.uint8)
-    return Outlined(parts, grey, grey[:0] if mask is None else stretch(mask, picture.shape))
+    grey = np.rint(picture.lab()[0] * _GREY_PER_LIGHTNESS).clip(0, 255).astype(np.uint8)
+    if mask is None:
+        return Outlined(parts, grey, grey[:0])
+    return Outlined(parts, grey, stretch(mask, picture.shape))
 
 
-def _arrays(background: int, finders: dict[int, Finder]) -> Arrays:
-    parts = {
-        f"{name}{i}": part
-        for i, finder in finders.items()
-        for name, part in finder._asdict().items()
-        if part
-    }
+def _choose_background(training: TrainingSet) -> int:
+    named = find_background(training.classes)
+    if named is not None:
+        return named
+    largest = int(training.areas.sum(0).argmax())
+    log.info(f"No class is named background, so the largest is: {training.classes[largest]}.")
+    return largest
+
+
+def _flatten_finders(background: int, finders: dict[int, Finder]) -> Arrays:
+    """Return the finders' parts, each named with its class's number, and those numbers."""
+    parts = {}
+    for label, finder in finders.items():
+        for name, part in finder._asdict().items():
+            if part is not None:
+                parts[f"{name}{label}"] = part
     return flatten_parts(parts) | {"labels": np.array([background, *finders])}
+
+
+def _restore_finder(settings: Pairs, label: int, arrays: Arrays) -> Finder:
+    words = restore_part(Words, f"words{label}", arrays)
+    dictionary = restore_part(Dictionary, f"dictionary{label}", arrays)
+    weights = restore_part(Weights, f"weights{label}", arrays)
+    template = restore_part(Template, f"template{label}", arrays) if settings.texture else None
+    return Finder(words, dictionary, weights, template)
