@@ -1,30 +1,49 @@
-"""Scenes composed of cut-out objects, scaled and turned."""
+"""Scenes composed of cut-out objects, scaled and rotated."""
 
 import numpy as np
 from PIL import Image
 
+# These are chosen by hand.
+ATTEMPTS = 100  # to place an object, for each scene
+MAX_OCTAVES = 1  # by which an object is made larger or smaller
+MAX_DEGREES = 45
+
 
 def compose(rng, objects, backdrops, shape=(600, 800)):
-    """Return an image with two to four of the objects, (pixels, mask), and a mask for each."""
-    canvas = Image.fromarray(backdrops[rng.integers(len(backdrops))]).resize(
-        shape[::-1], Image.Resampling.BICUBIC
-    )
-    masks, wanted = [], rng.integers(2, 5)
-    for _ in range(100):
+    """Return an image with two to four objects that do not overlap, and a mask for each.
+
+    Each of the `objects` to choose from is a pair of its pixels and its mask.
+    """
+    height, width = shape
+    backdrop = backdrops[rng.integers(len(backdrops))]
+    canvas = Image.fromarray(backdrop).resize((width, height), Image.Resampling.BICUBIC)
+    n_wanted = rng.integers(2, 5)
+    masks = []
+    for _ in range(ATTEMPTS):
         pixels, mask = objects[rng.integers(len(objects))]
-        piece = Image.fromarray(np.dstack([pixels, 255 * mask.astype(np.uint8)]))
-        piece, scale = piece.crop(piece.getchannel("A").getbbox()), 2 ** rng.uniform(-1, 1)
-        piece = piece.resize([round(scale * side) for side in piece.size], Image.Resampling.BICUBIC)
-        piece = piece.rotate(rng.uniform(-45, 45), Image.Resampling.BICUBIC, expand=True)
-        if piece.width >= shape[1] or piece.height >= shape[0]:
+        cutout = random_pose(rng, cut_out(pixels, mask))
+        if cutout.width >= width or cutout.height >= height:
             continue
+        left = int(rng.integers(width - cutout.width))
+        top = int(rng.integers(height - cutout.height))
         layer = Image.new("RGBA", canvas.size)
-        layer.paste(
-            piece,
-            (int(rng.integers(shape[1] - piece.width)), int(rng.integers(shape[0] - piece.height))),
-        )
-        own = np.asarray(layer)[..., 3] > 127
-        if len(masks) < wanted and not any((own & other).any() for other in masks):
+        layer.paste(cutout, (left, top))
+        covered = np.asarray(layer.getchannel("A")) > 127
+        if len(masks) < n_wanted and not any((covered & other).any() for other in masks):
             canvas.paste(layer, mask=layer)
-            masks.append(own)
+            masks.append(covered)
     return np.asarray(canvas), masks
+
+
+def cut_out(pixels, mask):
+    """Return an object cropped to its box, and transparent outside its mask."""
+    alpha = 255 * mask.astype(np.uint8)
+    image = Image.fromarray(np.dstack([pixels, alpha]))
+    return image.crop(image.getchannel("A").getbbox())
+
+
+def random_pose(rng, cutout):
+    scale = 2 ** rng.uniform(-MAX_OCTAVES, MAX_OCTAVES)
+    degrees = rng.uniform(-MAX_DEGREES, MAX_DEGREES)
+    scaled = cutout.resize([round(scale * side) for side in cutout.size], Image.Resampling.BICUBIC)
+    return scaled.rotate(degrees, Image.Resampling.BICUBIC, expand=True)

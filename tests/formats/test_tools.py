@@ -1,5 +1,9 @@
+"""Other tools' formats: what we write comes back, and those tools read it as we do."""
+
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +11,7 @@ import pytest
 import shapely
 import supervision
 import webdataset
-from hypothesis import given
+from hypothesis import assume, given
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from pyarrow import parquet
@@ -15,33 +19,37 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import segdask
-from segdask.dataflow.sources import list_source
 from segdask.evaluation.instances import box_fits, join, match
 from segdask.formats.labels.masks import decode_mask
 from segdask.formats.tools.objects.outlines import one_ring
 from segdask.formats.tools.objects.shapes import Shaped, rasterise
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators, shapes
-from tests.tools import read
+from tests.tools import listed, read, write_swatches
 
 SAMPLES = DATA / "formats"
+READABLE = ["folder", "coco", "voc", "cvat", "labelme", "yolo", "webdataset", "parquet"]
+SKY = 0  # its value in the scenes' masks
 
 
-def labels_of(folder, kinds=("boxes",)):
-    """Return each image's mask, as class names, and its boxes."""
-    dataset = list_source(str(Path(folder).absolute()), annotated=True)
-    names, found = np.array([*dataset.classes, *["void"] * (256 - len(dataset.classes))]), {}
-    for record in (
-        record for shard in dataset.shards(99) for record in shard.read("mask", "labels")
-    ):
-        mask = names[decode_mask(record.parts["mask"], "")] if "mask" in record.parts else None
-        labels = json.loads(record.parts.get("labels", "{}"))
-        found[record.name] = mask, sorted(box for kind in kinds for box in labels.get(kind, []))
-    return found
+def masks_of(source):
+    """Return each image's mask, as class names."""
+    _, images = listed(source)
+    return {name: image.mask for name, image in images.items()}
+
+
+def boxes_of(source):
+    """Return each image's boxes, those of difficult objects too."""
+    _, images = listed(source)
+    return {
+        name: sorted(image.labels.get("boxes", []) + image.labels.get("ignored", []))
+        for name, image in images.items()
+    }
 
 
 @pytest.fixture
 def data(scenes):
+    """Six scenes, of which the first has a patch of void."""
     data = Path(shutil.copytree(scenes / "test", "data"))
     mask = read(data / "masks/100.png").copy()
     mask[5:20, 5:40] = 255
@@ -49,151 +57,215 @@ def data(scenes):
     return data
 
 
-@pytest.mark.parametrize(
-    "name", ["folder", "coco", "voc", "cvat", "labelme", "yolo", "webdataset", "parquet"]
-)
+@pytest.fixture
+def predicted(data, model_path):
+    """The first scene's mask in the folder run/, which holds a model's results."""
+    segdask.predict(model_path, data).write("run")
+    return read("run/masks/100.png")
+
+
+@pytest.mark.parametrize("name", READABLE)
 def test_masks_come_back_from_each_format_as_they_went(cli, data, name):
     cli("export", data, "-o", "out", "--format", name)
-    before, after = labels_of(data), labels_of("out")
+    before = masks_of(data)
+    after = masks_of("out")
     assert after.keys() == before.keys()
-    for image, (mask, _) in before.items():
-        kept = mask != "void" if name == "yolo" else np.ones(mask.shape, bool)
-        assert (after[image][0] == mask)[kept].mean() >= (
-            0.999 if name in ("yolo", "labelme") else 1
-        )
-    assert "is not empty" in cli("export", data, "-o", "out", "--format", name, status=1).err
+    has_only_polygons = name in ("yolo", "labelme")
+    least_agreement = 0.999 if has_only_polygons else 1
+    for image, mask in before.items():
+        agrees = after[image] == mask
+        if name == "yolo":  # it has no place for void
+            agrees = agrees[mask != "void"]
+        assert agrees.mean() >= least_agreement
+    again = cli("export", data, "-o", "out", "--format", name, status=1)
+    assert "is not empty" in again.err
 
 
 @given(generators, shapes)
 def test_one_ring_draws_the_mask_with_its_holes_and_islands(rng, shape):
-    mask = (rng.random(shape) < 0.6).repeat(6, 0).repeat(6, 1)
-    ring = one_ring(mask).ravel().tolist()
-    assert not ring or (rasterise(Shaped("", None, [ring]), mask.shape, "") == mask).mean() > 0.98
+    blocks = rng.random(shape) < 0.6
+    assume(blocks.any())
+    mask = blocks.repeat(6, axis=0).repeat(6, axis=1)
+    polygon = one_ring(mask).ravel().tolist()
+    drawn = rasterise(Shaped("", polygons=[polygon]), mask.shape, "")
+    assert (drawn == mask).mean() > 0.98
 
 
-def test_other_tools_load_the_exports_of_a_run(data, model_path):
-    segdask.predict(model_path, data).write("run")
-    for name in ("coco", "voc", "yolo", "yolo-boxes", "webdataset", "parquet", "geojson"):
-        segdask.export("run", name, name)
-    mask, load = read("run/masks/100.png"), supervision.DetectionDataset
-    loaded = [
-        load.from_coco("coco/images", "coco/instances.json", force_masks=True),
-        load.from_pascal_voc("voc/JPEGImages", "voc/Annotations"),
-        *(
-            load.from_yolo(f"{n}/images", f"{n}/labels", f"{n}/data.yaml")
-            for n in ("yolo", "yolo-boxes")
-        ),
-    ]
-    for dataset in loaded:
-        found = next(found for path, _, found in dataset if path.endswith("100.png"))
-        sky = found[found.class_id == dataset.classes.index("sky")]
-        ys, xs = np.nonzero(mask == 0)
-        assert_allclose(
-            [*sky.xyxy[:, :2].min(0), *sky.xyxy[:, 2:].max(0)],
-            [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1],
-            atol=1.01,
-        )
+def test_an_empty_mask_has_a_ring_of_no_points():
+    assert one_ring(np.zeros((4, 4), bool)).shape == (0, 2)
+
+
+def load_with_supervision(name):
+    """Load the export in the folder that has the name of its format."""
+    load = supervision.DetectionDataset
+    if name == "coco":
+        return load.from_coco("coco/images", "coco/instances.json", force_masks=True)
+    if name == "voc":
+        return load.from_pascal_voc("voc/JPEGImages", "voc/Annotations")
+    return load.from_yolo(f"{name}/images", f"{name}/labels", f"{name}/data.yaml")
+
+
+@pytest.mark.parametrize("name", ["coco", "voc", "yolo", "yolo-boxes"])
+def test_supervision_finds_the_sky_where_the_mask_has_it(predicted, name):
+    segdask.export("run", name, name)
+    dataset = load_with_supervision(name)
+    detections = next(found for path, _, found in dataset if path.endswith("100.png"))
+    boxes = detections[detections.class_id == dataset.classes.index("sky")].xyxy
+    ys, xs = np.nonzero(predicted == SKY)
+    assert_allclose(boxes[:, :2].min(axis=0), [xs.min(), ys.min()], atol=1.01)
+    assert_allclose(boxes[:, 2:].max(axis=0), [xs.max() + 1, ys.max() + 1], atol=1.01)
+
+
+def test_pycocotools_draws_the_mask_from_an_export(predicted):
+    segdask.export("run", "coco", "coco")
     coco = COCO("coco/instances.json")
-    assert_array_equal(
-        sum(coco.annToMask(one) * one["category_id"] for one in coco.imgToAnns[1]), mask + 1
-    )
-    sample = next(iter(webdataset.WebDataset("webdataset/00000.tar", shardshuffle=False)))
-    assert_array_equal(decode_mask(sample["mask.png"], ""), mask)
-    assert (
-        parquet.read_table("parquet/00000.parquet")["image"][0]["bytes"].as_py()
-        == (data / "images/100.png").read_bytes()
-    )
+    drawn = sum(coco.annToMask(row) * row["category_id"] for row in coco.imgToAnns[1])
+    assert_array_equal(drawn, predicted + 1)  # categories are numbered from 1
+
+
+def test_webdataset_reads_the_mask_from_an_export(predicted):
+    segdask.export("run", "shards", "webdataset")
+    sample = next(iter(webdataset.WebDataset("shards/00000.tar", shardshuffle=False)))
+    assert_array_equal(decode_mask(sample["mask.png"], ""), predicted)
+
+
+@pytest.mark.usefixtures("predicted")
+def test_pyarrow_reads_the_image_from_an_export(data):
+    segdask.export("run", "tables", "parquet")
+    image = parquet.read_table("tables/00000.parquet")["image"][0]
+    assert image["bytes"].as_py() == (data / "images/100.png").read_bytes()
+
+
+def test_shapely_finds_the_outlines_of_an_export_valid_and_of_the_masks_area(predicted):
+    segdask.export("run", "geojson", "geojson")
     features = json.loads(Path("geojson/100.geojson").read_text())["features"]
-    outlines = [
-        shapely.geometry.shape(one["geometry"])
-        for one in features
-        if one["properties"]["label"] == "sky"
-    ]
+    of_sky = [feature for feature in features if feature["properties"]["label"] == "sky"]
+    outlines = [shapely.geometry.shape(feature["geometry"]) for feature in of_sky]
     assert all(outline.is_valid for outline in outlines)
-    assert sum(outline.area for outline in outlines) == pytest.approx((mask == 0).sum(), rel=0.005)
+    area = sum(outline.area for outline in outlines)
+    assert area == pytest.approx((predicted == SKY).sum(), rel=0.005)
+
+
+def test_parquet_rows_are_read_across_row_groups_in_any_order():
+    write_swatches("swatches", range(150))
+    segdask.export("swatches", "tables", "parquet")
+    assert parquet.read_metadata("tables/00000.parquet").num_row_groups > 1
+    dataset = segdask.open("tables").listing(annotated=True)
+    names = [entry.name for entry in dataset]
+    back_and_forth = names[::-1] + names
+    images = {path.stem: path.read_bytes() for path in Path("swatches").iterdir()}
+    records = dataset.select(back_and_forth).read("image")
+    for name, record in zip(back_and_forth, records, strict=True):
+        assert record.parts["image"] == images[name]
+
+
+@pytest.mark.parametrize("source", ["hub", "hub/data", "hub/data/00000.parquet"])
+def test_a_parquet_source_without_pyarrow_names_the_extra(cli, data, monkeypatch, source):
+    segdask.export(data, "hub/data", "parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    error = cli("info", source, status=1).err
+    assert "00000.parquet is a Parquet file" in error
+    assert "segdask[tables]" in error
+
+
+def test_an_export_to_parquet_without_pyarrow_names_the_extra(cli, data, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "segdask[tables]" in cli("export", data, "-o", "out", "-f", "parquet", status=1).err
+
+
+def test_the_formats_import_without_pyarrow():
+    program = "import sys; sys.modules['pyarrow'] = None; import segdask.formats.tools"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def pycocotools_ap50(true_boxes, found_boxes, scores):
+    """Each argument has a row for each image, and in that an element for each object."""
+
+    def coco_rows(boxes):
+        rows = []
+        for image_id, of_image in enumerate(boxes):
+            for x0, y0, x1, y1 in of_image:
+                row = {"id": len(rows) + 1, "image_id": image_id, "category_id": 1, "iscrowd": 0}
+                row["bbox"] = [x0, y0, x1 - x0, y1 - y0]
+                row["area"] = (x1 - x0) * (y1 - y0)
+                rows.append(row)
+        return rows
+
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": image_id} for image_id in range(len(true_boxes))],
+        "categories": [{"id": 1}],
+        "annotations": coco_rows(true_boxes),
+    }
+    truth.createIndex()
+    results = coco_rows(found_boxes)
+    for row, score in zip(results, scores.flat, strict=True):
+        row["score"] = score
+    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return evaluation.stats[1]
 
 
 def test_box_average_precision_agrees_with_pycocotools(rng):
-    corners = rng.uniform(0, 80, (60, 2))
-    true, found, scores = (
-        np.c_[corners, corners + 20],
-        np.tile(corners + rng.normal(0, 3, (60, 2)), 2) + np.array([0, 0, 20, 20]),
-        rng.random(60),
-    )
-    truth, rows = (
-        COCO(),
-        [
-            {"image_id": i // 2, "category_id": 1, "id": i + 1, "area": 400, "iscrowd": 0}
-            for i in range(60)
-        ],
-    )
-    truth.dataset = {
-        "info": {},
-        "images": [{"id": i} for i in range(30)],
-        "categories": [{"id": 1}],
-    }
-    truth.dataset["annotations"] = [
-        row | {"bbox": [*box[:2], 20, 20]} for row, box in zip(rows, true, strict=True)
+    # There are 30 images, each with 2 squares of 20 pixels, which are found a little off.
+    true_corners = rng.uniform(0, 80, (30, 2, 2))
+    found_corners = true_corners + rng.normal(0, 3, true_corners.shape)
+    true_boxes = np.dstack([true_corners, true_corners + 20])
+    found_boxes = np.dstack([found_corners, found_corners + 20])
+    scores = rng.random((30, 2))
+    matches = [
+        match(of_image.tolist(), box_fits(found, true))
+        for of_image, found, true in zip(scores, found_boxes, true_boxes, strict=True)
     ]
-    truth.createIndex()
-    results = [
-        row | {"bbox": [*box[:2], 20, 20], "score": s}
-        for row, box, s in zip(rows, found, scores, strict=True)
-    ]
-    judge = COCOeval(truth, truth.loadRes(results), "bbox")
-    for step in (judge.evaluate, judge.accumulate, judge.summarize):
-        step()
-    ours = join(
-        [
-            match(scores[i : i + 2].tolist(), box_fits(found[i : i + 2], true[i : i + 2]))
-            for i in range(0, 60, 2)
-        ]
-    )
-    assert ours.average_precision() == pytest.approx(
-        judge.stats[1], abs=0.01
-    )  # it samples the curve at 101 recalls
+    expected = pycocotools_ap50(true_boxes, found_boxes, scores)
+    # pycocotools samples the curve at 101 recalls, so it differs a little.
+    assert join(matches).average_precision() == pytest.approx(expected, abs=0.01)
 
 
 def test_a_short_polygon_is_counted_a_box_is_clipped_and_a_crowd_is_void(data, caplog):
     shutil.rmtree(data / "masks")
-    objects = [
-        {"segmentation": [[1, 1, 9, 9]], "bbox": [1, 1, 8, 8]},
-        {"segmentation": [[200, 100, 300, 100, 300, 150, 200, 150]], "bbox": [200, 100, 100, 50]},
-        {
-            "segmentation": {"size": [160, 240], "counts": [0, 160, 239 * 160]},
-            "bbox": [0, 0, 1, 160],
-            "iscrowd": 1,
-        },
-    ]
-    images = [{"id": 7, "file_name": "100.png", "height": 160, "width": 240}]
-    annotations = [one | {"image_id": 7, "category_id": 90} for one in objects]
-    file = {
-        "images": images,
-        "categories": [{"id": 90, "name": "barn"}],
-        "annotations": annotations,
+    two_points = {"segmentation": [[1, 1, 9, 9]], "bbox": [1, 1, 8, 8]}
+    past_the_edge = {
+        "segmentation": [[200, 100, 300, 100, 300, 150, 200, 150]],
+        "bbox": [200, 100, 100, 50],
     }
-    (data / "labels.json").write_text(json.dumps(file, indent=1).replace("\n", "\r\n"), "utf-8-sig")
-    mask, boxes = labels_of(data)["100"]
-    assert (boxes, (mask == "barn").sum(), (mask == "void").sum()) == (
-        [["barn", 200, 100, 240, 150]],
-        2000,
-        160,
-    )
+    crowd_in_first_column = {
+        "segmentation": {"size": [160, 240], "counts": [0, 160, 239 * 160]},
+        "bbox": [0, 0, 1, 160],
+        "iscrowd": 1,
+    }
+    objects = [two_points, past_the_edge, crowd_in_first_column]
+    file = {
+        "images": [{"id": 7, "file_name": "100.png", "height": 160, "width": 240}],
+        "categories": [{"id": 90, "name": "barn"}],
+        "annotations": [row | {"image_id": 7, "category_id": 90} for row in objects],
+    }
+    as_windows_saves_it = json.dumps(file, indent=1).replace("\n", "\r\n").encode("utf-8-sig")
+    (data / "labels.json").write_bytes(as_windows_saves_it)
+
+    _, images = listed(data)
+    image = images["100"]
+    assert image.labels["boxes"] == [["barn", 200, 100, 240, 150]]
+    assert (image.mask == "barn").sum() == 40 * 50
+    assert (image.mask == "void").sum() == 160
     assert "1 labels are polygons of fewer than three points" in caplog.text
 
 
 def test_colour_masks_are_read_by_their_table_and_a_strange_colour_is_named(cli, data):
     segdask.export(data, "cvat", "cvat")
-    before = labels_of(data)
+    before = masks_of(data)
     shutil.copytree("cvat/SegmentationClass", data / "masks", dirs_exist_ok=True)
-    (data / "labelmap.txt").write_text(
-        Path("cvat/labelmap.txt").read_text().replace(",", ", ").replace("\n", "\r\n\r\n")
-    )
-    assert_array_equal(labels_of(data)["100"][0], before["100"][0])
+    table = Path("cvat/labelmap.txt").read_text()
+    untidy_table = table.replace(",", ", ").replace("\n", "\r\n\r\n")
+    (data / "labelmap.txt").write_text(untidy_table)
+    assert_array_equal(masks_of(data)["100"], before["100"])
+
     Image.new("RGB", (240, 160), (1, 2, 3)).save(data / "masks/101.png")
-    assert (
-        "101.png: the colour 1,2,3 is not in" in cli("train", data, "-o", "m.model", status=1).err
-    )
+    error = cli("train", data, "-o", "m.model", status=1).err
+    assert "101.png: the colour 1,2,3 is not in" in error
 
 
 @pytest.mark.parametrize(
@@ -206,6 +278,7 @@ def test_colour_masks_are_read_by_their_table_and_a_strange_colour_is_named(cli,
             "line 1 needs a class, then four or more coordinates from 0 to 1",
         ),
         ("yolo", "labels/100.txt", "\n9 0.5 0.5 0.1 0.1", "line 2: the class 9 is not in the list"),
+        ("yolo", "data.yaml", "a sentence", "it needs `names`"),
         ("voc", "Annotations/100.xml", "<annotation><object>", "not sound XML"),
         ("labelme", "100.json", '{"shapes": [{"label": 3}]}', "not sound LabelMe"),
         (
@@ -222,30 +295,29 @@ def test_a_wrong_file_is_named_with_its_cause(cli, data, model_path, name, path,
     error = cli("train", "out", "-o", "m.model", status=1).err
     assert path in error
     assert cause in error
+    # Predicting needs no labels.
     assert "6 images done" in cli("predict", model_path, "out", "-o", "masks").out
 
 
 @needs_shared
 def test_coco_masks_equal_those_of_pycocotools():
-    coco, found = COCO(SAMPLES / "coco/instances.json"), labels_of(SAMPLES / "coco")
-    for number, image in coco.imgs.items():
+    coco = COCO(SAMPLES / "coco/instances.json")
+    masks = masks_of(SAMPLES / "coco")
+    assert len(masks) == len(coco.imgs)
+    for image_id, image in coco.imgs.items():
         expected = np.full((image["height"], image["width"]), "background", object)
-        for one in sorted(coco.imgToAnns[number], key=lambda one: one["iscrowd"]):
-            expected[coco.annToMask(one) > 0] = (
-                "void" if one["iscrowd"] else coco.cats[one["category_id"]]["name"]
-            )
-        assert (found[image["file_name"][:-4]][0] == expected).all()
+        crowds_last = sorted(coco.imgToAnns[image_id], key=lambda row: row["iscrowd"])
+        for row in crowds_last:
+            name = "void" if row["iscrowd"] else coco.cats[row["category_id"]]["name"]
+            expected[coco.annToMask(row) > 0] = name
+        assert (masks[Path(image["file_name"]).stem] == expected).all()
 
 
 @needs_shared
 def test_the_voc_and_yolo_copies_give_the_same_boxes_and_can_be_learned_from():
-    voc, yolo = labels_of(SAMPLES / "voc", ("boxes", "ignored")), labels_of(SAMPLES / "yolo")
+    voc = boxes_of(SAMPLES / "voc")
     assert len(voc) == 10
-    assert {name: boxes for name, (_, boxes) in voc.items()} == {
-        name: boxes for name, (_, boxes) in yolo.items()
-    }
+    assert voc == boxes_of(SAMPLES / "yolo")
     model = segdask.train(SAMPLES / "yolo", config="fast")
-    assert (
-        model.classes[model.predict(SAMPLES / "voc/JPEGImages/2007_000243.jpg").labels[160, 228]]
-        == "aeroplane"
-    )
+    labels = model.predict(SAMPLES / "voc/JPEGImages/2007_000243.jpg").labels
+    assert model.classes[labels[160, 228]] == "aeroplane"

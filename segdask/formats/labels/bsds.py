@@ -1,4 +1,7 @@
-"""The Berkeley Segmentation Data Set's ground truth: several people's segmentations of an image, in a MATLAB file."""
+"""The ground truth of the Berkeley Segmentation Data Set (BSDS).
+
+An image has one MATLAB file, which holds the segmentations that several people drew of it.
+"""
 
 import io
 
@@ -16,9 +19,7 @@ def decode_truths(data: bytes, origin: str) -> list[np.ndarray]:
     from scipy.io import loadmat
 
     try:
-        return [
-            np.asarray(cell["Segmentation"][0, 0])
-            for cell in loadmat(io.BytesIO(data))["groundTruth"].ravel()
-        ]
-    except Exception as error:  # the reader raises many types
+        people = loadmat(io.BytesIO(data))["groundTruth"].ravel()
+        return [np.asarray(person["Segmentation"][0, 0]) for person in people]
+    except Exception as error:  # SciPy's reader raises many types
         raise ImageError(f"{origin} is not BSDS ground truth: {error!r}") from None

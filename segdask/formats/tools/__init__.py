@@ -1,28 +1,28 @@
-"""Other tools' datasets, read and written. A new format is added to `READ`, to `FORMATS`, or to both."""
+"""Other tools' datasets, read and written. A new format is added to `READ`, `FORMATS` or both."""
 
-from segdask.formats.tools.coco import Coco
-from segdask.formats.tools.cvat import CvatShapes
+from segdask.formats.tools.coco import Coco, CocoReader
+from segdask.formats.tools.cvat import CvatShapesReader
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.geojson import GeoJson
-from segdask.formats.tools.img2dataset import Img2Dataset
+from segdask.formats.tools.img2dataset import Img2DatasetReader
 from segdask.formats.tools.labelme import LabelMe
 from segdask.formats.tools.native import Folder, WebDataset
-from segdask.formats.tools.parquet import Parquet
-from segdask.formats.tools.roboflow import RoboflowMasks
-from segdask.formats.tools.voc import Cvat, Voc
-from segdask.formats.tools.yolo import Yolo, YoloBoxes
+from segdask.formats.tools.parquet import Parquet, ParquetReader
+from segdask.formats.tools.roboflow import RoboflowMasksReader
+from segdask.formats.tools.voc import Cvat, Voc, VocReader
+from segdask.formats.tools.yolo import Yolo, YoloBoxes, YoloReader
 
 READ: tuple[type[Format], ...] = (
-    CvatShapes,
-    Voc,
-    Coco,
+    CvatShapesReader,
+    VocReader,
+    CocoReader,
     LabelMe,
-    Yolo,
-    RoboflowMasks,
-    Parquet,
-    Img2Dataset,
+    YoloReader,
+    RoboflowMasksReader,
+    ParquetReader,
+    Img2DatasetReader,
 )
-"""Those that a folder is tried against, in this order."""
+"""The formats that a folder is tried against, in this order."""
 
 FORMATS: dict[str, type[Format]] = {
     "folder": Folder,
@@ -36,4 +36,4 @@ FORMATS: dict[str, type[Format]] = {
     "parquet": Parquet,
     "geojson": GeoJson,
 }
-"""Those that `export` writes, by name."""
+"""The formats that `export` writes, by name."""

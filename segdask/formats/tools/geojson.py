@@ -2,47 +2,40 @@
 
 import json
 
-import numpy as np
-
 from segdask.formats.tools.format import Files, Format
 from segdask.formats.tools.objects.items import Item, Thing
 from segdask.formats.tools.objects.outlines import outlines
+from segdask.formats.tools.objects.shapes import box_corners
 
 
 class GeoJson(Format):
     holds = frozenset(["scores", "ignored"])
 
     def write(self, item: Item) -> Files:
-        features = [
-            {
-                "type": "Feature",
-                "geometry": _geometry(one),
-                "properties": {
-                    "image": item.path,
-                    "label": one.label,
-                    "score": one.score,
-                    "model_labelled": item.model_labelled,
-                    "ignored": not one.is_ordinary,
-                },
-            }
-            for one in item.things
-        ]
-        if item.is_labelled:
-            yield (
-                f"{item.name}.geojson",
-                json.dumps({"type": "FeatureCollection", "features": features}).encode(),
-            )
+        if not item.is_labelled:
+            return
+        features = [_feature(thing, item) for thing in item.things]
+        collection = {"type": "FeatureCollection", "features": features}
+        yield f"{item.name}.geojson", json.dumps(collection).encode()
 
 
-def _geometry(one: Thing) -> dict[str, object]:
-    pieces = (
-        outlines(one.mask())
-        if one.mask
-        else [[np.array(one.box)[[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]]]
-    )
-    polygons = [[ring.tolist() for ring in rings] for rings in pieces]
-    return (
-        {"type": "Polygon", "coordinates": polygons[0]}
-        if len(polygons) == 1
-        else {"type": "MultiPolygon", "coordinates": polygons}
-    )
+def _feature(thing: Thing, item: Item) -> dict[str, object]:
+    properties = {
+        "image": item.path,
+        "label": thing.label,
+        "score": thing.score,
+        "model_labelled": item.model_labelled,
+        "ignored": not thing.is_ordinary,
+    }
+    return {"type": "Feature", "geometry": _geometry(thing), "properties": properties}
+
+
+def _geometry(thing: Thing) -> dict[str, object]:
+    """A polygon is a list of closed rings: its outside, then its holes."""
+    if not thing.mask:
+        corners = box_corners(thing.box).tolist()
+        return {"type": "Polygon", "coordinates": [[*corners, corners[0]]]}
+    polygons = [[ring.tolist() for ring in piece] for piece in outlines(thing.mask())]
+    if len(polygons) == 1:
+        return {"type": "Polygon", "coordinates": polygons[0]}
+    return {"type": "MultiPolygon", "coordinates": polygons}

@@ -1,4 +1,7 @@
-"""Roboflow's "PNG masks": `NAME_mask.png` beside each image, and their values in `_classes.csv`. It is only read."""
+"""Roboflow's "PNG masks". It is only read.
+
+It has `NAME_mask.png` beside each image, and the classes of the masks' values in `_classes.csv`.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -10,32 +13,32 @@ from segdask.formats.layouts.folder import list_images
 from segdask.formats.layouts.top import Top
 from segdask.formats.tools.format import Format
 
-_ENDING = "_mask"
+_MASK_ENDING = "_mask"
 
 
-class RoboflowMasks(Format):
+class RoboflowMasksReader(Format):
     @classmethod
     def read(cls, top: Top, labelled: bool) -> Dataset | None:
-        listed = top.find("_classes.csv")
-        if not (listed and top.ending(f"{_ENDING}.png")):
+        table_url = top.find("_classes.csv")
+        if not (table_url and top.ending(f"{_MASK_ENDING}.png")):
             return None
-        pictures = list_images(top.url, top.url)
-
-        def is_mask(entry: Entry) -> bool:
-            return str(entry.image).lower().endswith(f"{_ENDING}.png")
+        images_and_masks = list_images(top.url, top.url)
 
         def with_mask(entry: Entry) -> Entry:
-            mask = pictures.find(entry.name + _ENDING)
+            mask = images_and_masks.find(entry.name + _MASK_ENDING)
             return entry._replace(mask=mask.image) if mask else entry
 
-        dataset = pictures.relisted(with_mask(entry) for entry in pictures if not is_mask(entry))
+        images = (entry for entry in images_and_masks if not _is_mask(entry))
+        dataset = images_and_masks.relisted(map(with_mask, images))
         if not labelled:
             return dataset.without_masks()
-        lone = (
-            one.name
-            for one in pictures
-            if is_mask(one) and not dataset.find(one.name[: -len(_ENDING)])
-        )
-        report_rows(top.url, "have no image of the same name", lone, "masks")
-        table = read_value_table(listed, "pixel value")
+
+        mask_names = (entry.name for entry in images_and_masks if _is_mask(entry))
+        orphans = (name for name in mask_names if not dataset.find(name[: -len(_MASK_ENDING)]))
+        report_rows(top.url, "have no image of the same name", orphans, "masks")
+        table = read_value_table(table_url, "pixel value")
         return replace(dataset, reader=partial(table.read, dataset.reader), classes=table.classes)
+
+
+def _is_mask(entry: Entry) -> bool:
+    return str(entry.image).lower().endswith(f"{_MASK_ENDING}.png")

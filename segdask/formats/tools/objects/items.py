@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,19 @@ from segdask.core.pieces import box_of, true_instances
 from segdask.core.pixels import Shape
 from segdask.core.types import Bytes, Mask, void_of
 from segdask.evaluation.instances import box_fits
+from segdask.formats.labels.annotations import BoxRow, ImageLabels
 from segdask.formats.labels.masks import count_classes, encode_levels, encode_mask
 from segdask.formats.tools.objects.outlines import one_ring
 from segdask.formats.tools.objects.shapes import Shaped, rasterise
 
 MODEL_LABELLED = "model-labelled by segdask"
 
+_SCORE_DECIMALS = 4  # chosen by hand
+
 
 class Thing(NamedTuple):
+    """One object that is being written: a "thing", as COCO calls what can be counted."""
+
     label: str
     box: Sequence[float]  # x0, y0, x1, y1
     mask: Callable[[], np.ndarray] | None  # made when it is asked for: an image may have thousands
@@ -51,18 +56,15 @@ class Item:
     split: str | None
     classes: tuple[str, ...]
     background: int | None  # the class that is no object
-    labels: dict[str, Any]  # "tags", "boxes", "ignored", "caption", "url" and so on
+    labels: ImageLabels
     mask: Mask | None = None
     model_labelled: bool = False
     objects: list[Shaped] | None = None  # as another tool gave them
-    instances: np.ndarray | None = None  # a number for each object
-    detections: list[list[Any]] | None = (
-        None  # a label, four corners and a score for each of those numbers
-    )
-    confidence: Bytes | None = None  # × 255, of each pixel
-    class_confidences: dict[str, float] | None = (
-        None  # if it is among a run's results, corrected or not
-    )
+    instances: np.ndarray | None = None  # each pixel's object, from 1
+    detections: list[BoxRow] | None = None  # a scored box for each of those objects
+    confidence: Bytes | None = None  # of each pixel, from 0 to 255
+    # An image has these if it is among a run's results, whether or not its mask was corrected.
+    class_confidences: dict[str, float] | None = None
 
     @property
     def path(self) -> str:
@@ -70,123 +72,155 @@ class Item:
 
     @property
     def is_labelled(self) -> bool:
-        """Tell whether its objects are known, though there may be none. Else it must not pass for an empty scene."""
+        """Tell whether its objects are known, though there may be none.
+
+        An image of which they are not must never be written so that it passes for an empty scene.
+        """
         has_boxes = "boxes" in self.labels or "ignored" in self.labels
         return self.mask is not None or has_boxes or self.labels.get("tags") == []
 
     @property
+    def has_outlines(self) -> bool:
+        """Tell whether another tool gave the outline of some object."""
+        return any(shaped.is_outlined for shaped in self.objects or ())
+
+    @property
     def void(self) -> np.ndarray | None:
         """Its void pixels, if it has any."""
-        pixels = None if self.mask is None else self.mask == void_of(self.mask)
-        return pixels if pixels is not None and pixels.any() else None
+        if self.mask is None:
+            return None
+        pixels = self.mask == void_of(self.mask)
+        return pixels if pixels.any() else None
 
     def keep_only(self, classes: Container[str], tags_too: bool) -> None:
-        """Drop the boxes and objects of all other classes, such as the background. Classes go by their plain names."""
-        had_boxes = bool(self.labels.get("boxes"))
-        for key in self.labels.keys() & {"boxes", "ignored"}:
-            self.labels[key] = [box for box in self.labels[key] if plain_name(box[0]) in classes]
-        if had_boxes and not self.labels["boxes"]:
-            self.labels.setdefault("tags", [])  # it is known to hold none
-        if tags_too and "tags" in self.labels:
-            self.labels["tags"] = [tag for tag in self.labels["tags"] if plain_name(tag) in classes]
+        """Drop the boxes and objects of all classes but those that have these plain names."""
+
+        def is_kept(name: str) -> bool:
+            return plain_name(name) in classes
+
+        labels = self.labels
+        if labels.get("boxes"):
+            labels["boxes"] = [box for box in labels["boxes"] if is_kept(box[0])]
+            if not labels["boxes"]:
+                labels.setdefault("tags", [])  # the image is known to hold none of the classes
+        if "ignored" in labels:
+            labels["ignored"] = [box for box in labels["ignored"] if is_kept(box[0])]
+        if tags_too and "tags" in labels:
+            labels["tags"] = [tag for tag in labels["tags"] if is_kept(tag)]
         if self.objects:
-            self.objects = [one for one in self.objects if plain_name(one.label) in classes]
+            self.objects = [shaped for shaped in self.objects if is_kept(shaped.label)]
 
     def mask_file(self, palette: Bytes = PALETTE) -> bytes:
         assert self.mask is not None
         return encode_mask(self.mask, palette, self.model_labelled)
 
     def instances_file(self) -> bytes | None:
-        """Return a 16-bit PNG file with a number for each object, if more is known of them than the mask shows."""
-        if self.instances is None and not any(one.is_outlined for one in self.objects or ()):
+        """Return a 16-bit PNG file of the objects, if more is known of them than the mask shows."""
+        if self.instances is None and not self.has_outlines:
             return None
-        return encode_levels(self.number_things(np.uint16), self.model_labelled)
+        return encode_levels(self.instance_map(np.uint16), self.model_labelled)
 
-    def number_things(self, dtype: type[np.unsignedinteger]) -> np.ndarray:
+    def instance_map(self, dtype: type[np.unsignedinteger]) -> np.ndarray:
         """Return each pixel's place in `things`, from 1, or 0."""
         numbers = np.zeros(self.shape, dtype)
-        for number, one in enumerate(self.things, 1):
-            if one.mask:
-                numbers[one.mask()] = number
+        for number, thing in enumerate(self.things, 1):
+            if thing.mask:
+                numbers[thing.mask()] = number
         return numbers
 
     @cached_property
     def things(self) -> list[Thing]:
-        """Its objects, by the best that is known of them."""
+        """Its objects, from the best source that it has: detections, shapes, a mask, or boxes."""
         if self.detections is not None and self.instances is not None:
-            rows = ((i, row) for i, row in enumerate(self.detections, 1) if row[0] in self.classes)
-            return [
-                Thing(row[0], row[1:5], partial(np.equal, self.instances, i), row[5])
-                for i, row in rows
-            ]
-        if self.objects and (self.mask is None or any(one.is_outlined for one in self.objects)):
-            return [thing for one in self.objects if (thing := self._drawn(one))]
-        boxed = [Thing(label, box, None) for label, *box in self.labels.get("boxes", ())]
-        boxed += [
-            Thing(label, box, None, difficult=True)
-            for label, *box in self.labels.get("ignored", ())
-        ]
+            return list(self._from_detections(self.detections, self.instances))
+        if self.objects and (self.mask is None or self.has_outlines):
+            return list(self._from_shapes(self.objects))
+        boxed = list(self._from_boxes())
         if self.mask is None:
             return boxed
-        numbered = [_as_its_box_says(one, boxed) for one in self._numbered(self.mask)]
-        done = {plain_name(one.label) for one in numbered}
-        things = numbered + list(self._pieces(self.mask, boxed, done))
+
+        things = self._from_mask(self.mask, boxed)
         if self.model_labelled:
-            return [one._replace(score=self._score(one)) for one in things]
-        if self.class_confidences is not None:  # COCO's scoring needs a score for every result
-            return [one._replace(score=1.0) for one in things]
+            return [thing._replace(score=self._score(thing)) for thing in things]
+        if self.class_confidences is not None:
+            # This result has been corrected, but COCO's scoring needs a score for every one.
+            return [thing._replace(score=1.0) for thing in things]
         return things
 
-    def _drawn(self, one: Shaped) -> Thing | None:
-        mask = partial(rasterise, one, self.shape, self.name) if one.is_outlined else None
-        box = one.box or (box_of(pixels) if mask and (pixels := mask()).any() else None)
-        return (
-            Thing(one.label, box, mask, one.score, one.polygons, one.crowd, one.difficult)
-            if box
-            else None
-        )
+    def _from_detections(self, detections: list[BoxRow], instances: np.ndarray) -> Iterator[Thing]:
+        for number, (label, x0, y0, x1, y1, score, *_) in enumerate(detections, 1):
+            if label in self.classes:
+                yield Thing(label, [x0, y0, x1, y1], partial(np.equal, instances, number), score)
 
-    def _numbered(self, mask: Mask) -> Iterator[Thing]:
-        """Yield the objects in the map of instances. Each has the class that most of its pixels have."""
-        from scipy.ndimage import find_objects
+    def _from_shapes(self, objects: list[Shaped]) -> Iterator[Thing]:
+        for shaped in objects:
+            mask = partial(rasterise, shaped, self.shape, self.name) if shaped.is_outlined else None
+            box: Sequence[float] | None = shaped.box
+            if not box and mask:
+                pixels = mask()
+                box = box_of(pixels) if pixels.any() else None
+            if box:
+                yield Thing(
+                    shaped.label,
+                    box,
+                    mask,
+                    score=shaped.score,
+                    polygons=shaped.polygons,
+                    crowd=shaped.crowd,
+                    difficult=shaped.difficult,
+                )
 
-        if self.instances is None:
-            return
-        values, numbers = np.unique(self.instances, return_inverse=True)
-        numbers = np.where(mask == void_of(mask), 0, numbers.reshape(self.shape) + 1)
-        for number, window in enumerate(find_objects(numbers), 1):
-            if window and values[number - 1]:
-                label = int(np.bincount(mask[window][numbers[window] == number]).argmax())
-                rows, columns = window
-                box = [columns.start, rows.start, columns.stop, rows.stop]
-                if label != self.background:
-                    yield Thing(self.classes[label], box, partial(np.equal, numbers, number))
+    def _from_boxes(self) -> Iterator[Thing]:
+        for label, *box in self.labels.get("boxes", ()):
+            yield Thing(label, box, mask=None)
+        for label, *box in self.labels.get("ignored", ()):
+            yield Thing(label, box, mask=None, difficult=True)
 
-    def _pieces(self, mask: Mask, boxed: list[Thing], done: set[str]) -> Iterator[Thing]:
-        """Yield the objects of the other classes: as their boxes divide them, or else as they hang together."""
+    def _from_mask(self, mask: Mask, boxed: list[Thing]) -> list[Thing]:
+        """Return the objects in the map of instances, then those of the classes that it lacks."""
+        things = []
+        if self.instances is not None:
+            for thing in self._from_instances(self.instances, mask):
+                things.append(_with_difficulty_of_box(thing, boxed))
+        done = {plain_name(thing.label) for thing in things}
+        in_mask = set()
         for label in count_classes(mask):
             name = self.classes[label]
-            if label == self.background or plain_name(name) in done:
-                continue
-            own = [one for one in boxed if plain_name(one.label) == plain_name(name)]
-            numbers, boxes = true_instances(mask == label, [list(one.box) for one in own], crumb=0)
-            areas = np.bincount(numbers.ravel(), minlength=len(boxes) + 1)
-            for number, box in enumerate(boxes, 1):
-                piece = partial(np.equal, numbers, number) if areas[number] else None
-                yield Thing(name, box, piece, difficult=bool(own) and own[number - 1].difficult)
-        in_mask = {plain_name(self.classes[label]) for label in count_classes(mask)}
-        yield from (one for one in boxed if plain_name(one.label) not in in_mask)
+            in_mask.add(plain_name(name))
+            if label != self.background and plain_name(name) not in done:
+                things.extend(_split_class(name, mask == label, boxed))
+        things.extend(thing for thing in boxed if plain_name(thing.label) not in in_mask)
+        return things
 
-    def _score(self, one: Thing) -> float:
-        """Return the model's confidence in an object's pixels, less for a speck beside a larger piece of its class."""
-        if not one.mask:
+    def _from_instances(self, instances: np.ndarray, mask: Mask) -> Iterator[Thing]:
+        """Yield the objects in a map of instances. Each has the class of most of its pixels."""
+        from scipy.ndimage import find_objects
+
+        # Number the map's values from 1 without gaps, and keep 0 for the void pixels.
+        values, ranks = np.unique(instances, return_inverse=True)
+        numbers = np.where(mask == void_of(mask), 0, ranks.reshape(self.shape) + 1)
+        for number, window in enumerate(find_objects(numbers), 1):
+            is_object = values[number - 1] != 0
+            if window is None or not is_object:
+                continue
+            pixel_classes = mask[window][numbers[window] == number]
+            label = int(np.bincount(pixel_classes).argmax())
+            if label != self.background:
+                rows, columns = window
+                box = [columns.start, rows.start, columns.stop, rows.stop]
+                yield Thing(self.classes[label], box, partial(np.equal, numbers, number))
+
+    def _score(self, thing: Thing) -> float:
+        """Return the model's confidence in an object, less for a speck beside a larger piece."""
+        if not thing.mask:
             return 0.0
-        pixels = one.mask()
-        sure = (self.class_confidences or {}).get(one.label, 1.0)
+        pixels = thing.mask()
         if self.confidence is not None:
-            sure = float(self.confidence[pixels].mean()) / 255
-        share = min(1, pixels.sum() / self._class_areas[one.label])
-        return round(sure * float(share) ** 0.5, 4)
+            confidence = float(self.confidence[pixels].mean()) / 255
+        else:
+            confidence = (self.class_confidences or {}).get(thing.label, 1.0)
+        share_of_class = float(min(1, pixels.sum() / self._class_areas[thing.label]))
+        return round(confidence * share_of_class**0.5, _SCORE_DECIMALS)
 
     @cached_property
     def _class_areas(self) -> dict[str, int]:
@@ -194,8 +228,26 @@ class Item:
         return {self.classes[label]: area for label, area in count_classes(self.mask).items()}
 
 
-def _as_its_box_says(one: Thing, boxed: list[Thing]) -> Thing:
-    """Mark an object as difficult if the box that fits it best is."""
-    own = [other for other in boxed if plain_name(other.label) == plain_name(one.label)]
-    fits = box_fits([one.box], [other.box for other in own])[0]
-    return one._replace(difficult=own[int(fits.argmax())].difficult) if fits.any() else one
+def _split_class(name: str, pixels: np.ndarray, boxed: list[Thing]) -> Iterator[Thing]:
+    """Yield a class's objects: as its boxes divide its pixels, or else as connected components."""
+    of_class = _of_class(name, boxed)
+    numbers, boxes = true_instances(pixels, [list(thing.box) for thing in of_class], crumb=0)
+    areas = np.bincount(numbers.ravel(), minlength=len(boxes) + 1)
+    for number, box in enumerate(boxes, 1):
+        mask = partial(np.equal, numbers, number) if areas[number] else None
+        is_difficult = of_class[number - 1].difficult if of_class else False
+        yield Thing(name, box, mask, difficult=is_difficult)
+
+
+def _with_difficulty_of_box(thing: Thing, boxed: list[Thing]) -> Thing:
+    """Mark an object as difficult if the box that overlaps it best is."""
+    of_class = _of_class(thing.label, boxed)
+    overlaps = box_fits([thing.box], [other.box for other in of_class])[0]
+    if not overlaps.any():
+        return thing
+    best = of_class[int(overlaps.argmax())]
+    return thing._replace(difficult=best.difficult)
+
+
+def _of_class(name: str, things: list[Thing]) -> list[Thing]:
+    return [thing for thing in things if plain_name(thing.label) == plain_name(name)]
