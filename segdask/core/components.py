@@ -1,4 +1,8 @@
-"""Principal components of rows of any shape."""
+"""Principal component analysis (PCA) of a table of any shape, by NumPy's `eigh` and `qr`.
+
+This is not scikit-learn's `PCA`, whose axes differ in their signs and rounding. The axes are stored
+in models and decide the visual words, so that swap would change the bytes of models.
+"""
 
 from typing import NamedTuple
 
@@ -6,36 +10,63 @@ import numpy as np
 
 from segdask.core.types import Floats
 
-_MOST_EXACT = 1500  # rows or columns, whichever are fewer
+# These were all chosen by hand.
+_MAX_EXACT_SIZE = 1500  # of the largest matrix whose eigenvectors are computed exactly
+_OVERSAMPLING = 16
+_POWER_ITERATIONS = 2
+_WHITENING_FLOOR = 1e-4  # as a share of the largest variance
+_RANK_TOLERANCE = 1e-5  # as a share of the largest eigenvalue
 
 
 class Components(NamedTuple):
-    mean: Floats
-    axes: Floats  # (d, k), the first first: orthonormal, or zero where the rows do not vary
-    variances: Floats
+    """The principal axes of some rows, in order of falling variance."""
+
+    mean: Floats  # (d,)
+    axes: Floats  # (d, k) orthonormal columns, or zero where the rows do not vary
+    variances: Floats  # (k,)
 
     def whitening(self, power: float = 0.5) -> Floats:
-        """Return the projection that divides each axis by a power of its variance, without blowing up noise."""
-        floor = 1e-4 * self.variances.max(initial=1e-4)
-        return np.ascontiguousarray(
-            self.axes / np.maximum(self.variances, floor) ** power, np.float32
-        )
+        """Return the projection that divides each axis by a power of its variance."""
+        # Without a floor, an axis that holds only noise would be blown up.
+        floor = _WHITENING_FLOOR * self.variances.max(initial=1e-4)
+        scales = np.maximum(self.variances, floor) ** power
+        return np.ascontiguousarray(self.axes / scales, np.float32)
 
 
 def principal_components(rows: Floats, count: int, seed: int = 0) -> Components:
-    """Return the first `count`, or as many as there can be."""
-    mean, basis = rows.mean(0, dtype=np.float64).astype(np.float32), None
-    if (
-        min(rows.shape) > _MOST_EXACT
-    ):  # randomised subspace iteration (Halko, 2011), which copies no row
-        basis = np.random.default_rng(seed).standard_normal((rows.shape[1], count + 16), np.float32)
-        for _ in range(2):
-            basis = np.linalg.qr(rows.T @ (rows @ basis - mean @ basis))[0]
-    centred = rows - mean if basis is None else rows @ basis - mean @ basis
-    wide = centred.shape[1] > max(len(centred), _MOST_EXACT)
-    squares, axes = np.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
-    squares, axes = np.maximum(squares[::-1][:count], 0), axes[:, ::-1][:, :count]
-    if wide:
-        squares[squares <= 1e-5 * squares.max(initial=1e-7)] = 0
-        axes = centred.T @ axes / np.sqrt(np.where(squares, squares, np.inf))
-    return Components(mean, axes if basis is None else basis @ axes, squares / len(rows))
+    """Return the first `count` components, or as many as there can be."""
+    mean = rows.mean(0, dtype=np.float64).astype(np.float32)
+    if min(rows.shape) <= _MAX_EXACT_SIZE:
+        axes, sums_of_squares = _exact_axes(rows - mean, count)
+    else:
+        basis = _leading_subspace(rows, mean, count + _OVERSAMPLING, seed)
+        axes_in_basis, sums_of_squares = _exact_axes(rows @ basis - mean @ basis, count)
+        axes = basis @ axes_in_basis
+    return Components(mean, axes, sums_of_squares / len(rows))
+
+
+def _leading_subspace(rows: Floats, mean: Floats, size: int, seed: int) -> Floats:
+    """Return a basis by randomised subspace iteration (Halko, 2011), which copies no row."""
+    basis = np.random.default_rng(seed).standard_normal((rows.shape[1], size), np.float32)
+    for _ in range(_POWER_ITERATIONS):
+        basis = np.linalg.qr(rows.T @ (rows @ basis - mean @ basis)).Q
+    return basis
+
+
+def _exact_axes(centred: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return the first axes, and the sum of squares along each."""
+    n_rows, n_columns = centred.shape
+    if n_columns <= max(n_rows, _MAX_EXACT_SIZE):
+        return _leading_eigenvectors(centred.T @ centred, count)
+
+    # For a wide table, the Gram matrix of the rows is smaller and has the same eigenvalues.
+    vectors, values = _leading_eigenvectors(centred @ centred.T, count)
+    values[values <= _RANK_TOLERANCE * values.max(initial=1e-7)] = 0
+    lengths = np.sqrt(np.where(values, values, np.inf))
+    return centred.T @ vectors / lengths, values
+
+
+def _leading_eigenvectors(matrix: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return the eigenvectors with the largest eigenvalues, as columns, and those values."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors[:, ::-1][:, :count], np.maximum(values[::-1][:count], 0)

@@ -9,16 +9,20 @@ from segdask.core.types import Labels
 @kernel
 def find(parents: Labels, node: int) -> int:
     """Return the root of `node`, halving the path on the way."""
-    # Indices are unsigned, which spares a test for wrapping around at each.
+    # Indices are unsigned, which spares Numba's test for a negative index at each.
     while parents[np.uint32(node)] != node:
-        parents[np.uint32(node)] = above = parents[np.uint32(parents[np.uint32(node)])]
-        node = above
+        grandparent = parents[np.uint32(parents[np.uint32(node)])]
+        parents[np.uint32(node)] = grandparent
+        node = grandparent
     return node
 
 
 @kernel
 def number_sets(parents: Labels, n_nodes: int) -> tuple[Labels, int]:
-    """Number the sets of the first `n_nodes` nodes in order of appearance; return that and the count."""
+    """Return the set of each of the first `n_nodes` nodes, and the number of sets.
+
+    Sets are numbered in order of appearance.
+    """
     numbers = np.full(len(parents), -1, np.int32)
     labels = np.empty(n_nodes, np.int32)
     count = 0

@@ -1,4 +1,7 @@
-"""The errors that users see. Each message names the file or setting, the cause and, if it can, the remedy."""
+"""The errors that users see.
+
+Each message names the file or setting, the cause and, if it can, the remedy.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -17,11 +20,11 @@ class UsageError(SegdaskError, ValueError):
 
 
 class LabelError(SegdaskError):
-    """A mask or a list of classes is wrong. Learning around it would give a wrong model, so it stops the job."""
+    """A mask or a list of classes is wrong. It stops the job, which would give a wrong model."""
 
 
 class ImageError(SegdaskError):
-    """One image cannot be processed. In a collection it is listed as failed, and the others are done."""
+    """One image cannot be processed. In a collection it is listed as failed; the others go on."""
 
 
 class DamageError(SegdaskError):

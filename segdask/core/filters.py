@@ -1,4 +1,7 @@
-"""Linear filters on stacks of planes, (C, H, W). Borders are mirrored."""
+"""Linear filters on stacks of planes, (C, H, W). Borders are mirrored.
+
+Every inner loop runs along a row from index 0, which is what lets LLVM vectorise it.
+"""
 
 from functools import cache
 
@@ -20,6 +23,7 @@ def blur(planes: Floats, sigma: float, truncate: float = 2.5) -> Floats:
 
 @cache
 def _gaussian(sigma: float, truncate: float, dtype: np.dtype) -> Floats:
+    """Return the taps of a Gaussian from its middle outwards. Both halves together sum to 1."""
     radius = int(truncate * sigma + 0.5)
     taps = np.exp(-0.5 * (np.arange(radius + 1) / max(sigma, 1e-9)) ** 2)
     return (taps / (2 * taps.sum() - taps[0])).astype(dtype)
@@ -35,7 +39,7 @@ def _mirror(index: int, size: int) -> int:
 
 @kernel
 def _convolve(planes: Floats, taps: Floats) -> Floats:
-    # Every inner loop runs along a row from index 0, which is what lets LLVM vectorise it.
+    """Apply a symmetric filter down the columns, then along the rows."""
     n_planes, height, width = planes.shape
     radius = len(taps) - 1
     out = np.empty_like(planes)
@@ -43,24 +47,29 @@ def _convolve(planes: Floats, taps: Floats) -> Floats:
     row = padded[radius : radius + width]
     for c in range(n_planes):
         for y in range(height):
-            source, target = planes[c, y], out[c, y]
+            source = planes[c, y]
+            target = out[c, y]
+
+            # Filter down the columns, into `row`.
             for x in range(width):
                 row[x] = taps[0] * source[x]
             for k in range(1, radius + 1):
-                above, below, tap = (
-                    planes[c, _mirror(y - k, height)],
-                    planes[c, _mirror(y + k, height)],
-                    taps[k],
-                )
+                above = planes[c, _mirror(y - k, height)]
+                below = planes[c, _mirror(y + k, height)]
+                tap = taps[k]
                 for x in range(width):
                     row[x] += tap * (above[x] + below[x])
+
+            # Mirror the row's ends, and filter along it.
             for k in range(1, radius + 1):
                 padded[radius - k] = row[_mirror(-k, width)]
                 padded[radius + width - 1 + k] = row[_mirror(width - 1 + k, width)]
             for x in range(width):
                 target[x] = taps[0] * row[x]
             for k in range(1, radius + 1):
-                left, right, tap = padded[radius - k :], padded[radius + k :], taps[k]
+                left = padded[radius - k :]
+                right = padded[radius + k :]
+                tap = taps[k]
                 for x in range(width):
                     target[x] += tap * (left[x] + right[x])
     return out
@@ -73,15 +82,12 @@ def halve(planes: Floats) -> Floats:
     out = np.empty((n_planes, (height + 1) // 2, (width + 1) // 2), np.float32)
     for c in range(n_planes):
         for y in range(out.shape[1]):
-            upper, lower, target = (
-                planes[c, 2 * y],
-                planes[c, min(2 * y + 1, height - 1)],
-                out[c, y],
-            )
+            upper = planes[c, 2 * y]
+            lower = planes[c, min(2 * y + 1, height - 1)]
+            target = out[c, y]
             for x in range(width // 2):
-                target[x] = np.float32(0.25) * (
-                    upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
-                )
+                total = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]
+                target[x] = np.float32(0.25) * total
             if width % 2:
                 target[-1] = np.float32(0.5) * (upper[-1] + lower[-1])
     return out
@@ -89,23 +95,31 @@ def halve(planes: Floats) -> Floats:
 
 @kernel
 def derivatives(plane: Floats) -> Floats:
-    """Return the central differences along x and y and the Laplacian of one plane, as (3, H, W)."""
+    """Return a plane's central differences along x and y, and its Laplacian, as (3, H, W)."""
     height, width = plane.shape
     out = np.empty((3, height, width), np.float32)
-    padded = np.empty(width + 2, np.float32)
-    row, right = padded[1:], padded[2:]
+    # Three views of one padded row: each pixel's left neighbour, itself, and its right neighbour.
+    left = np.empty(width + 2, np.float32)
+    row = left[1:]
+    right = left[2:]
     for y in range(height):
-        above, source, below = plane[max(y - 1, 0)], plane[y], plane[min(y + 1, height - 1)]
+        above = plane[max(y - 1, 0)]
+        source = plane[y]
+        below = plane[min(y + 1, height - 1)]
         for x in range(width):
             row[x] = source[x]
-        padded[0], padded[-1] = source[0], source[-1]
-        along, down, laplacian = out[0, y], out[1, y], out[2, y]
+        left[0] = source[0]
+        right[-1] = source[-1]
+
+        dx = out[0, y]
+        dy = out[1, y]
+        laplacian = out[2, y]
         for x in range(width):
-            along[x] = np.float32(0.5) * (right[x] - padded[x])
+            dx[x] = np.float32(0.5) * (right[x] - left[x])
         for x in range(width):
-            down[x] = np.float32(0.5) * (below[x] - above[x])
+            dy[x] = np.float32(0.5) * (below[x] - above[x])
         for x in range(width):
-            laplacian[x] = padded[x] + right[x] + above[x] + below[x] - np.float32(4) * row[x]
+            laplacian[x] = left[x] + right[x] + above[x] + below[x] - np.float32(4) * row[x]
     return out
 
 
@@ -113,31 +127,30 @@ def derivatives(plane: Floats) -> Floats:
 def gradient_magnitude(planes: Floats) -> Floats:
     """Return the length of the gradient, taken over all planes, as (H, W)."""
     n_planes, height, width = planes.shape
-    out, padded, half = (
-        np.zeros((height, width), np.float32),
-        np.empty(width + 2, np.float32),
-        np.float32(0.5),
-    )
-    row, right = padded[1:], padded[2:]
+    out = np.zeros((height, width), np.float32)
+    # Three views of one padded row, as in `derivatives`.
+    left = np.empty(width + 2, np.float32)
+    row = left[1:]
+    right = left[2:]
     for y in range(height):
         target = out[y]
         for c in range(n_planes):
-            above, source, below = (
-                planes[c, max(y - 1, 0)],
-                planes[c, y],
-                planes[c, min(y + 1, height - 1)],
-            )
+            above = planes[c, max(y - 1, 0)]
+            source = planes[c, y]
+            below = planes[c, min(y + 1, height - 1)]
             for x in range(width):
                 row[x] = source[x]
-            padded[0], padded[-1] = source[0], source[-1]
+            left[0] = source[0]
+            right[-1] = source[-1]
             for x in range(width):
-                along, down = half * (right[x] - padded[x]), half * (below[x] - above[x])
-                target[x] += along * along + down * down
+                dx = np.float32(0.5) * (right[x] - left[x])
+                dy = np.float32(0.5) * (below[x] - above[x])
+                target[x] += dx * dx + dy * dy
         for x in range(width):
             target[x] = np.sqrt(target[x])
     return out
 
 
 def wake() -> None:
-    """Numba's first call takes a while. Made before a fork, it serves every child."""
+    """Make Numba's first call, which takes a while. Made before a fork, it serves every child."""
     halve(np.zeros((1, 2, 2), np.float32))

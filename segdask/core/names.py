@@ -4,13 +4,14 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 BACKGROUND = "background"
-_SHORT_FORMS = ("bg", "backgrounds")
+_BACKGROUND_SYNONYMS = ("bg", "backgrounds")  # chosen by hand
 
 
 def plain_name(label: str) -> str:
     """Return what all the ways to type one tag or class have in common."""
-    key = unicodedata.normalize("NFKC", label).casefold()
-    return " ".join(key.replace("_", " ").replace("-", " ").split()) or key
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    words = folded.replace("_", " ").replace("-", " ").split()
+    return " ".join(words) if words else folded
 
 
 def number_names(names: Iterable[str]) -> dict[str, int]:
@@ -33,8 +34,10 @@ def starts_with(classes: Sequence[str], first: Sequence[str]) -> bool:
 
 
 def find_background(classes: Sequence[str]) -> int | None:
-    """Return the class that is named background. As the first class, `bg` and `backgrounds` say the same."""
+    """Return the class that is named background. A synonym counts only as the first class."""
     keys = [plain_name(name) for name in classes]
     if BACKGROUND in keys:
         return keys.index(BACKGROUND)
-    return 0 if keys and keys[0] in _SHORT_FORMS else None
+    if keys and keys[0] in _BACKGROUND_SYNONYMS:
+        return 0
+    return None

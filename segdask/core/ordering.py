@@ -7,7 +7,10 @@ from segdask.core.types import Counts, Floats, Labels
 
 
 def sorted_keys(costs: Floats, count: int | None = None) -> Counts:
-    """Return the `count` smallest of some non-negative costs, or all, in order: a cost's bits above its index's."""
+    """Return the keys of the `count` smallest of some non-negative costs, or of all, in order.
+
+    A key has a cost's bits in its upper half, and the cost's index in its lower 32 bits.
+    """
     keys = _keys(costs.view(np.int32))  # non-negative floats are ordered as their bits are
     if count is not None and count < len(keys):
         keys.partition(count)
@@ -25,5 +28,5 @@ def ascending(costs: Floats, count: int) -> Counts:
 def _keys(bits: Labels) -> Counts:
     keys = np.empty(len(bits), np.int64)
     for i in range(len(bits)):
-        keys[i] = np.int64(bits[i]) << 32 | i
+        keys[i] = (np.int64(bits[i]) << 32) | i
     return keys

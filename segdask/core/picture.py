@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -15,19 +15,22 @@ Derived = TypeVar("Derived")
 
 
 class Picture:
-    """Pixels of shape (H, W, 3), or (H, W, 1) for grey. Whatever is derived from them is shared: only read it."""
+    """Pixels of shape (H, W, 3), or (H, W, 1) for grey.
+
+    Whatever is derived from them is shared, so only read it.
+    """
 
     def __init__(self, pixels: Bytes) -> None:
         self.pixels = pixels
         self.shape: tuple[int, int] = pixels.shape[:2]
-        self._derived: dict[Hashable, Any] = {}
+        self._derived: dict[Hashable, object] = {}
 
     def derive(self, function: Callable[..., Derived], *arguments: Hashable) -> Derived:
         """Return `function(self, *arguments)`, computing it the first time only."""
         key = (function, *arguments)
         if key not in self._derived:
             self._derived[key] = function(self, *arguments)
-        return self._derived[key]
+        return cast(Derived, self._derived[key])
 
     def supply(
         self, value: Derived, function: Callable[..., Derived], *arguments: Hashable
@@ -36,6 +39,7 @@ class Picture:
         self._derived[function, *arguments] = value
 
     def rgb(self) -> Bytes:
+        """Return a read-only view with three channels, even of a grey picture."""
         return np.broadcast_to(self.pixels, (*self.shape, 3))
 
     def checksum(self) -> int:
@@ -46,6 +50,7 @@ class Picture:
         return self.derive(_lab, octave)
 
     def luv(self) -> Floats:
+        """Return the planes L*, u* and v*."""
         return self.derive(_luv)
 
     def within(self, max_pixels: float) -> "Picture":
@@ -54,7 +59,7 @@ class Picture:
         return self if shape == self.shape else self.derive(_shrunk, shape)
 
     def random(self, seed: int = 0) -> np.random.Generator:
-        """Return a generator seeded by the pixels, so that no result depends on the order of the images."""
+        """Return a generator seeded by the pixels, so that the order of images changes nothing."""
         return np.random.default_rng([seed, self.checksum()])
 
 

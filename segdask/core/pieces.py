@@ -1,50 +1,74 @@
-"""From a mask of one class to its separate objects."""
+"""From a mask of one class to its separate objects, by connected components."""
 
 import numpy as np
 
 from segdask.core.types import Labels
 
-_CRUMB = 0.1  # of the largest piece's area, below which a piece is no instance of its own
+# Chosen by hand: a component below this share of the largest one's area is no object of its own.
+_MIN_AREA_SHARE = 0.1
+# Chosen by hand: a component still fits a box if it reaches this far out, where the edge is at 1.
+_BOX_SLACK = 1.05
 
 
-def split_instances(mask: np.ndarray, crumb: float = _CRUMB) -> tuple[Labels, int]:
-    """Number a mask's connected pieces from 1. Small ones join the nearest large one."""
+def split_instances(mask: np.ndarray, crumb: float = _MIN_AREA_SHARE) -> tuple[Labels, int]:
+    """Number a mask's connected components from 1; also return their count.
+
+    A component with less than `crumb` times the largest one's area joins the nearest larger one.
+    """
     from scipy import ndimage
 
-    pieces, count = ndimage.label(mask, np.ones((3, 3)))
-    areas = np.bincount(pieces.ravel())[1:]
-    if (large := np.r_[False, areas >= crumb * areas.max(initial=0)]).sum() < count:
-        nearest = ndimage.distance_transform_edt(
-            ~large[pieces], return_distances=False, return_indices=True
+    components, count = ndimage.label(mask, np.ones((3, 3)))
+    areas = np.bincount(components.ravel())[1:]
+    is_large = np.r_[False, areas >= crumb * areas.max(initial=0)]
+    n_large = int(is_large.sum())
+    if n_large < count:
+        ys, xs = ndimage.distance_transform_edt(
+            ~is_large[components], return_distances=False, return_indices=True
         )
-        pieces = np.cumsum(large)[pieces[*nearest]] * mask
-    return pieces.astype(np.int32), int(large.sum())
+        numbers = np.cumsum(is_large)
+        components = numbers[components[ys, xs]] * mask
+    return components.astype(np.int32), n_large
 
 
 def box_of(mask: np.ndarray) -> list[int]:
     """Return x0, y0, x1, y1; the last two are exclusive."""
-    (x0, x1), (y0, y1) = (np.flatnonzero(mask.any(axis))[[0, -1]].tolist() for axis in (0, 1))
-    return [x0, y0, x1 + 1, y1 + 1]
+    xs = np.flatnonzero(mask.any(0))
+    ys = np.flatnonzero(mask.any(1))
+    return [int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1]
 
 
 def true_instances(
-    mask: np.ndarray, boxes: list[list[float]], crumb: float = _CRUMB
+    mask: np.ndarray, boxes: list[list[float]], crumb: float = _MIN_AREA_SHARE
 ) -> tuple[Labels, list[list[float]]]:
-    """Number a class's objects, as its boxes divide them or else as they hang together; also return their boxes."""
+    """Number a class's objects from 1; also return their boxes.
+
+    The given boxes divide the mask. Without any, the objects are those of `split_instances`.
+    """
     from scipy.ndimage import find_objects
 
-    pieces, count = split_instances(mask, 0 if boxes else crumb)
-    if not boxes:
-        return pieces, [[xs.start, ys.start, xs.stop, ys.stop] for ys, xs in find_objects(pieces)]
-    (ys, xs), (x0, y0, x1, y1) = np.nonzero(mask), np.array(boxes).T[..., None]
-    gaps = np.maximum(
-        abs(2 * xs + 1 - x0 - x1) / (x1 - x0), abs(2 * ys + 1 - y0 - y1) / (y1 - y0)
-    )  # 1 at a box's edge
-    owners, numbers = gaps.argmin(0), pieces[ys, xs]
-    for own in (numbers == number + 1 for number in range(count)):
-        if (
-            holds := gaps[:, own].max(1) <= 1.05
-        ).any():  # a piece that fits in some boxes goes whole to the smallest
-            owners[own] = np.where(holds, ((x1 - x0) * (y1 - y0))[:, 0], np.inf).argmin()
-    pieces[ys, xs] = owners + 1
-    return pieces, boxes
+    if boxes:
+        return _divide_among_boxes(mask, boxes), boxes
+    instances, _ = split_instances(mask, crumb)
+    return instances, [[xs.start, ys.start, xs.stop, ys.stop] for ys, xs in find_objects(instances)]
+
+
+def _divide_among_boxes(mask: np.ndarray, boxes: list[list[float]]) -> Labels:
+    ys, xs = np.nonzero(mask)
+    x0, y0, x1, y1 = np.array(boxes).T[..., None]
+    box_areas = ((x1 - x0) * (y1 - y0))[:, 0]
+    # Each pixel's distance from each box's middle, (boxes, pixels), is 1 at the box's edge.
+    across = abs(2 * xs + 1 - x0 - x1) / (x1 - x0)
+    down = abs(2 * ys + 1 - y0 - y1) / (y1 - y0)
+    distances = np.maximum(across, down)
+    owners = distances.argmin(0)
+
+    # A component that fits in some boxes goes whole to the smallest of them.
+    instances, count = split_instances(mask, crumb=0)
+    components = instances[ys, xs]
+    for component in range(1, count + 1):
+        in_component = components == component
+        fits = distances[:, in_component].max(1) <= _BOX_SLACK
+        if fits.any():
+            owners[in_component] = np.where(fits, box_areas, np.inf).argmin()
+    instances[ys, xs] = owners + 1
+    return instances

@@ -1,4 +1,7 @@
-"""The one way to declare settings: a frozen, typed record whose fields carry their defaults and ranges."""
+"""The one way to declare settings: a frozen, typed record with defaults and ranges.
+
+A "table" is settings as plain values: dicts, lists, strings and numbers, nested to any depth.
+"""
 
 import difflib
 import re
@@ -10,6 +13,7 @@ from msgspec import Meta, inspect
 
 from segdask.core.errors import UsageError
 
+# The upper bounds were chosen by hand, but for the seed's, which is what scikit-learn takes.
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Size = Annotated[int, Meta(ge=0, le=10**9)]
 Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
@@ -18,11 +22,11 @@ Weight = Annotated[float, Meta(ge=0, le=10**6)]
 Positive = Annotated[float, Meta(gt=0, le=10**6)]
 Deviation = Annotated[float, Meta(ge=0, le=100)]  # of a Gaussian, in pixels
 
-_MOST_OFFERED = 40  # words, in a message
+_MAX_CHOICES_SHOWN = 40  # in one message; chosen by hand
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Base of all settings. Alternatives to each other are told apart by a tag in the field `name`."""
+    """Base of all settings. Alternatives are told apart by a tag in the field `name`."""
 
 
 Chosen = TypeVar("Chosen", bound=Settings)
@@ -33,16 +37,16 @@ def as_table(settings: Settings) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(settings))
 
 
-def override(settings: Chosen, changes: Mapping[str, Any]) -> Chosen:
-    """Return `settings` with `changes`, whose keys may be dotted paths, after checking every value."""
+def override(settings: Chosen, changes: Mapping[str, object]) -> Chosen:
+    """Return `settings` with `changes`, whose keys may be dotted paths. Every value is checked."""
     table = as_table(settings)
     for key, value in changes.items():
         _assign(table, key, value)
     return from_table(table, type(settings))
 
 
-def from_table(table: Mapping[str, Any], kind: type[Chosen]) -> Chosen:
-    """Build settings from plain values, or raise an error that names the wrong one and what it may be."""
+def from_table(table: Mapping[str, object], kind: type[Chosen]) -> Chosen:
+    """Build settings from plain values. An error names the wrong one, and what it may be."""
     try:
         return msgspec.convert(table, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -53,85 +57,114 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """Return the nearest right word as a question, or else all of them."""
     known = list(known)
     nearest = difflib.get_close_matches(word.lower(), known, 1)
-    more = f" and {len(known) - _MOST_OFFERED:,} more" if len(known) > _MOST_OFFERED else ""
-    return (
-        f"Did you mean {nearest[0]}?"
-        if nearest
-        else f"Choose from: {', '.join(known[:_MOST_OFFERED])}{more}."
-    )
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    choices = ", ".join(known[:_MAX_CHOICES_SHOWN])
+    if len(known) > _MAX_CHOICES_SHOWN:
+        choices += f" and {len(known) - _MAX_CHOICES_SHOWN:,} more"
+    return f"Choose from: {choices}."
 
 
-def _assign(table: Any, key: str, value: Any) -> None:
+def _assign(table: Any, key: str, value: object) -> None:
+    """Write a value into a dict or a list. A dict of values changes only the keys that it has."""
     head, _, rest = key.strip().lower().replace("-", "_").partition(".")
     value = {rest: value} if rest else _plain(value)
-    slot: Any = head
+    slot: str | int
     if isinstance(table, list):
         if not head.isdecimal() or int(head) >= len(table):
             raise UsageError(f"{key}: this list has the entries 0 to {len(table) - 1}.")
         slot = int(head)
-    old = table[slot] if isinstance(table, list) else table.get(slot)
-    if isinstance(old, dict) and "name" in old and isinstance(value, str):
-        value = {"name": value}
-    if not isinstance(value, dict) or (
-        head == "options" and not rest
-    ):  # a plug-in's keywords stand as they are
+        old = table[slot]
+    else:
+        slot = head
+        old = table.get(slot)
+
+    old_name = _name_in(old)
+    if old_name is not None and isinstance(value, str):
+        value = {"name": value}  # a bare name chooses an alternative
+    # A plug-in's keywords stand as they are.
+    is_plugin_options = head == "options" and not rest
+    if is_plugin_options or not isinstance(value, dict):
         table[slot] = value
         return
+
     # Another alternative starts from its own defaults.
-    old_name = old.get("name") if isinstance(old, dict) else None
-    is_other = old_name is not None and value.get("name", old_name) != old_name
-    if is_other or not isinstance(old, dict | list):
+    is_other_alternative = old_name is not None and value.get("name", old_name) != old_name
+    if is_other_alternative or not isinstance(old, dict | list):
         table[slot] = {}
     for inner_key, inner_value in value.items():
         _assign(table[slot], inner_key, inner_value)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, Settings):
         return as_table(value)
     if isinstance(value, list | tuple):
         return [_plain(entry) for entry in value]
-    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
+    return value
 
 
-def _explain(message: str, table: Any, kind: Any) -> str:
-    problem, _, where = message.partition(" - at `$")
-    steps = re.findall(r"\w+", where)
-    for step in steps:
-        if step == "name" and isinstance(kind, inspect.UnionType | inspect.StructType):
-            names = [
-                member.tag
-                for member in getattr(kind, "types", [kind])
-                if getattr(member, "tag", None)
-            ]
-            if names:
-                return f"{'.'.join(steps)}: there is no {table[step]!r}. {suggest(str(table[step]), names)}"
-        kind = _alternative(kind, table)
+def _name_in(table: object) -> object:
+    """Return the tag of the alternative that a table holds, or None."""
+    return table.get("name") if isinstance(table, dict) else None
+
+
+def _explain(message: str, table: Any, kind: inspect.Type) -> str:
+    """Reword msgspec's message, by following its path to the wrong value and that value's type."""
+    problem, _, location = message.partition(" - at `$")
+    path = re.findall(r"\w+", location)
+    for step in path:
+        tags = _tags(kind)
+        if step == "name" and tags:
+            name = table[step]
+            return f"{'.'.join(path)}: there is no {name!r}. {suggest(str(name), tags)}"
+        kind = _type_of_part(_alternative(kind, table), step)
         table = table[int(step)] if isinstance(table, list) else table[step]
-        if isinstance(kind, inspect.StructType):
-            kind = next(field.type for field in kind.fields if field.encode_name == step)
-        else:
-            kind = getattr(kind, "item_type", None) or getattr(kind, "value_type", kind)
-    kind = _alternative(kind, table)
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem):
-        known = (field.encode_name for field in kind.fields)
-        return f"There is no setting {'.'.join([*steps, unknown[1]])}. {suggest(unknown[1], known)}"
+    return _say_what_is_allowed(problem, path, table, _alternative(kind, table))
+
+
+def _say_what_is_allowed(problem: str, path: list[str], value: object, kind: inspect.Type) -> str:
+    unknown = re.fullmatch(r"Object contains unknown field `(.*)`", problem)
+    if unknown and isinstance(kind, inspect.StructType):
+        known = [field.encode_name for field in kind.fields]
+        return f"There is no setting {'.'.join([*path, unknown[1]])}. {suggest(unknown[1], known)}"
+
+    key = ".".join(path)
     if isinstance(kind, inspect.IntType | inspect.FloatType) and kind.le is not None:
         number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
         least = f"from {kind.ge:,}" if kind.gt is None else f"above {kind.gt:,} and up"
-        return f"{'.'.join(steps)} must be {number} {least} to {kind.le:,}, not {table!r}."
+        return f"{key} must be {number} {least} to {kind.le:,}, not {value!r}."
     if isinstance(kind, inspect.LiteralType):
-        return (
-            f"{'.'.join(steps)} cannot be {table!r}. {suggest(str(table), map(str, kind.values))}"
-        )
-    return f"{'.'.join(steps) or 'Settings'}: {problem}."
+        return f"{key} cannot be {value!r}. {suggest(str(value), map(str, kind.values))}"
+    return f"{key or 'Settings'}: {problem}."
 
 
-def _alternative(kind: Any, table: Any) -> Any:
+def _tags(kind: inspect.Type) -> list[str]:
+    """Return the names of the alternatives that a type allows."""
+    members = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
+    structs = [member for member in members if isinstance(member, inspect.StructType)]
+    return [str(struct.tag) for struct in structs if struct.tag]
+
+
+def _type_of_part(kind: inspect.Type, step: str) -> inspect.Type:
+    """Return the type of a struct's field, of a collection's items or of a dict's values."""
+    if isinstance(kind, inspect.StructType):
+        return next(field.type for field in kind.fields if field.encode_name == step)
+    if isinstance(kind, inspect.CollectionType):
+        return kind.item_type
+    if isinstance(kind, inspect.DictType):
+        return kind.value_type
+    return kind
+
+
+def _alternative(kind: inspect.Type, table: object) -> inspect.Type:
     """Return the member of a union that `table` is meant to be."""
     if not isinstance(kind, inspect.UnionType):
         return kind
-    name = table.get("name") if isinstance(table, dict) else None
-    return next(
-        (member for member in kind.types if getattr(member, "tag", None) == name), kind.types[0]
-    )
+    for member in kind.types:
+        tag = member.tag if isinstance(member, inspect.StructType) else None
+        if tag == _name_in(table):
+            return member
+    return kind.types[0]

@@ -12,10 +12,10 @@ Labels = NDArray[np.int32]
 Counts = NDArray[np.int64]
 
 Mask = NDArray[np.unsignedinteger]
-"""Each pixel's class: in one byte for up to 255 classes, and in two for more. The type's highest value is void."""
+"""Each pixel's class: one byte for up to 255 classes, else two. The highest value is void."""
 
 VOID = 255
-"""The value in an 8-bit mask that is never trained on and never scored."""
+"""The value in an 8-bit mask that is never trained on and never scored, as in PASCAL VOC."""
 
 
 def mask_type(n_classes: int) -> type[np.unsignedinteger]:
@@ -47,7 +47,7 @@ class RegionTree(NamedTuple):
 
     leaves: Partition
     parents: Labels  # the root is its own parent
-    heights: Floats  # the price of the dearest merge in each node
+    heights: Floats  # the cost of the most costly merge within each node
 
 
 class Intersections(NamedTuple):
@@ -72,7 +72,7 @@ class Vocabulary(NamedTuple):
 
 
 class RegionTable(NamedTuple):
-    """The descriptions of one image's regions, and the description that they all share."""
+    """The features of one image's regions, and the features that they all share."""
 
     rows: Floats  # (regions, D)
     context: Floats  # (G,) of the whole image
@@ -86,8 +86,6 @@ class Scan(NamedTuple):
     """A laser scan that was taken with an image."""
 
     points: Doubles  # (n, 3) in metres
-    projection: (
-        Doubles  # (3, 4) from a point to the image's x and y, times its depth, and its depth
-    )
+    projection: Doubles  # (3, 4) from a point to (x · depth, y · depth, depth) in the image
     origin: str
     n_dropped: int  # points that were not finite

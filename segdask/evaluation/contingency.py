@@ -9,43 +9,49 @@ from segdask.core.errors import UsageError
 from segdask.core.types import Counts
 
 Truths = Sequence[np.ndarray] | np.ndarray
+"""One true segmentation of an image, or several."""
+
+# Chosen by hand: labels up to this many times the number of pixels are counted, and not sorted.
+_MAX_BINS_PER_VALUE = 4
 
 
 class Contingency(NamedTuple):
-    """The table's non-empty cells. Each is the overlap of a region of ours with one of the truth's."""
+    """The non-empty cells of a contingency table: overlaps of our regions with a truth's."""
 
-    counts: Counts
-    ours: Counts  # for each cell, the size of our region
-    theirs: Counts  # and of theirs
-    their_regions: Counts  # and which that is
+    counts: Counts  # for each cell, its pixels
+    our_sizes: Counts  # for each cell, the size of our region
+    true_sizes: Counts  # for each cell, the size of the true region
+    true_regions: Counts  # for each cell, the number of the true region
     cells: Counts  # for each pixel, its cell
 
 
 def contingencies(labels: np.ndarray, truths: Truths) -> list[Contingency]:
-    """Return the table of `labels` against each truth. One array of the labels' own shape is one truth."""
+    """Return the table of `labels` against each truth. An array of their shape is one truth."""
     labels = np.asarray(labels)
-    truths = (
-        [truths]
-        if isinstance(truths, np.ndarray) and truths.shape == labels.shape
-        else list(truths)
-    )
-    if not labels.size or not truths or any(np.shape(truth) != labels.shape for truth in truths):
-        raise UsageError(
-            f"Labels of shape {labels.shape} need truths of that shape, not {[np.shape(t) for t in truths]}."
-        )
-    _, ours, our_sizes = _distinct(labels.ravel())
+    if isinstance(truths, np.ndarray) and truths.shape == labels.shape:
+        truths = [truths]
+    truths = list(truths)
+    shapes = [np.shape(truth) for truth in truths]
+    if not labels.size or set(shapes) != {labels.shape}:
+        raise UsageError(f"Labels of shape {labels.shape} need truths of that shape, not {shapes}.")
+
+    _, our_regions, our_sizes = _distinct(labels.ravel())
     tables = []
     for truth in truths:
-        _, theirs, their_sizes = _distinct(np.ravel(truth))
-        codes, cells, counts = _distinct(ours * len(their_sizes) + theirs)
-        rows, columns = np.divmod(codes, len(their_sizes))
-        tables.append(Contingency(counts, our_sizes[rows], their_sizes[columns], columns, cells))
+        _, true_regions, true_sizes = _distinct(np.ravel(truth))
+        codes, cells, counts = _distinct(our_regions * len(true_sizes) + true_regions)
+        rows, columns = np.divmod(codes, len(true_sizes))
+        tables.append(Contingency(counts, our_sizes[rows], true_sizes[columns], columns, cells))
     return tables
 
 
 def _distinct(values: np.ndarray) -> tuple[Counts, Counts, Counts]:
-    """`np.unique` with its inverse and counts, by counting rather than sorting where the values are small."""
-    if values.dtype.kind not in "iu" or values.min() < 0 or values.max() > 4 * len(values):
+    """Return `np.unique` with its inverse and counts, without sorting if the values are small."""
+    max_bins = _MAX_BINS_PER_VALUE * len(values)
+    if values.dtype.kind not in "iu" or values.min() < 0 or values.max() > max_bins:
         return np.unique(values, return_inverse=True, return_counts=True)
-    counts = np.bincount(values := values.astype(np.intp, copy=False))
-    return np.flatnonzero(counts), (np.cumsum(counts > 0) - 1).take(values), counts[counts > 0]
+    values = values.astype(np.intp, copy=False)
+    counts = np.bincount(values)
+    occurs = counts > 0
+    ranks = np.cumsum(occurs) - 1
+    return np.flatnonzero(occurs), ranks.take(values), counts[occurs]

@@ -2,29 +2,38 @@
 
 import uuid
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from dask.delayed import delayed
+from dask.delayed import Delayed, delayed
 
 from segdask.core import plugins
 from segdask.core.runtime import computing
 
 
-def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+def step(function: Callable[..., object], name: str) -> Callable[..., Delayed]:
     """Return `function`, delayed, under a name for the dashboard."""
-    return lambda *arguments: delayed(_call)(
-        plugins.carried(function), *arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}"
-    )
+
+    def add_task(*arguments: object) -> Delayed:
+        key = f"{name}-{uuid.uuid4().hex}"
+        return delayed(_call)(plugins.carried(function), *arguments, dask_key_name=key)
+
+    return add_task
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(function: Callable[..., object], *arguments: object) -> object:
     with computing():
-        return function(*map(_settled, arguments))
+        return function(*map(_with_standard_layout, arguments))
 
 
-def _settled(value: Any) -> Any:
-    """Travel between workers changes an array's layout and alignment, and with them the order of its sums."""
+def _with_standard_layout(value: object) -> object:
+    """Make arrays contiguous and aligned.
+
+    Travel between workers changes an array's layout, and with it the order of its sums.
+    """
     if isinstance(value, np.ndarray):
         return np.require(value, requirements=["C", "A", "W"])
-    return type(value)(map(_settled, value)) if type(value) in (list, tuple) else value
+    if type(value) is list:
+        return [_with_standard_layout(entry) for entry in value]
+    if type(value) is tuple:
+        return tuple(_with_standard_layout(entry) for entry in value)
+    return value

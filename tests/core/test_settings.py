@@ -9,16 +9,16 @@ from segdask.pipelines.config import Config, make_config
 
 def test_an_override_changes_only_what_it_names():
     config = override(Config(), {"Classifier.epochs": 7, "description.words.0.size": "9"})
-    assert (config.classifier.epochs, config.extractor.descriptors[0].size) == (7, 9)
+    assert config.classifier.epochs == 7
+    assert config.extractor.descriptors[0].size == 9
     assert config.extractor.descriptors[1:] == Config().extractor.descriptors[1:]
     assert config.classifier.rate == Config().classifier.rate
 
 
 def test_another_alternative_starts_from_its_own_defaults():
-    assert (
-        override(Config(), {"segmenter": "felzenszwalb", "segmenter.scale": 50}).segmenter.min_size
-        == 100
-    )
+    config = override(Config(), {"segmenter": "felzenszwalb", "segmenter.scale": 50})
+    assert config.segmenter.scale == 50
+    assert config.segmenter.min_size == 100
 
 
 @pytest.mark.parametrize(

@@ -12,18 +12,17 @@ from tests.strategies import generators
 
 
 def random_field(rng, n_nodes, n_classes):
-    pairs = np.int32(
-        [pair for pair in itertools.combinations(range(n_nodes), 2) if rng.random() < 0.5]
-    ).reshape(-1, 2)
+    """Return costs, pairs and weights."""
+    all_pairs = np.int32(list(itertools.combinations(range(n_nodes), 2)))
+    pairs = all_pairs[rng.random(len(all_pairs)) < 0.5]
     return rng.random((n_nodes, n_classes)), pairs, 0.4 * rng.random(len(pairs))
 
 
 @given(generators)
 def test_two_classes_are_solved_exactly(rng):
     field = random_field(rng, 8, 2)
-    assert potts_energy(alpha_expansion(*field), *field) == pytest.approx(
-        least_energy([(0, 1)] * 8, *field)
-    )
+    optimum = least_energy([(0, 1)] * 8, *field)
+    assert potts_energy(alpha_expansion(*field), *field) == pytest.approx(optimum)
 
 
 @given(generators)
@@ -31,10 +30,9 @@ def test_no_expansion_improves_the_result_which_is_within_twice_the_optimum(rng)
     field = random_field(rng, 6, 4)
     labels = alpha_expansion(*field)
     energy = potts_energy(labels, *field)
-    assert all(
-        least_energy([(label, alpha) for label in labels], *field) == pytest.approx(energy)
-        for alpha in range(4)
-    )
+    for alpha in range(4):
+        choices = [(label, alpha) for label in labels]
+        assert least_energy(choices, *field) == pytest.approx(energy)
     assert energy <= 2 * least_energy([range(4)] * 6, *field)
 
 
@@ -43,11 +41,9 @@ def test_negative_weights_are_refused():
         alpha_expansion(np.eye(2), np.int32([[0, 1]]), np.array([-1.0]))
 
 
-def test_a_doubtful_superpixel_joins_the_neighbour_across_its_weaker_border():
-    scores, areas = (
-        np.float32([[0.99, 0.01], [0.45, 0.55], [0.01, 0.99]]),
-        np.float32([500, 20, 500]),
-    )
+def test_an_uncertain_superpixel_joins_the_neighbour_across_its_weaker_border():
+    scores = np.float32([[0.99, 0.01], [0.45, 0.55], [0.01, 0.99]])
+    areas = np.float32([500, 20, 500])
     graph = RegionGraph(3, np.int32([[0, 1], [1, 2]]), np.float32([10, 10]), np.float32([1, 100]))
     assert Smoothing()(scores, areas, graph).tolist() == [0, 0, 1]
     assert Smoothing(strength=0)(scores, areas, graph).tolist() == [0, 1, 1]

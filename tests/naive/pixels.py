@@ -1,3 +1,5 @@
+"""Colour spaces, filters and resampling, by scikit-image and SciPy or pixel by pixel."""
+
 import numpy as np
 from scipy import ndimage
 from skimage import color
@@ -12,9 +14,8 @@ def to_luv(image):
 
 
 def blur(planes, sigma, truncate):
-    return ndimage.gaussian_filter(
-        planes.astype(float), (0, sigma, sigma), truncate=truncate, mode="reflect"
-    )
+    sigmas = (0, sigma, sigma)
+    return ndimage.gaussian_filter(planes.astype(float), sigmas, truncate=truncate, mode="reflect")
 
 
 def halve(planes):
@@ -23,27 +24,25 @@ def halve(planes):
 
 
 def derivatives(plane):
-    along, down = (
-        ndimage.correlate1d(plane, [-0.5, 0, 0.5], axis, mode="nearest") for axis in (1, 0)
-    )
-    return np.stack([along, down, ndimage.laplace(plane, mode="nearest")])
+    dx = ndimage.correlate1d(plane, [-0.5, 0, 0.5], axis=1, mode="nearest")
+    dy = ndimage.correlate1d(plane, [-0.5, 0, 0.5], axis=0, mode="nearest")
+    return np.stack([dx, dy, ndimage.laplace(plane, mode="nearest")])
 
 
 def bilinear_votes(labels, shape):
     """Return each label's share of the vote at each pixel of the enlarged map."""
-    maps = [(labels == label).astype(float) for label in range(labels.max() + 1)]
     factors = np.divide(shape, labels.shape)
-    return np.stack(
-        [ndimage.zoom(one, factors, order=1, grid_mode=True, mode="nearest") for one in maps]
-    )
+    votes = []
+    for label in range(labels.max() + 1):
+        indicator = (labels == label).astype(float)
+        votes.append(ndimage.zoom(indicator, factors, order=1, grid_mode=True, mode="nearest"))
+    return np.stack(votes)
 
 
 def overlaps(labels, mask):
     counts = np.zeros((labels.max() + 1, 256))
     for (y, x), value in np.ndenumerate(mask):
-        region = labels[
-            int((y + 0.5) * labels.shape[0] / mask.shape[0]),
-            int((x + 0.5) * labels.shape[1] / mask.shape[1]),
-        ]
-        counts[region, value] += labels.size / mask.size
+        row = int((y + 0.5) * labels.shape[0] / mask.shape[0])
+        column = int((x + 0.5) * labels.shape[1] / mask.shape[1])
+        counts[labels[row, column], value] += labels.size / mask.size
     return counts

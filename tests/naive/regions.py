@@ -1,15 +1,20 @@
+"""Region graphs, segmenters and Potts models, pixel by pixel or by trying everything."""
+
 import itertools
 from collections import defaultdict
 
 import numpy as np
 
+SIDES = ((0, 1), (1, 0))
+CORNERS = ((1, 1), (1, -1))
 
-def neighbours(shape, steps=((0, 1), (1, 0))):
+
+def neighbours(shape, steps=SIDES):
     """Yield each pair of neighbouring pixels once."""
     for y, x in np.ndindex(shape):
-        for down, along in steps:
-            if y + down < shape[0] and 0 <= x + along < shape[1]:
-                yield (y, x), (y + down, x + along)
+        for dy, dx in steps:
+            if y + dy < shape[0] and 0 <= x + dx < shape[1]:
+                yield (y, x), (y + dy, x + dx)
 
 
 def borders(labels, boundaries):
@@ -17,17 +22,14 @@ def borders(labels, boundaries):
     found = defaultdict(lambda: np.zeros(2))
     for a, b in neighbours(labels.shape):
         if labels[a] != labels[b]:
-            found[min(labels[a], labels[b]), max(labels[a], labels[b])] += (
-                1,
-                max(boundaries[a], boundaries[b]),
-            )
-    return found
+            pair = tuple(sorted([labels[a], labels[b]]))
+            found[pair] += (1, max(boundaries[a], boundaries[b]))
+    return dict(found)
 
 
 def sum_planes(planes, labels):
-    return np.array(
-        [[(labels == r).sum(), *planes[:, labels == r].sum(1)] for r in range(labels.max() + 1)]
-    )
+    masks = [labels == region for region in range(labels.max() + 1)]
+    return np.array([[mask.sum(), *planes[:, mask].sum(1)] for mask in masks])
 
 
 def intersect(label_maps):
@@ -37,30 +39,35 @@ def intersect(label_maps):
 
 def watershed(relief):
     """Follow the steepest descent from each pixel of a relief without ties."""
+    height, width = relief.shape
 
     def bottom(y, x):
         near = [(y, x), (y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)]
-        lowest = min(
-            (p for p in near if 0 <= p[0] < relief.shape[0] and 0 <= p[1] < relief.shape[1]),
-            key=relief.item,
-        )
-        return y * relief.shape[1] + x if lowest == (y, x) else bottom(*lowest)
+        inside = [(v, u) for v, u in near if 0 <= v < height and 0 <= u < width]
+        lowest = min(inside, key=relief.item)
+        return y * width + x if lowest == (y, x) else bottom(*lowest)
 
     return np.reshape([bottom(*pixel) for pixel in np.ndindex(relief.shape)], relief.shape)
 
 
 def felzenszwalb(planes, scale, min_size, n_neighbours):
     labels = np.arange(planes[0].size).reshape(planes.shape[1:])
-    pairs = neighbours(labels.shape, ((0, 1), (1, 0), (1, 1), (1, -1))[: n_neighbours // 2])
+    pairs = neighbours(labels.shape, SIDES if n_neighbours == 4 else SIDES + CORNERS)
     edges = sorted((np.linalg.norm(planes[:, *a] - planes[:, *b]), a, b) for a, b in pairs)
-    longest = defaultdict(float)
+    internal_difference = defaultdict(float)
+
+    def area(pixel):
+        return (labels == labels[pixel]).sum()
+
+    def threshold(pixel):
+        return internal_difference[labels[pixel]] + scale / area(pixel)
+
     for cost, a, b in edges:
-        limit = min(longest[labels[p]] + scale / (labels == labels[p]).sum() for p in (a, b))
-        if labels[a] != labels[b] and cost < limit:
+        if labels[a] != labels[b] and cost < min(threshold(a), threshold(b)):
             labels[labels == labels[b]] = labels[a]
-            longest[labels[a]] = cost
+            internal_difference[labels[a]] = cost
     for _, a, b in edges:
-        if min((labels == labels[p]).sum() for p in (a, b)) < min_size:
+        if min(area(a), area(b)) < min_size:
             labels[labels == labels[b]] = labels[a]
     return labels
 
@@ -74,26 +81,25 @@ def greedy_matching(pairs):
 
 
 def potts_energy(labels, costs, pairs, weights):
-    unary = sum(costs[node, label] for node, label in enumerate(labels))
-    return unary + sum(
-        weight for (a, b), weight in zip(pairs, weights, strict=True) if labels[a] != labels[b]
-    )
+    energy = sum(costs[node, label] for node, label in enumerate(labels))
+    for (a, b), weight in zip(pairs, weights, strict=True):
+        if labels[a] != labels[b]:
+            energy += weight
+    return energy
 
 
 def least_energy(choices, costs, pairs, weights):
     """Try every labelling that takes one of each node's choices."""
-    return min(
-        potts_energy(labels, costs, pairs, weights) for labels in itertools.product(*choices)
-    )
+    labellings = itertools.product(*choices)
+    return min(potts_energy(labels, costs, pairs, weights) for labels in labellings)
 
 
 def mean_shift(planes, spatial_bandwidth, range_bandwidth):
     """Climb from every pixel of whole-numbered values, keeping to whole pixels and half units."""
-    places, values = (
-        np.indices(planes.shape[1:]).reshape(2, -1).T,
-        planes.reshape(len(planes), -1).T,
-    )
-    lowest, modes = values.min(0), []
+    places = np.indices(planes.shape[1:]).reshape(2, -1).T
+    values = planes.reshape(len(planes), -1).T
+    lowest = values.min(0)
+    modes = []
     for place, value in zip(places, values, strict=True):
         for _ in range(30):
             near = np.linalg.norm(places - place, axis=1) <= spatial_bandwidth
@@ -114,19 +120,30 @@ def connect(planes, tolerance):
     return labels
 
 
+def most_similar_neighbour(labels, planes, region):
+    touching = set()
+    for a, b in neighbours(labels.shape):
+        if region in (labels[a], labels[b]):
+            touching |= {labels[a], labels[b]}
+    mean = planes[:, labels == region].mean(1)
+
+    def distance(other):
+        return np.linalg.norm(planes[:, labels == other].mean(1) - mean)
+
+    return min(touching - {region}, key=distance)
+
+
 def absorb_small(labels, planes, min_size):
     """In rounds, every small region joins the neighbour whose mean is nearest."""
-    while small := [
-        r for r in np.unique(labels) if (labels == r).sum() < min(min_size, labels.size)
-    ]:
-        means = {region: planes[:, labels == region].mean(1) for region in np.unique(labels)}
-        pairs, before = borders(labels, labels), labels.copy()
+    while True:
+        regions, areas = np.unique(labels, return_counts=True)
+        small = regions[areas < min(min_size, labels.size)]
+        if not small.size:
+            return labels
+        before = labels
         for region in small:
-            nearest = min(
-                (sum(p) - region for p in pairs if region in p),
-                key=lambda r: np.linalg.norm(means[r] - means[region]),
-            )
-            labels = np.where(
-                labels == labels[before == region][0], labels[before == nearest][0], labels
-            )
-    return labels
+            neighbour = most_similar_neighbour(before, planes, region)
+            # Either may have joined another region in this round.
+            source = labels[before == region][0]
+            target = labels[before == neighbour][0]
+            labels = np.where(labels == source, target, labels)

@@ -1,29 +1,27 @@
+"""Local descriptors, visual words and their pooling, point by point."""
+
 import numpy as np
 
 
 def nearest(points, centres):
-    return np.array(
-        [np.argmin([np.linalg.norm(point - centre) for centre in centres]) for point in points]
-    )
+    return np.array([np.linalg.norm(centres - point, axis=1).argmin() for point in points])
 
 
-def orient(along, down):
-    length, angle = np.hypot(along, down), np.arctan2(down, along)
-    return np.stack(
-        [
-            length * np.maximum(np.cos(angle - k * np.pi / 4) - np.cos(np.pi / 4), 0)
-            for k in range(8)
-        ]
-    )
+def orient(dx, dy):
+    """Share each gradient's length among eight directions."""
+    length = np.hypot(dx, dy)
+    angle = np.arctan2(dy, dx)
+    spacing = np.pi / 4
+    cosines = np.stack([np.cos(angle - k * spacing) for k in range(8)])
+    return length * np.maximum(cosines - np.cos(spacing), 0)
 
 
 def patch(planes, y, x, side, spacing, step):
     """Return the samples around the grid's point (y, x)."""
+    _, height, width = planes.shape
     offsets = (step - 1) / 2 + spacing * (np.arange(side) - (side - 1) / 2)
-    ys, xs = (
-        np.floor(step * at + offsets).astype(int).clip(0, n - 1)
-        for at, n in zip((y, x), planes.shape[1:], strict=True)
-    )
+    ys = np.floor(step * y + offsets).astype(int).clip(0, height - 1)
+    xs = np.floor(step * x + offsets).astype(int).clip(0, width - 1)
     return np.concatenate([planes[:, v, u] for v in ys for u in xs])
 
 
@@ -45,13 +43,12 @@ def position_sums(inside, zones):
     """Integrate over the pixels of one region, each a small rectangle of the unit square."""
     height, width = inside.shape
     ys, xs = np.nonzero(inside)
-    v, u = (ys + 0.5) / height, (xs + 0.5) / width
-    in_zones = np.bincount(ys * zones // height * zones + xs * zones // width, minlength=zones**2)
-    moments = [
-        len(v),
-        v.sum(),
-        u.sum(),
-        (v**2 + 1 / (12 * height**2)).sum(),
-        (u**2 + 1 / (12 * width**2)).sum(),
-    ]
+    v = (ys + 0.5) / height
+    u = (xs + 0.5) / width
+    squares_of_v = v**2 + 1 / (12 * height**2)
+    squares_of_u = u**2 + 1 / (12 * width**2)
+    moments = [len(v), v.sum(), u.sum(), squares_of_v.sum(), squares_of_u.sum()]
+    zone_rows = ys * zones // height
+    zone_columns = xs * zones // width
+    in_zones = np.bincount(zone_rows * zones + zone_columns, minlength=zones**2)
     return np.r_[moments, in_zones] / inside.size

@@ -11,29 +11,22 @@ from segdask.vocabulary import kmeans
 
 @pytest.mark.parametrize(("n_blobs", "offset"), [(1, 0), (30, 0), (90, 0), (30, 10_000)])
 def test_inertia_is_within_a_percent_of_scikit_learns(rng, n_blobs, offset):
-    points = (
-        offset
-        + 3 * rng.normal(size=(n_blobs, 16))[rng.integers(n_blobs, size=20_000)]
-        + rng.normal(size=(20_000, 16))
-    )
-    inertia = np.square(
-        pairwise_distances_argmin_min(points, kmeans(points, 30).astype(float))[1]
-    ).sum()
-    assert inertia < 1.01 * KMeans(30, random_state=0).fit(points).inertia_
+    blobs = offset + 3 * rng.normal(size=(n_blobs, 16))
+    points = blobs[rng.integers(n_blobs, size=20_000)] + rng.normal(size=(20_000, 16))
+    _, distances = pairwise_distances_argmin_min(points, kmeans(points, 30).astype(float))
+    assert np.square(distances).sum() < 1.01 * KMeans(30, random_state=0).fit(points).inertia_
 
 
 def test_a_dask_array_gives_the_same_bytes_however_it_is_chunked(rng):
     points = rng.random((50_000, 4), np.float32)
-    assert_array_equal(
-        kmeans(dask.array.from_array(points, (7001, 3)), 9, seed=4), kmeans(points, 9, seed=4)
-    )
-    assert not np.array_equal(kmeans(points, 9, seed=4), kmeans(points, 9, seed=5))
+    centres = kmeans(points, 9, seed=4)
+    assert_array_equal(kmeans(dask.array.from_array(points, (7001, 3)), 9, seed=4), centres)
+    assert not np.array_equal(kmeans(points, 9, seed=5), centres)
 
 
 def test_more_centres_than_distinct_rows_all_land_on_rows():
-    assert set(
-        map(tuple, kmeans(np.repeat([[0, 0], [8, 8]], 20, axis=0), 5).round(3).tolist())
-    ) == {(0, 0), (8, 8)}
+    centres = kmeans(np.repeat([[0, 0], [8, 8]], 20, axis=0), 5)
+    assert np.unique(centres.round(3), axis=0).tolist() == [[0, 0], [8, 8]]
 
 
 @pytest.mark.parametrize(
