@@ -1,6 +1,8 @@
-"""The thesis's study of correctness and stability (section 3.3), as one Dask graph. It needs Matplotlib.
+"""The thesis's study of correctness and stability (section 3.3), as one Dask graph.
 
-python graphs/segmenter_study.py ../shared/data/bsds/val study.png [NUMBER OF IMAGES]
+    python graphs/segmenter_study.py BSDS/val study.png [NUMBER OF IMAGES]
+
+It needs Matplotlib.
 """
 
 import itertools
@@ -16,8 +18,12 @@ import segdask
 from segdask.evaluation import normalized_probabilistic_rand, pair_prior
 from segdask.formats.labels.bsds import decode_truths
 
-BANDWIDTHS, SCALES = (3, 7, 11, 15, 19, 23), (5, 25, 50, 75, 100, 125)
+# The thesis's grid (chapter 3): range bandwidths, and Felzenszwalb and Huttenlocher's k.
+BANDWIDTHS = (3, 7, 11, 15, 19, 23)
+SCALES = (5, 25, 50, 75, 100, 125)
 GRID = list(itertools.product(BANDWIDTHS, SCALES))
+PLOTTED_SCALE = 25
+
 SETTINGS = {
     "mean_shift": [{"range_bandwidth": h} for h in BANDWIDTHS],
     "hybrid": [{"range_bandwidth": h, "scale": k} for h, k in GRID],
@@ -31,58 +37,76 @@ SETTINGS = {
 
 
 def read_truths(image):
-    return np.array(
-        decode_truths((image.parents[1] / f"groundTruth/{image.stem}.mat").read_bytes(), image.stem)
-    )
+    path = image.parents[1] / f"groundTruth/{image.stem}.mat"
+    return np.array(decode_truths(path.read_bytes(), image.stem))
 
 
-def score(image, truths, prior, name):
-    return [
-        normalized_probabilistic_rand(segdask.segment(image, name, **s), truths, prior)
-        for s in SETTINGS[name]
-    ]
+def score(image, truths, prior, segmenter):
+    """Return one image's NPR under each of a segmenter's settings."""
+    indices = []
+    for settings in SETTINGS[segmenter]:
+        labels = segdask.segment(image, segmenter, **settings)
+        indices.append(normalized_probabilistic_rand(labels, truths, prior))
+    return indices
 
 
-def draw(indices, out):
+def by_bandwidth(table):
+    """Return the columns of a table, (images, settings), that differ in the bandwidth alone."""
+    if table.shape[1] == len(GRID):
+        return table[:, [GRID.index((h, PLOTTED_SCALE)) for h in BANDWIDTHS]]
+    return table
+
+
+def draw(tables, out):
     figure = Figure((13, 8), layout="constrained")
-    best, mean, spread, by_bandwidth = figure.subplots(2, 2).ravel()
-    for name, table in indices.items():
-        best.plot(np.sort(table.max(1)), label=name)
+    best, mean, to_settings, to_images = figure.subplots(2, 2).ravel()
+    for segmenter, table in tables.items():
+        best.plot(np.sort(table.max(1)), label=segmenter)
         mean.plot(np.sort(table.mean(1)))
-        spread.hist(table.std(1), np.linspace(0, 0.6, 25), histtype="step", linewidth=1.5)
-        if name != "contours":
-            at_k = table.reshape(len(table), len(BANDWIDTHS), -1)[
-                ..., min(1, table.shape[1] // len(BANDWIDTHS) - 1)
-            ]
-            by_bandwidth.errorbar(BANDWIDTHS, at_k.mean(0), at_k.std(0), capsize=3)
-    best.set(
-        title="Correctness: each image's best setting", xlabel="images, in order", ylabel="NPR"
-    )
-    mean.set(title="Each image's mean over the settings", xlabel="images, in order", ylabel="NPR")
-    spread.set(title="Stability to settings", xlabel="deviation of NPR", ylabel="images")
-    by_bandwidth.set(title="Stability to images, at k = 25", xlabel="range bandwidth", ylabel="NPR")
+        to_settings.hist(table.std(1), np.linspace(0, 0.6, 25), histtype="step", linewidth=1.5)
+        if segmenter != "contours":
+            columns = by_bandwidth(table)
+            to_images.errorbar(BANDWIDTHS, columns.mean(0), columns.std(0), capsize=3)
+
+    in_order = {"xlabel": "images, in order", "ylabel": "NPR"}
+    best.set(title="Correctness: each image's best setting", **in_order)
+    mean.set(title="Each image's mean over the settings", **in_order)
+    to_settings.set(title="Stability to settings", xlabel="deviation of NPR", ylabel="images")
+    to_images.set_title(f"Stability to images, at k = {PLOTTED_SCALE}")
+    to_images.set(xlabel="range bandwidth", ylabel="NPR")
     best.legend()
     figure.savefig(out, dpi=80)
 
 
+def print_summary(tables):
+    print(
+        "| Segmenter | Best setting for each image | Best one setting | Mean "
+        "| Deviation over settings |"
+    )
+    for segmenter, table in tables.items():
+        figures = (table.max(1).mean(), table.mean(0).max(), table.mean(), table.std(1).mean())
+        cells = " | ".join(f"{figure:.2f}" for figure in figures)
+        print(f"| `{segmenter}` | {cells} |")
+
+
 def main(data, out, n_images=None):
-    images = sorted(Path(data).resolve().glob("images/*.jpg"))[: n_images and int(n_images)]
-    truths = [dask.delayed(read_truths)(image) for image in images]
-    prior = dask.delayed(pair_prior)(truths)
-    graph = {
-        name: [dask.delayed(score)(*pair, prior, name) for pair in zip(images, truths, strict=True)]
-        for name in SETTINGS
-    }
+    images = sorted(Path(data).resolve().glob("images/*.jpg"))
+    if n_images is not None:
+        images = images[: int(n_images)]
+    truths = {image: dask.delayed(read_truths)(image) for image in images}
+    prior = dask.delayed(pair_prior)(list(truths.values()))
+    graph = {}
+    for segmenter in SETTINGS:
+        graph[segmenter] = [
+            dask.delayed(score)(image, truths[image], prior, segmenter) for image in images
+        ]
+
     with Client(threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         print("Dashboard:", client.dashboard_link)
-        indices = {name: np.array(rows) for name, rows in dask.compute(graph)[0].items()}
-    print(
-        "| Segmenter | Best setting for each image | Best one setting | Mean | Deviation over settings |"
-    )
-    for name, table in indices.items():
-        figures = table.max(1).mean(), table.mean(0).max(), table.mean(), table.std(1).mean()
-        print(f"| `{name}` | " + " | ".join(f"{figure:.2f}" for figure in figures) + " |")
-    draw(indices, out)
+        (rows,) = dask.compute(graph)
+    tables = {segmenter: np.array(rows[segmenter]) for segmenter in SETTINGS}
+    print_summary(tables)
+    draw(tables, out)
 
 
 if __name__ == "__main__":

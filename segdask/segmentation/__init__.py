@@ -1,16 +1,19 @@
-"""Segmenters, one a module. A new one is added to `AnySegmenter`."""
+"""Segmenters, one a module. A new one is added to `AnySegmenter`.
 
-from typing import Any
+`learned/` has those that rest on the learned boundary map, and `steps/` what several of them share.
+"""
 
 from segdask.core.settings import Settings, override
-from segdask.segmentation.contours import Contours
 from segdask.segmentation.em import ExpectationMaximisation
 from segdask.segmentation.felzenszwalb import Felzenszwalb
 from segdask.segmentation.hierarchy import Hierarchy
 from segdask.segmentation.hybrid import Hybrid
+from segdask.segmentation.learned.contours import Contours
+from segdask.segmentation.learned.normalized_cuts import NormalizedCuts
 from segdask.segmentation.mean_shift import MeanShift
-from segdask.segmentation.normalized_cuts import NormalizedCuts
+from segdask.segmentation.quickshift import Quickshift
 from segdask.segmentation.segmenter import Segmenter
+from segdask.segmentation.slic import Slic
 from segdask.segmentation.user_segmenter import PluggedSegmenter
 
 AnySegmenter = (
@@ -22,13 +25,18 @@ AnySegmenter = (
     | Hybrid
     | NormalizedCuts
     | ExpectationMaximisation
+    | Slic
+    | Quickshift
 )
 
 
 class _Choice(Settings, frozen=True):
     segmenter: AnySegmenter = Contours()
+    """This is the segmenter that is chosen."""
 
 
-def choose(name: str | None = None, /, **settings: Any) -> Segmenter:
+def choose(name: str | None = None, /, **settings: object) -> Segmenter:
     """Return the segmenter of that name, or the default one, with checked settings."""
-    return override(_Choice(), {"segmenter": settings | ({"name": name} if name else {})}).segmenter
+    if name:
+        settings["name"] = name
+    return override(_Choice(), {"segmenter": settings}).segmenter

@@ -9,49 +9,62 @@ from segdask.core.types import Intersections, Labels, Partition
 
 
 def intersect(partitions: Sequence[Partition]) -> Intersections:
-    """Return the coarsest partition that refines them all, with each superpixel's region in each."""
-    superpixels, n_superpixels = np.zeros(partitions[0].labels.size, np.int32), 1
-    regions = np.empty((0, 1), np.int32)
-    for partition in partitions:
-        origins = _refine(superpixels, n_superpixels, partition.labels.ravel(), partition.n_regions)
-        regions, n_superpixels = np.vstack([regions[:, origins[:, 0]], origins[:, 1]]), len(origins)
-    regions += np.cumsum(
-        [0, *(partition.n_regions for partition in partitions[:-1])], dtype=np.int32
-    )[:, None]
-
-    # Two regions are the same if they have the same superpixels, which a sum of random 64-bit marks tells.
-    marks = np.random.default_rng(0).integers(2**64, size=n_superpixels, dtype=np.uint64)
-    signatures = np.zeros(regions.max() + 1, np.uint64)
-    np.add.at(signatures, regions.ravel(), np.tile(marks, len(partitions)))
-    distinct, numbers = np.unique(signatures, return_inverse=True)
+    """Return the coarsest partition that refines them all, and each superpixel's region in each."""
+    # Start with the whole image as one superpixel, and split it by each partition in turn.
     shape = partitions[0].labels.shape
-    return Intersections(
-        Partition(superpixels.reshape(shape), n_superpixels),
-        numbers.astype(np.int32)[regions],
-        len(distinct),
-    )
+    superpixels = np.zeros(partitions[0].labels.size, np.int32)
+    n_superpixels = 1
+    regions = np.empty((0, 1), np.int32)
+    n_regions_so_far = 0
+    for labels, n_regions in partitions:
+        origins = _refine(superpixels, n_superpixels, labels.ravel(), n_regions)
+        old_superpixels, own_regions = origins.T
+        regions = np.vstack([regions[:, old_superpixels], own_regions + n_regions_so_far])
+        n_superpixels = len(origins)
+        n_regions_so_far += int(n_regions)
+
+    regions, n_distinct = _number_distinct(regions)
+    return Intersections(Partition(superpixels.reshape(shape), n_superpixels), regions, n_distinct)
+
+
+def _number_distinct(regions: Labels) -> tuple[Labels, int]:
+    """Give one number to the regions, (partitions, superpixels), that have the same superpixels."""
+    n_partitions, n_superpixels = regions.shape
+    # A region's hash is the sum of a random 64-bit key for each of its superpixels.
+    keys = np.random.default_rng(0).integers(2**64, size=n_superpixels, dtype=np.uint64)
+    hashes = np.zeros(regions.max() + 1, np.uint64)
+    np.add.at(hashes, regions.ravel(), np.tile(keys, n_partitions))
+    distinct, numbers = np.unique(hashes, return_inverse=True)
+    return numbers.astype(np.int32)[regions], len(distinct)
 
 
 @kernel
 def _refine(superpixels: Labels, n_superpixels: int, regions: Labels, n_regions: int) -> Labels:
-    """Split `superpixels` in place by `regions`; return the old superpixel and the region of each new superpixel."""
+    """Split `superpixels` in place by `regions`; return each piece's old superpixel and region."""
     origins = np.empty((len(superpixels), 2), np.int32)
-    newest, older = np.full(n_superpixels, -1, np.int32), np.empty(len(superpixels), np.int32)
-    latest, n = np.full(n_regions, -1, np.int32), 0
+    # The pieces of each old superpixel form a linked list, from the newest to the oldest.
+    newest_piece = np.full(n_superpixels, -1, np.int32)
+    older_piece = np.empty(len(superpixels), np.int32)
+    latest_in_region = np.full(n_regions, -1, np.int32)
+    n_pieces = 0
     superpixel = region = piece = -1
     for i in range(len(superpixels)):
         if superpixels[i] != superpixel or regions[i] != region:
-            superpixel, region = superpixels[i], regions[i]
-            # An old superpixel's pieces form a chain, but the region's latest piece is nearly always the one that we want.
-            piece = latest[region]
+            superpixel = superpixels[i]
+            region = regions[i]
+            # The region's latest piece is nearly always the right one, so it is tried first.
+            piece = latest_in_region[region]
             if piece >= 0 and origins[piece, 0] != superpixel:
-                piece = newest[superpixel]
+                piece = newest_piece[superpixel]
             while piece >= 0 and origins[piece, 1] != region:
-                piece = older[piece]
+                piece = older_piece[piece]
             if piece < 0:
-                piece, n = n, n + 1
-                origins[piece, 0], origins[piece, 1] = superpixel, region
-                older[piece], newest[superpixel] = newest[superpixel], piece
-            latest[region] = piece
+                piece = n_pieces
+                n_pieces += 1
+                origins[piece, 0] = superpixel
+                origins[piece, 1] = region
+                older_piece[piece] = newest_piece[superpixel]
+                newest_piece[superpixel] = piece
+            latest_in_region[region] = piece
         superpixels[i] = piece
-    return origins[:n]
+    return origins[:n_pieces]

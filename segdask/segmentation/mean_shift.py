@@ -1,4 +1,8 @@
-"""Mean shift in position, L*u*v* and, if asked, texture (Comaniciu and Meer, 2002; thesis, section 2.1)."""
+"""Mean shift in position, L*u*v* and, if asked, texture.
+
+See Comaniciu and Meer (2002), and the thesis, section 2.1. Values are quantised, and three of them
+are packed into one 32-bit integer, so that a neighbour costs one load from memory.
+"""
 
 from typing import Annotated
 
@@ -9,93 +13,121 @@ from segdask.core.jit import kernel
 from segdask.core.picture import Picture
 from segdask.core.settings import Size
 from segdask.core.types import Counts, Floats, Labels, Partition
-from segdask.segmentation.cleanup import connect, tidy
 from segdask.segmentation.segmenter import Segmenter
-from segdask.segmentation.texture import texture_planes
+from segdask.segmentation.steps.cleanup import connect, merge_similar_and_small
+from segdask.segmentation.steps.texture import texture_planes
 
-# Three values of ten bits share a word, so a neighbour costs one load. A step is half a unit of L*u*v*.
-_STEPS_PER_UNIT, _TOP, _OUTSIDE = 2, 1023, -1
-_MAX_SHIFTS = 30
+_BITS = 10  # of each value: three fit below the sign bit
+_MAX_VALUE = 2**_BITS - 1
+_OUTSIDE = -1  # stands for a pixel beyond the image; no other has the sign bit
+_STEPS_PER_UNIT = 2  # of L*u*v*, whose range then fits those bits
+_MAX_SHIFTS = 30  # of one pixel; chosen by hand
 
 
-class Filtering(Segmenter, frozen=True):
+class MeanShiftFiltering(Segmenter, frozen=True):
+    """Base of the segmenters that first move each pixel's values to their mode."""
+
     spatial_bandwidth: Annotated[float, Meta(ge=1, le=64)] = 7.0
+    """The mean is taken over the pixels within this distance."""
     range_bandwidth: Annotated[float, Meta(ge=0.5, le=256)] = 7.0
+    """The mean is taken over the colours within this distance, in units of L*u*v*."""
     min_size: Size = 20
+    """A region with fewer pixels than this joins a neighbour."""
     textons: bool = False
-    """Also compare the histograms of textons around the pixels."""
+    """If this is true, the histograms of textons around the pixels are compared too."""
 
     def modes(self, picture: Picture) -> Floats:
-        planes = (
-            np.concatenate([picture.luv(), picture.derive(texture_planes, self.seed)])
-            if self.textons
-            else picture.luv()
-        )
+        planes = picture.luv()
+        if self.textons:
+            planes = np.concatenate([planes, picture.derive(texture_planes, self.seed)])
         return find_modes(planes, self.spatial_bandwidth, self.range_bandwidth)
 
 
-class MeanShift(Filtering, tag="mean_shift", frozen=True):
+class MeanShift(MeanShiftFiltering, tag="mean_shift", frozen=True):
+    """The modes are clustered by single linkage at half the range bandwidth, as in EDISON."""
+
     def __call__(self, picture: Picture) -> Partition:
-        # Single linkage of the modes, at half the bandwidth, as in EDISON.
-        modes, tolerance = self.modes(picture), self.range_bandwidth / 2
-        return tidy(connect(modes, tolerance), modes, self.min_size, tolerance)
+        modes = self.modes(picture)
+        tolerance = self.range_bandwidth / 2
+        return merge_similar_and_small(connect(modes, tolerance), modes, self.min_size, tolerance)
 
 
 def find_modes(
     planes: Floats, spatial_bandwidth: float, range_bandwidth: float, shortcut: float = 0.5
 ) -> Floats:
-    """Return the mode that each pixel's values climb to under a flat kernel. Planes come in threes.
+    """Return the mode that each pixel's values climb to under a flat kernel.
 
-    A climb that passes over a pixel whose values are within `shortcut` bandwidths shares that pixel's mode, as in
-    EDISON's speed-up; 0 makes every pixel climb all the way.
+    The number of planes is a multiple of three. A climb that passes over a pixel whose values are
+    within `shortcut` bandwidths shares that pixel's mode, as in EDISON's speed-up; 0 makes every
+    pixel climb all the way.
     """
-    reach, lowest = int(spatial_bandwidth), planes.min((1, 2), keepdims=True)
-    steps = np.minimum((planes - lowest) * _STEPS_PER_UNIT + 0.5, _TOP).astype(np.int32)
-    words = np.pad(
-        steps[::3] | steps[1::3] << 10 | steps[2::3] << 20,
-        [(0, 0), *[(reach, reach)] * 2],
-        constant_values=_OUTSIDE,
-    )
-    down, along = np.indices((2 * reach + 1,) * 2, np.int32).reshape(2, -1) - reach
-    disc = np.array([down, along])[:, np.hypot(down, along) <= spatial_bandwidth].copy()
+    margin = int(spatial_bandwidth)
+    lowest = planes.min((1, 2), keepdims=True)
+    padding = [(0, 0), (margin, margin), (margin, margin)]
+    packed = np.pad(_pack(planes - lowest), padding, constant_values=_OUTSIDE)
+    n_packs, height, width = packed.shape
+
     radius = _STEPS_PER_UNIT * range_bandwidth
     modes = _climb(
-        words.reshape(len(words), -1),
-        words.shape[2],
-        disc,
+        packed.reshape(n_packs, -1),
+        width,
+        _disc(spatial_bandwidth),
         int(radius**2),
         (shortcut * radius) ** 2,
     )
-    inner = modes.T.reshape(-1, *words.shape[1:])[:, reach:-reach, reach:-reach]
+    inner = modes.T.reshape(-1, height, width)[:, margin:-margin, margin:-margin]
     return np.ascontiguousarray(inner / _STEPS_PER_UNIT + lowest, np.float32)
 
 
+def _pack(planes: Floats) -> Labels:
+    """Quantise non-negative planes, and pack each three of them into one."""
+    values = np.minimum(planes * _STEPS_PER_UNIT + 0.5, _MAX_VALUE).astype(np.int32)
+    return values[::3] | (values[1::3] << _BITS) | (values[2::3] << (2 * _BITS))
+
+
+def _disc(radius: float) -> Labels:
+    """Return the steps (dy, dx) to the pixels within a radius, as (2, n)."""
+    reach = int(radius)
+    side = 2 * reach + 1
+    square = np.indices((side, side), np.int32).reshape(2, -1) - reach
+    return square[:, np.hypot(*square) <= radius].copy()
+
+
 @kernel
-def _climb(words: Labels, width: int, disc: Labels, limit: int, near: float) -> np.ndarray:
-    n_words, n_pixels = words.shape
+def _climb(
+    packed: Labels, width: int, disc: Labels, squared_radius: int, squared_shortcut: float
+) -> np.ndarray:
+    """Return the quantised mode of each pixel, as (pixels, values)."""
+    n_packs, n_pixels = packed.shape
     offsets = disc[0] * np.int64(width) + disc[1]
-    modes, done = np.zeros((n_pixels, 3 * n_words), np.int16), words[0] == _OUTSIDE
-    window, inside = np.empty((n_words, len(offsets)), np.int32), np.empty(len(offsets), np.int32)
-    values, path = np.empty(3 * n_words, np.int32), np.empty(_MAX_SHIFTS + 1, np.int64)
+    modes = np.zeros((n_pixels, 3 * n_packs), np.int16)
+    done = packed[0] == _OUTSIDE
+    window = np.empty((n_packs, len(offsets)), np.int32)
+    inside = np.empty(len(offsets), np.int32)
+    values = np.empty(3 * n_packs, np.int32)
+    path = np.empty(_MAX_SHIFTS + 1, np.int64)  # the pixels that will share this climb's mode
     for start in range(n_pixels):
         if done[start]:
             continue
         for c in range(len(values)):
-            values[c] = words[c // 3, start] >> 10 * (c % 3) & _TOP
-        at, path[0], n_path = start, start, 1
+            values[c] = (packed[c // 3, start] >> (_BITS * (c % 3))) & _MAX_VALUE
+        pixel = start
+        path[0] = start
+        path_length = 1
         for _ in range(_MAX_SHIFTS):
-            _look(words, at, offsets, values, limit, window, inside)
-            step, moved = _shift(window, inside, disc, width, values)
-            at += step
-            if step and _gap(words, at, values) < near:
-                if done[at]:
+            _gather_window(packed, pixel, offsets, values, squared_radius, window, inside)
+            step, values_changed = _shift_to_mean(window, inside, disc, width, values)
+            pixel += step
+            if step and _squared_distance(packed, pixel, values) < squared_shortcut:
+                if done[pixel]:
                     for c in range(len(values)):
-                        values[c] = modes[at, c]
+                        values[c] = modes[pixel, c]
                     break
-                path[n_path], n_path = at, n_path + 1
-            if not (step or moved):
+                path[path_length] = pixel
+                path_length += 1
+            if not (step or values_changed):
                 break
-        for i in range(n_path):
+        for i in range(path_length):
             done[path[i]] = True
             for c in range(len(values)):
                 modes[path[i], c] = values[c]
@@ -103,63 +135,80 @@ def _climb(words: Labels, width: int, disc: Labels, limit: int, near: float) -> 
 
 
 @kernel
-def _gap(words: Labels, at: int, values: Labels) -> int:
+def _squared_distance(packed: Labels, pixel: int, values: Labels) -> int:
     total = 0
     for c in range(len(values)):
-        total += ((words[c // 3, at] >> 10 * (c % 3) & _TOP) - values[c]) ** 2
+        own = (packed[c // 3, pixel] >> (_BITS * (c % 3))) & _MAX_VALUE
+        total += (own - values[c]) ** 2
     return total
 
 
 @kernel
-def _look(
-    words: Labels,
-    at: int,
+def _gather_window(
+    packed: Labels,
+    pixel: int,
     offsets: Counts,
     values: Labels,
-    limit: int,
+    squared_radius: int,
     window: Labels,
     inside: Labels,
 ) -> None:
-    """Copy the disc around `at` into `window`, and set all bits of `inside` where it is within the bandwidth."""
-    # Numba widens arithmetic to 64 bits; the casts back let LLVM keep eight lanes to a vector.
+    """Copy the disc around a pixel into `window`, and make `inside` a bit mask for it.
+
+    The mask is −1 (all bits set) for the pixels within the range bandwidth of `values`, else 0.
+    """
+    # `inside` first collects squared distances. Numba widens arithmetic to 64 bits; the casts
+    # back let LLVM keep eight lanes to a vector.
     for i in range(len(inside)):
         inside[i] = 0
-    for w in range(len(words)):
-        first, second, third = values[3 * w], values[3 * w + 1], values[3 * w + 2]
+    for p in range(len(packed)):
+        first = values[3 * p]
+        second = values[3 * p + 1]
+        third = values[3 * p + 2]
         for i in range(len(offsets)):
-            window[w, i] = words[w, np.uint64(at + offsets[i])]
+            window[p, i] = packed[p, np.uint64(pixel + offsets[i])]
         for i in range(len(inside)):
-            word = window[w, i]
-            a, b = np.int32((word & _TOP) - first), np.int32((word >> 10 & _TOP) - second)
-            c = np.int32((word >> 20 & _TOP) - third)
+            pack = window[p, i]
+            a = np.int32((pack & _MAX_VALUE) - first)
+            b = np.int32(((pack >> _BITS) & _MAX_VALUE) - second)
+            c = np.int32(((pack >> (2 * _BITS)) & _MAX_VALUE) - third)
             inside[i] = np.int32(inside[i] + a * a + b * b + c * c)
     for i in range(len(inside)):
-        inside[i] = np.int32(np.int32(inside[i] - limit - 1) & ~window[0, i]) >> 31
+        # Each of these two tests is held in a sign bit, which the shift copies to all bits.
+        is_near = np.int32(inside[i] - squared_radius - 1)
+        is_in_image = ~window[0, i]
+        inside[i] = np.int32(is_near & is_in_image) >> 31
 
 
 @kernel
-def _shift(
+def _shift_to_mean(
     window: Labels, inside: Labels, disc: Labels, width: int, values: Labels
 ) -> tuple[int, bool]:
-    """Move `values` to the mean of what is inside; return the step to its place, and whether the values changed."""
-    count = down = along = np.int32(0)
+    """Move `values` to the mean of the pixels inside.
+
+    Return the step to the mean of their positions, as a flat offset, and whether a value changed.
+    """
+    count = sum_dy = sum_dx = np.int32(0)
     for i in range(len(inside)):
         count = np.int32(count - inside[i])
-        down, along = (
-            np.int32(down + (disc[0, i] & inside[i])),
-            np.int32(along + (disc[1, i] & inside[i])),
-        )
+        sum_dy = np.int32(sum_dy + (disc[0, i] & inside[i]))
+        sum_dx = np.int32(sum_dx + (disc[1, i] & inside[i]))
     if not count:
         return 0, False
-    share, moved = 1 / count, False
-    for w in range(len(window)):
+
+    share = 1 / count
+    changed = False
+    for p in range(len(window)):
         first = second = third = np.int32(0)
         for i in range(len(inside)):
-            word = window[w, i] & inside[i]
-            first, second = np.int32(first + (word & _TOP)), np.int32(second + (word >> 10 & _TOP))
-            third = np.int32(third + (word >> 20 & _TOP))
+            pack = window[p, i] & inside[i]
+            first = np.int32(first + (pack & _MAX_VALUE))
+            second = np.int32(second + ((pack >> _BITS) & _MAX_VALUE))
+            third = np.int32(third + ((pack >> (2 * _BITS)) & _MAX_VALUE))
         for c, total in enumerate((first, second, third)):
             mean = np.int32(np.rint(total * share))
-            moved |= bool(mean != values[3 * w + c])
-            values[3 * w + c] = mean
-    return int(np.rint(down * share)) * width + int(np.rint(along * share)), moved
+            changed |= bool(mean != values[3 * p + c])
+            values[3 * p + c] = mean
+    dy = int(np.rint(sum_dy * share))
+    dx = int(np.rint(sum_dx * share))
+    return dy * width + dx, changed

@@ -1,7 +1,6 @@
-"""A user's own segmenter: a function from an RGB array to an array of labels of the same height and width."""
+"""A user's own segmenter: a function from an RGB array, (H, W, 3), to integer labels, (H, W)."""
 
-from typing import Any
-
+import msgspec
 import numpy as np
 
 from segdask.core import plugins
@@ -12,18 +11,22 @@ from segdask.segmentation.segmenter import Segmenter
 
 
 class PluggedSegmenter(Segmenter, tag="plugin", frozen=True):
+    """Settings that name a user's function."""
+
     use: str = ""
-    """Its name."""
-    options: dict[str, Any] = {}  # noqa: RUF012
-    """Keywords for it."""
+    """This is the name of the plug-in."""
+    options: dict[str, object] = msgspec.field(default_factory=dict)
+    """These keywords are passed to the plug-in."""
     version: str = ""
-    """Filled in, so that results are not reused after it has changed."""
+    """This is filled in, so that results are not reused after the plug-in has changed."""
 
     def __call__(self, picture: Picture) -> Partition:
-        labels = np.asarray(plugins.find(self.use)(picture.rgb().copy(), **self.options))
+        function = plugins.find(self.use)
+        labels = np.asarray(function(picture.rgb().copy(), **self.options))
         if labels.shape != picture.shape or labels.dtype.kind not in "bui":
             raise UsageError(
-                f"The segmenter {self.use} gave {labels.dtype} of {labels.shape}, not integers of {picture.shape}."
+                f"The segmenter {self.use} gave {labels.dtype} of {labels.shape}, "
+                f"not integers of {picture.shape}."
             )
         values, numbers = np.unique(labels, return_inverse=True)
         return Partition(numbers.reshape(picture.shape).astype(np.int32), len(values))

@@ -9,13 +9,13 @@ from skimage.measure import label
 
 import segdask
 from segdask.core.errors import UsageError
+from segdask.core.settings import as_table
 from segdask.pipelines.scenes import draw_scene
-from segdask.segmentation import AnySegmenter, PluggedSegmenter
+from segdask.segmentation import AnySegmenter, PluggedSegmenter, choose
 from tests.tools import read
 
-NAMES = [
-    kind.__struct_config__.tag for kind in get_args(AnySegmenter) if kind is not PluggedSegmenter
-]
+BUILT_IN = [kind for kind in get_args(AnySegmenter) if kind is not PluggedSegmenter]
+NAMES = [kind.__struct_config__.tag for kind in BUILT_IN]
 CHOICES = [*((name, {}) for name in NAMES), ("mean_shift", {"textons": True})]
 SCENE, TRUTH = draw_scene(5, 96, 128)
 READ_ONLY = SCENE.copy()
@@ -41,10 +41,10 @@ every_segmenter = pytest.mark.parametrize(("name", "settings"), CHOICES)
 def test_any_image_gets_connected_regions_numbered_from_zero(name, settings, kind):
     before = IMAGES[kind].copy()
     labels = segdask.segment(IMAGES[kind], name, **settings)
-    assert (labels.shape, labels.dtype.kind) == (before.shape[:2], "i")
-    assert_array_equal(
-        np.unique(labels), np.arange(label(labels, background=-1, connectivity=2).max())
-    )
+    assert labels.shape == before.shape[:2]
+    assert labels.dtype.kind == "i"
+    n_components = label(labels, background=-1, connectivity=2).max()
+    assert_array_equal(np.unique(labels), np.arange(n_components))
     assert_array_equal(IMAGES[kind], before)
 
 
@@ -52,10 +52,8 @@ def test_any_image_gets_connected_regions_numbered_from_zero(name, settings, kin
 def test_regions_follow_the_objects_and_are_the_same_every_time(name, settings):
     labels = segdask.segment(SCENE, name, seed=3, **settings)
     assert_array_equal(labels, segdask.segment(SCENE.copy(), name, seed=3, **settings))
-    purity = (
-        sum(np.bincount(TRUTH[labels == region]).max() for region in np.unique(labels)) / TRUTH.size
-    )
-    assert purity > 0.85
+    majorities = [np.bincount(TRUTH[labels == region]).max() for region in np.unique(labels)]
+    assert sum(majorities) / TRUTH.size > 0.85
     assert labels.max() < TRUTH.size / 30
 
 
@@ -68,21 +66,18 @@ def test_a_smaller_copy_still_gives_labels_of_the_full_size(name, settings):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_reached_from_the_command_line_and_from_a_recogniser(cli, scenes, name):
-    cli("segment", scenes / "test/images/100.png", "-o", "out", "--segmenter", name)
-    assert_array_equal(
-        read("out/regions/100.png"), segdask.segment(scenes / "test/images/100.png", name)
-    )
-    extractor = {
+    image = scenes / "test/images/100.png"
+    cli("segment", image, "-o", "out", "--segmenter", name)
+    assert_array_equal(read("out/regions/100.png"), segdask.segment(image, name))
+
+    description = {
         "max_pixels": 5000,
         "segmenters": [{"name": name}],
         "words": [{"name": "surface"}],
     }
-    labels = (
-        segdask.train(scenes / "test", extractor=extractor)
-        .predict(scenes / "test/images/100.png")
-        .labels
-    )
-    assert (labels == read(scenes / "test/masks/100.png")).mean() > 0.7
+    model = segdask.train(scenes / "test", description=description)
+    assert model.settings.extractor.segmenters == (choose(name),)
+    assert (model.predict(image).labels == read(scenes / "test/masks/100.png")).mean() > 0.7
 
 
 @pytest.mark.parametrize(
@@ -91,16 +86,37 @@ def test_it_is_reached_from_the_command_line_and_from_a_recogniser(cli, scenes, 
         ("felzenszwalb", "sigma", -1),
         ("mean_shift", "spatial_bandwidth", 0),
         ("normalized_cuts", "n_regions", 0),
+        ("slic", "n_segments", 0),
+        ("slic", "max_size_factor", 0),
+        ("quickshift", "kernel_size", 0.5),
         (None, "threshold", 2),
     ],
 )
 def test_a_setting_out_of_range_is_named_with_its_range(name, setting, value):
-    with pytest.raises(
-        UsageError, match=rf"{setting} must be a .*number from \d+ to \d+, not {value}"
-    ):
+    message = rf"{setting} must be a .*number from \d+ to \d+.*, not {value}"
+    with pytest.raises(UsageError, match=message):
         segdask.segment(SCENE, name, **{setting: value})
 
 
 @pytest.mark.parametrize("name", ["contours", "hierarchy", "normalized_cuts"])
 def test_the_number_of_regions_can_be_asked_for(name):
     assert segdask.segment(SCENE, name, n_regions=13).max() == 12
+
+
+@pytest.mark.parametrize("name", ["contours", "normalized_cuts"])
+def test_max_pixels_shrinks_an_image_as_image_scale_does(name):
+    limited = segdask.segment(SCENE, name, max_pixels=TRUTH.size // 4)
+    assert_array_equal(limited, segdask.segment(SCENE, name, image_scale=0.5))
+    assert not np.array_equal(limited, segdask.segment(SCENE, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("contours", ["levels", "threshold", "n_regions", "max_pixels"]),
+        ("normalized_cuts", ["n_regions", "radius", "contrast", "max_pixels"]),
+        ("hierarchy", ["levels", "n_regions", "sigma"]),
+    ],
+)
+def test_settings_keep_the_order_that_model_files_have(name, keys):
+    assert list(as_table(choose(name))) == ["name", "image_scale", "seed", *keys]

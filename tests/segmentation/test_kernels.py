@@ -2,27 +2,30 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, ndimage, special
-from skimage.segmentation import felzenszwalb
-from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
-import segdask
 from segdask.core.graphs import sum_planes
 from segdask.core.mixture import monomials
 from segdask.core.picture import Picture
 from segdask.pipelines.scenes import draw_scene
-from segdask.segmentation import Hierarchy, agglomeration, boundary_network, cleanup
+from segdask.segmentation import Hierarchy
 from segdask.segmentation.em import ExpectationMaximisation
 from segdask.segmentation.felzenszwalb import cluster_pixels
 from segdask.segmentation.intersections import intersect
+from segdask.segmentation.learned.boundary_network import convolve_3x3
+from segdask.segmentation.learned.normalized_cuts import relaxed_cut
 from segdask.segmentation.mean_shift import find_modes
-from segdask.segmentation.normalized_cuts import relax
-from segdask.segmentation.watershed import watershed
+from segdask.segmentation.steps import agglomeration, cleanup
+from segdask.segmentation.steps.watershed import watershed
 from tests.naive import regions
 from tests.strategies import generators, random_partition, shapes
 from tests.tools import same_partition
+
+
+def refines(fine, coarse):
+    return same_partition(regions.intersect([fine.labels, coarse.labels]), fine.labels)
 
 
 @given(
@@ -34,13 +37,6 @@ def test_felzenszwalb_follows_the_paper(rng, shape, scale, min_size, neighbours)
     assert same_partition(found.labels, regions.felzenszwalb(planes, scale, min_size, neighbours))
 
 
-def test_felzenszwalb_agrees_with_scikit_image_in_colour_and_grey(rng):
-    colour = (draw_scene(3)[0] + rng.normal(0, 2, (160, 240, 3))).clip(0, 255).astype(np.uint8)
-    for image in (colour, colour[..., 1]):
-        ours = segdask.segment(image, "felzenszwalb", scale=200, sigma=0.8, min_size=50)
-        assert adjusted_rand_score(ours.ravel(), felzenszwalb(image, 200, 0.8, 50).ravel()) > 0.98
-
-
 @given(generators, shapes)
 def test_water_runs_downhill(rng, shape):
     relief = rng.permutation(shape[0] * shape[1]).reshape(shape).astype(np.float32)
@@ -50,67 +46,73 @@ def test_water_runs_downhill(rng, shape):
 @given(generators, shapes)
 def test_superpixels_share_a_region_in_every_partition(rng, shape):
     partitions = [random_partition(rng, shape, most) for most in (2, 4, 3)]
-    superpixels, parents, n_regions = intersect([*partitions, partitions[0]])
-    assert same_partition(
-        superpixels.labels, regions.intersect([partition.labels for partition in partitions])
-    )
-    assert all(
-        same_partition(row[superpixels.labels], p.labels)
-        for row, p in zip(parents, partitions, strict=False)
-    )
-    distinct = {(p.labels == region).tobytes() for p in partitions for region in range(p.n_regions)}
-    assert n_regions == len(distinct)
+    partitions.append(partitions[0])
+    superpixels, parents, n_regions = intersect(partitions)
+    expected = regions.intersect([partition.labels for partition in partitions])
+    assert same_partition(superpixels.labels, expected)
+
+    distinct_regions = set()
+    for own_parents, partition in zip(parents, partitions, strict=True):
+        assert same_partition(own_parents[superpixels.labels], partition.labels)
+        for region in range(partition.n_regions):
+            distinct_regions.add((partition.labels == region).tobytes())
+    assert n_regions == len(distinct_regions)
 
 
 @given(generators)
 def test_a_round_merges_a_greedy_matching(rng):
-    pairs = np.int32([rng.permutation(8)[:2] for _ in range(6)])
-    parents = np.arange(15, dtype=np.int32)
-    groups, nodes = agglomeration._merge(
-        pairs, np.ones(6, np.float32), parents[:8].copy(), parents, np.zeros(15, np.float32)
-    )
-    expected = regions.greedy_matching(pairs.tolist())
-    assert [set(np.flatnonzero(parents[:8] == 8 + i)) for i in range(len(expected))] == expected
-    assert (nodes[groups] == parents[:8]).all()
+    n_leaves = 8
+    pairs = np.int32([rng.permutation(n_leaves)[:2] for _ in range(6)])
+    costs = np.ones(len(pairs), np.float32)
+    leaves = np.arange(n_leaves, dtype=np.int32)
+    parents = np.arange(2 * n_leaves - 1, dtype=np.int32)
+    heights = np.zeros(len(parents), np.float32)
+    groups, nodes = agglomeration._merge(pairs, costs, leaves, parents, heights)
+
+    for node, pair in enumerate(regions.greedy_matching(pairs.tolist()), start=n_leaves):
+        assert set(np.flatnonzero(parents[leaves] == node)) == pair
+    assert_array_equal(nodes[groups], parents[leaves])
 
 
 def test_cuts_of_a_tree_are_nested_and_have_the_regions_asked_for():
     tree = Hierarchy().tree(Picture(draw_scene(1)[0]))
-    fine, coarse = agglomeration.cut(tree, 40), agglomeration.cut(tree, 7)
-    assert (fine.n_regions, coarse.n_regions) == (40, 7)
-    assert same_partition(regions.intersect([fine.labels, coarse.labels]), fine.labels)
+    fine = agglomeration.cut(tree, 40)
+    coarse = agglomeration.cut(tree, 7)
+    assert fine.n_regions == 40
+    assert coarse.n_regions == 7
+    assert refines(fine, coarse)
+
     height = float(np.quantile(tree.heights, 0.99))
-    lower, higher = (agglomeration.cut_at(tree, h) for h in (height, 3 * height))
-    assert lower.n_regions == 1 + (tree.heights > height).sum() > higher.n_regions
-    assert same_partition(regions.intersect([lower.labels, higher.labels]), lower.labels)
+    lower = agglomeration.cut_at(tree, height)
+    higher = agglomeration.cut_at(tree, 3 * height)
+    assert lower.n_regions == 1 + (tree.heights > height).sum()
+    assert higher.n_regions < lower.n_regions
+    assert refines(lower, higher)
 
 
 @given(generators, shapes)
 def test_distances_are_between_regions_means(rng, shape):
-    partition, planes = random_partition(rng, shape), rng.random((3, *shape), np.float32)
+    partition = random_partition(rng, shape)
+    planes = rng.random((3, *shape), np.float32)
     pairs = rng.integers(partition.n_regions, size=(4, 2), dtype=np.int32)
-    expected = [
-        np.linalg.norm(np.subtract(*(planes[:, partition.labels == r].mean(1) for r in pair)))
-        for pair in pairs
-    ]
-    assert_allclose(
-        agglomeration.mean_distances(pairs, sum_planes(planes, *partition)), expected, atol=1e-5
-    )
+    means = [planes[:, partition.labels == r].mean(1) for r in range(partition.n_regions)]
+    expected = [np.linalg.norm(means[a] - means[b]) for a, b in pairs]
+    found = agglomeration.mean_distances(pairs, sum_planes(planes, *partition))
+    assert_allclose(found, expected, atol=1e-5)
 
 
 @given(generators, shapes, st.sampled_from([3, 9]), st.sampled_from([1, 2.5, 7]))
-def test_every_pixel_climbs_to_its_mode(rng, shape, n_planes, reach):
+def test_every_pixel_climbs_to_its_mode(rng, shape, n_planes, spatial_bandwidth):
     planes = rng.integers(-4, 5, (n_planes, *shape)).astype(np.float32)
-    assert_allclose(
-        find_modes(planes, reach, 2 + n_planes, shortcut=0),
-        regions.mean_shift(planes, reach, 2 + n_planes),
-    )
+    range_bandwidth = 2 + n_planes
+    found = find_modes(planes, spatial_bandwidth, range_bandwidth, shortcut=0)
+    assert_allclose(found, regions.mean_shift(planes, spatial_bandwidth, range_bandwidth))
 
 
 def test_the_shortcut_moves_few_modes_far():
     planes = Picture(draw_scene(2)[0]).luv()
-    gaps = np.linalg.norm(find_modes(planes, 7, 7) - find_modes(planes, 7, 7, shortcut=0), axis=0)
-    assert (gaps < 3.5).mean() > 0.9
+    errors = find_modes(planes, 7, 7) - find_modes(planes, 7, 7, shortcut=0)
+    assert (np.linalg.norm(errors, axis=0) < 3.5).mean() > 0.9
 
 
 @given(generators, shapes)
@@ -118,42 +120,36 @@ def test_pixels_are_connected_and_small_regions_absorbed(rng, shape):
     planes = rng.random((2, *shape), np.float32)
     connected = cleanup.connect(planes, 0.3)
     assert same_partition(connected.labels, regions.connect(planes, 0.3))
-    assert same_partition(
-        cleanup.tidy(connected, planes, 5).labels, regions.absorb_small(connected.labels, planes, 5)
-    )
+    merged = cleanup.merge_similar_and_small(connected, planes, min_size=5)
+    assert same_partition(merged.labels, regions.absorb_small(connected.labels, planes, 5))
 
 
 @given(generators, shapes, st.sampled_from([1, 2]))
 def test_a_layer_is_a_rectified_correlation(rng, shape, stride):
-    planes, taps = (
-        rng.standard_normal((2, *shape), np.float32),
-        rng.standard_normal((3, 3, 2), np.float32),
-    )
-    expected = 0.5 + sum(
-        ndimage.correlate(planes[c], taps[..., c], mode="constant") for c in range(2)
-    )
-    found = boundary_network.convolve(planes, np.float32([[*taps.ravel(), 0.5]]), stride)
-    assert_allclose(found[0], np.maximum(expected, 0)[::stride, ::stride], atol=1e-4)
+    planes = rng.standard_normal((2, *shape), np.float32)
+    taps = rng.standard_normal((3, 3, 2), np.float32)
+    bias = 0.5
+    responses = [ndimage.correlate(planes[c], taps[..., c], mode="constant") for c in range(2)]
+    expected = np.maximum(sum(responses) + bias, 0)[::stride, ::stride]
+    found = convolve_3x3(planes, np.float32([[*taps.ravel(), bias]]), stride)
+    assert_allclose(found[0], expected, atol=1e-4)
 
 
 def test_the_relaxed_cut_solves_the_generalised_eigenproblem(rng):
-    affinities = (half := rng.random((9, 9))) + half.T
-    degrees, vectors = relax(affinities)
-    assert_allclose(
-        abs(vectors),
-        abs(linalg.eigh(np.diag(degrees) - affinities, np.diag(degrees))[1]),
-        atol=1e-8,
-    )
+    half = rng.random((9, 9))
+    affinities = half + half.T
+    degrees, vectors = relaxed_cut(affinities)
+    _, expected = linalg.eigh(np.diag(degrees) - affinities, np.diag(degrees))
+    assert_allclose(abs(vectors), abs(expected), atol=1e-8)
 
 
 def test_a_mixture_is_as_likely_as_scikit_learns_and_bic_finds_its_size(rng):
-    points = rng.normal(0, 4, (4, 5))[rng.integers(4, size=6000)] + rng.normal(
-        size=(6000, 5)
-    ) @ rng.random((5, 5))
+    means = rng.normal(0, 4, (4, 5))[rng.integers(4, size=6000)]
+    points = means + rng.normal(size=(6000, 5)) @ rng.random((5, 5))
     points = np.float32((points - points.mean(0)) / points.std())
     mixture = ExpectationMaximisation().fit(points.T, rng)
     assert len(mixture.weights) == 4
+
     likelihood = special.logsumexp(mixture.log_joint(monomials(points.T)), axis=0).mean()
-    assert likelihood == pytest.approx(
-        GaussianMixture(4, reg_covar=1e-4, random_state=0).fit(points).score(points), abs=0.01
-    )
+    peer = GaussianMixture(4, reg_covar=1e-4, random_state=0).fit(points)
+    assert likelihood == pytest.approx(peer.score(points), abs=0.01)

@@ -15,19 +15,26 @@ def watershed(relief: Floats) -> Partition:
 
 @kernel
 def _downhill(relief: Floats) -> Labels:
+    """Return the flat index of the pixel that each pixel drains to. A minimum drains to itself."""
     height, width = relief.shape
-    towards = np.empty(relief.size, np.int32)
+    parents = np.empty(relief.size, np.int32)
     for y in range(height):
-        above, row, below = relief[max(y - 1, 0)], relief[y], relief[min(y + 1, height - 1)]
+        above = relief[max(y - 1, 0)]
+        row = relief[y]
+        below = relief[min(y + 1, height - 1)]
         for x in range(width):
-            lowest, step = row[x], 0
+            lowest = row[x]
+            step = 0
             if x > 0 and row[x - 1] <= lowest:
-                lowest, step = row[x - 1], -1
+                lowest = row[x - 1]
+                step = -1
             if y > 0 and above[x] <= lowest:
-                lowest, step = above[x], -width
+                lowest = above[x]
+                step = -width
             if x + 1 < width and row[x + 1] < lowest:
-                lowest, step = row[x + 1], 1
+                lowest = row[x + 1]
+                step = 1
             if below[x] < lowest:
                 step = width
-            towards[y * width + x] = y * width + x + step
-    return towards
+            parents[y * width + x] = y * width + x + step
+    return parents

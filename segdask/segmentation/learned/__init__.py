@@ -1,0 +1,1 @@
+"""The segmenters that rest on a learned map of boundaries, and their models."""
