@@ -1,16 +1,17 @@
-"""Mutual TLS. Whoever reaches a Dask scheduler can run code on its workers, so beyond loopback it is required."""
+"""Mutual TLS, which is required beyond loopback: whoever reaches a scheduler can run code."""
 
 import ipaddress
 import os
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from platformdirs import user_config_path
 
 from segdask.core.errors import SegdaskError
+from segdask.core.extras import require
 
-CERTIFICATE, KEY = "cluster.pem", "cluster.key"
+CERTIFICATE = "cluster.pem"
+KEY = "cluster.key"
 
 
 def certificate_folder(folder: str = "") -> Path:
@@ -19,50 +20,60 @@ def certificate_folder(folder: str = "") -> Path:
 
 
 def make_certificates(folder: str = "") -> Path:
-    """Write a self-signed certificate and its key. Every member shows it, and trusts nothing else."""
+    """Write a self-signed certificate and its key. Every member shows it, and trusts no other."""
+    require("cryptography", "cluster", load=False)
     from distributed import Security
 
     path = certificate_folder(folder)
     if (path / KEY).exists() or (path / CERTIFICATE).exists():
         raise SegdaskError(
-            f"{path} has certificates already. To renew them, delete them there and on every machine."
+            f"{path} has certificates already. "
+            "To renew them, delete them there and on every machine."
         )
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    made = Security.temporary()
-    for name, text in ((KEY, made.tls_client_key), (CERTIFICATE, made.tls_client_cert)):
-        with open(path / name, "x", opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
-            file.write(text)
+    security = Security.temporary()
+    _write_private(path / KEY, security.tls_client_key)
+    _write_private(path / CERTIFICATE, security.tls_client_cert)
     return path
 
 
-def tls_config(folder: str = "") -> dict[str, Any]:
-    """Return the Dask settings under which scheduler, workers and client all require the certificate."""
+def _write_private(path: Path, text: str) -> None:
+    """Write a new file that only its owner can read, from the moment that it exists."""
+    with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+
+
+def tls_config(folder: str = "") -> dict[str, object]:
+    """Return the Dask settings under which scheduler, workers and client need the certificate."""
     path = certificate_folder(folder)
-    if not (path / KEY).is_file() or not (path / CERTIFICATE).is_file():
+    key = path / KEY
+    certificate = path / CERTIFICATE
+    if not key.is_file() or not certificate.is_file():
         raise SegdaskError(
             f"{path} has no certificates, which a cluster needs. `segdask certificates` makes them."
         )
-    config = {
-        "require-encryption": True,
-        "default-scheme": "tls",
-        "tls.ca-file": str(path / CERTIFICATE),
+    config: dict[str, object] = {
+        "distributed.comm.require-encryption": True,
+        "distributed.comm.default-scheme": "tls",
+        "distributed.comm.tls.ca-file": str(certificate),
     }
     for role in ("scheduler", "worker", "client"):
-        config |= {f"tls.{role}.cert": str(path / CERTIFICATE), f"tls.{role}.key": str(path / KEY)}
-    return {f"distributed.comm.{key}": value for key, value in config.items()}
+        config[f"distributed.comm.tls.{role}.cert"] = str(certificate)
+        config[f"distributed.comm.tls.{role}.key"] = str(key)
+    return config
 
 
-def config_to_reach(address: str, folder: str = "", insecure: bool = False) -> dict[str, Any]:
+def config_to_reach(address: str, folder: str = "", insecure: bool = False) -> dict[str, object]:
     """Return the Dask settings for talking to a scheduler, or refuse one that is open to others."""
     if address.startswith("tls://"):
         return tls_config(folder)
-    if insecure or is_loopback(
-        urlsplit(address if "://" in address else f"tcp://{address}").hostname or ""
-    ):
+    url = address if "://" in address else f"tcp://{address}"
+    if insecure or is_loopback(urlsplit(url).hostname or ""):
         return {}
     raise SegdaskError(
-        f"{address} is beyond loopback and has no TLS, so anyone who reaches it can run code. Start it with "
-        "`segdask scheduler` and give its tls:// address, or set cluster.insecure to accept the risk."
+        f"{address} is beyond loopback and has no TLS, so anyone who reaches it can run code. "
+        "Start it with `segdask scheduler` and give its tls:// address, or set cluster.insecure "
+        "to accept the risk."
     )
 
 

@@ -9,19 +9,31 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 from segdask.core.digests import digest_of_pieces
 from segdask.core.errors import SegdaskError, UsageError
+from segdask.core.extras import require
 
-PATIENCE_SECONDS = 180
-PARTIAL = ".segdask-part"  # the ending of a file that is still being written
-_thread = threading.local()
-_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+    from zarr.abc.store import Store
 
 Where = str | os.PathLike[str]
 Answer = TypeVar("Answer")
-_have_answered: set[str] = set()
+
+PATIENCE_SECONDS = 180  # for a server that has gone away; chosen by hand
+PARTIAL = ".segdask-part"  # the ending of a file that is still being written
+_LONGEST_PAUSE_SECONDS = 15  # between two attempts; chosen by hand
+_HASHED_BYTES = 2**22  # at a time; chosen by hand
+# Without blocking, a named pipe among the images reads as empty and does not hang the job.
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+# The package that fsspec needs for a protocol. These come with the extra `remote`.
+_PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "http": "aiohttp", "https": "aiohttp"}
+
+log = logging.getLogger("segdask")
+_this_thread = threading.local()
+_protocols_that_answered: set[str] = set()
 
 
 class Listed(NamedTuple):
@@ -45,14 +57,20 @@ def absolute(where: Where) -> str:
 
 
 def lies_within(url: str, folder: str) -> bool:
-    url, folder = (
-        u if is_remote(u) else os.path.realpath(u).replace(os.sep, "/") for u in (url, folder)
-    )
-    return f"{url}/".startswith(f"{folder.rstrip('/')}/")
+    """Tell whether a place is a folder itself or lies under it, once links are followed."""
+    prefix = _resolved(folder).rstrip("/") + "/"
+    return f"{_resolved(url)}/".startswith(prefix)
+
+
+def _resolved(url: str) -> str:
+    return url if is_remote(url) else os.path.realpath(url).replace(os.sep, "/")
 
 
 def after_move(url: str, old_place: str, new_place: str) -> str:
-    """Return where a file is, now that a folder near it has moved: in the same relation to it, if it is there."""
+    """Return where a file is, now that a folder near it has moved from one place to another.
+
+    If there is a file in the same relation to the new place, it has moved along.
+    """
     if old_place in ("", new_place) or any(map(is_remote, (url, old_place, new_place))):
         return url
     moved = os.path.normpath(os.path.join(new_place, os.path.relpath(url, old_place)))
@@ -60,55 +78,68 @@ def after_move(url: str, old_place: str, new_place: str) -> str:
 
 
 def patiently(url: str, request: Callable[[], Answer]) -> Answer:
-    """Repeat a request while its server is away. A server that has never answered is an error at once."""
+    """Repeat a request while its server is away. One that has never answered is an error."""
     if not is_remote(url):
         return request()
-    protocol, deadline, pause = url.partition("://")[0], time.monotonic() + PATIENCE_SECONDS, 0.5
+    protocol = _protocol(url)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    pause = 1
     while True:
         try:
             answer = request()
         except (FileNotFoundError, PermissionError) as error:
-            _have_answered.add(protocol)
-            raise type(error)(
-                error.errno,
-                "not found" if isinstance(error, FileNotFoundError) else str(error),
-                url,
-            ) from None
+            _protocols_that_answered.add(protocol)
+            cause = "not found" if isinstance(error, FileNotFoundError) else str(error)
+            raise type(error)(error.errno, cause, url) from None
         except SegdaskError:
             raise
         except Exception as error:  # each fsspec backend raises its own client's errors
-            if protocol not in _have_answered or time.monotonic() > deadline:
+            if protocol not in _protocols_that_answered or time.monotonic() > deadline:
                 raise SegdaskError(f"{url}: cannot be reached: {error}") from error
-            logging.getLogger("segdask").warning(f"Waiting for {url}: {error}")
-            time.sleep(pause := min(2 * pause, 15))
+            log.warning(f"Waiting for {url}: {error}")
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         else:
-            _have_answered.add(protocol)
+            _protocols_that_answered.add(protocol)
             return answer
 
 
-def filesystem(url: str) -> tuple[Any, str]:
+def _protocol(url: str) -> str:
+    """Return `s3` for `s3://bucket`, and for a chain such as `simplecache::s3://bucket`."""
+    return url.partition("://")[0].rpartition("::")[2]
+
+
+def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
+    """Return a URL's file system, and its path there."""
     from fsspec.core import url_to_fs
 
+    protocol = _protocol(url)
+    if protocol in _PACKAGES:
+        require(_PACKAGES[protocol], "remote", load=False)
     return url_to_fs(url, use_listings_cache=False)
 
 
-def zarr_store(url: str) -> Any:
-    """Return a read-only Zarr store. A remote one shares our connections: its own would not be closed cleanly."""
+def zarr_store(url: str) -> "Store":
+    """Return a read-only Zarr store."""
     from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
     from zarr.storage import FsspecStore, LocalStore
 
     if not is_remote(url):
         return LocalStore(url, read_only=True)
+    # The store shares our connections, since its own would not be closed cleanly.
     system, path = filesystem(url)
     return FsspecStore(AsyncFileSystemWrapper(system, asynchronous=True), read_only=True, path=path)
 
 
 def has_connections() -> bool:
-    return bool(_have_answered)
+    """Tell whether this process has talked to a server, after which it is not safe to fork."""
+    return bool(_protocols_that_answered)
 
 
-def _remote(url: str, method: str, *arguments: Any, **options: Any) -> Any:
-    def request() -> Any:
+def _remote(url: str, method: str, *arguments: object, **options: object) -> Any:
+    """Call a method of a URL's file system, patiently."""
+
+    def request() -> object:
         system, path = filesystem(url)
         return getattr(system, method)(path, *arguments, **options)
 
@@ -130,26 +161,30 @@ def size(url: str) -> int:
 def listing(url: str, sizes: bool = True) -> Iterator[Listed]:
     """Yield what a folder holds, in no order; nothing if there is no such folder."""
     with suppress(FileNotFoundError, NotADirectoryError):
-        if is_remote(url):
-            own_path = filesystem(url)[1].strip("/")
-            for info in _remote(url, "ls", detail=True):
-                if (path := info["name"].strip("/")) != own_path:
-                    yield Listed(
-                        path.rpartition("/")[2], info["type"] == "directory", info["size"] or 0
-                    )
-            return
-        with os.scandir(url) as entries:
-            for entry in entries:
-                try:
-                    yield Listed(entry.name, entry.is_dir(), entry.stat().st_size if sizes else 0)
-                except OSError:  # a broken link: reading it will tell the user
-                    yield Listed(entry.name, False, 0)
+        yield from _remote_listing(url) if is_remote(url) else _local_listing(url, sizes)
+
+
+def _remote_listing(url: str) -> Iterator[Listed]:
+    _, own_path = filesystem(url)
+    for info in _remote(url, "ls", detail=True):
+        path = info["name"].strip("/")
+        if path != own_path.strip("/"):
+            name = path.rpartition("/")[2]
+            yield Listed(name, info["type"] == "directory", info["size"] or 0)
+
+
+def _local_listing(folder: str, sizes: bool) -> Iterator[Listed]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                yield Listed(entry.name, entry.is_dir(), entry.stat().st_size if sizes else 0)
+            except OSError:  # a broken link: reading it will tell the user
+                yield Listed(entry.name, False, 0)
 
 
 def read(url: str) -> bytes:
     if is_remote(url):
         return _remote(url, "cat_file")
-    # Without blocking, so that a named pipe among the images reads as empty and does not hang the job.
     descriptor = os.open(url, _READ_FLAGS)
     try:
         return os.read(descriptor, os.fstat(descriptor).st_size)
@@ -181,12 +216,12 @@ def read_if_present(url: str) -> bytes | None:
 
 def bytes_written() -> int:
     """Return how much this thread has written so far."""
-    return getattr(_thread, "written", 0)
+    return getattr(_this_thread, "written", 0)
 
 
 def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
     """Replace a file, whole or not at all. A durable one is on the disk before this returns."""
-    _thread.written = bytes_written() + len(data)
+    _this_thread.written = bytes_written() + len(data)
     if is_remote(url):
         _remote(url, "pipe_file", bytes(data))
         return
@@ -209,12 +244,18 @@ def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
 
 def remove(url: str) -> None:
     with suppress(FileNotFoundError):
-        _remote(url, "rm_file") if is_remote(url) else os.unlink(url)
+        if is_remote(url):
+            _remote(url, "rm_file")
+        else:
+            os.unlink(url)
 
 
 def remove_tree(url: str) -> None:
     with suppress(FileNotFoundError):
-        _remote(url, "rm", recursive=True) if is_remote(url) else shutil.rmtree(url)
+        if is_remote(url):
+            _remote(url, "rm", recursive=True)
+        else:
+            shutil.rmtree(url)
 
 
 def every_file(url: str, prefix: str = "") -> Iterator[str]:
@@ -233,12 +274,14 @@ def digest_of_contents(url: str) -> str:
     def pieces() -> Iterator[bytes]:
         for one in urls:
             with open_binary(one) as file:
-                yield from iter(partial(file.read, 2**22), b"")
+                yield from iter(partial(file.read, _HASHED_BYTES), b"")
 
     return digest_of_pieces(pieces())
 
 
 def tree_size(url: str) -> int:
-    return sum(
-        tree_size(f"{url}/{item.name}") if item.is_folder else item.size for item in listing(url)
-    )
+    """Return the number of bytes in all the files under a folder."""
+    total = 0
+    for item in listing(url):
+        total += tree_size(f"{url}/{item.name}") if item.is_folder else item.size
+    return total

@@ -13,8 +13,8 @@ from segdask.core.errors import SegdaskError
 from segdask.formats import files
 
 OUR_FOLDER = ".segdask"  # in a folder that we write to, it holds our records
-_HEARTBEAT_SECONDS = 1.0
-_MISSED_HEARTBEATS = 6  # after which the holder of a lease is taken for dead
+_HEARTBEAT_SECONDS = 1.0  # chosen by hand
+_MISSED_HEARTBEATS = 6  # after which the holder of a lease is taken for dead; chosen by hand
 
 
 @contextmanager
@@ -53,18 +53,26 @@ def _hold_file_lock(folder: str, path: str) -> Iterator[None]:
         lock.release()
 
 
+def _is_lease_held(url: str) -> bool:
+    """Watch a lease until it changes, is given up, or has stood still for too long."""
+    first = files.read_if_present(url)
+    if first is None:
+        return False
+    for _ in range(_MISSED_HEARTBEATS):
+        time.sleep(_HEARTBEAT_SECONDS)
+        now = files.read_if_present(url)
+        if now is None:
+            return False
+        if now != first:
+            return True
+    return False
+
+
 @contextmanager
 def _hold_lease(folder: str, url: str) -> Iterator[None]:
     """Object storage has no locks, so the holder keeps rewriting a file. No clocks are compared."""
-    seen = files.read_if_present(url)
-    for _ in range(_MISSED_HEARTBEATS):
-        if seen is None:
-            break
-        time.sleep(_HEARTBEAT_SECONDS)
-        now = files.read_if_present(url)
-        if now not in (None, seen):
-            raise _busy(folder)
-        seen = now
+    if _is_lease_held(url):
+        raise _busy(folder)
     token = uuid.uuid4().hex.encode()
     done = threading.Event()
 
@@ -80,17 +88,18 @@ def _hold_lease(folder: str, url: str) -> Iterator[None]:
     time.sleep(_HEARTBEAT_SECONDS / 4)  # of two runs that start together, the later write stands
     if not is_mine():
         raise _busy(folder)
-    heart = threading.Thread(target=keep_alive, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=keep_alive, daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         done.set()
-        heart.join(_HEARTBEAT_SECONDS)
+        heartbeat.join(_HEARTBEAT_SECONDS)
         lost = not is_mine()
         if not lost:
             files.remove(url)
     if lost:
         raise SegdaskError(
-            f"{folder} was taken over by another run while this one stood still. Run this one again."
+            f"{folder} was taken over by another run while this one stood still. "
+            "Run this one again."
         )

@@ -1,11 +1,15 @@
-"""One card of the page: an image, its results drawn on it, and the few numbers that it is sorted by."""
+"""One card of the page: an image, its results drawn on it, and the numbers that it is sorted by.
+
+A file that has gone or been damaged since the job leaves a gap in its card, and is no error.
+"""
 
 import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -24,14 +28,55 @@ from segdask.pipelines.outputs.manifest import Manifest
 from segdask.pipelines.outputs.results import result_name
 from segdask.pipelines.outputs.run_record import Evaluation, Run
 
-_PARTS = ("mask", "regions", "confidence", "found", "voters", "workings")
-_SMALL_PIXELS, _N_SMALL = (
-    5000,
-    4,
-)  # of the images that were mined, and how many of each kind are shown
+_RESULT_PARTS = ("mask", "regions", "confidence", "found", "voters", "workings")
+# The size of mined images, and how many of them are shown in a row; chosen by hand.
+_MINED_PIXELS = 5000
+_N_EXAMPLES = 4
+_N_NEIGHBOURS = 8
+_N_TINTS = 200  # for the regions that voted for each detection; any number below VOID will do
+
+log = logging.getLogger("segdask")
+
+Parts = dict[str, bytes]
+
+
+class Thumbnail(NamedTuple):
+    name: str
+    url: str
+
+
+class TrainingSet(NamedTuple):
+    """Some of the images that were mined to learn one tag."""
+
+    tag: str
+    kind: str
+    positives: list[Thumbnail]
+    negatives: list[Thumbnail]
+
+
+class Mined(NamedTuple):
+    tags: str
+    neighbours: list[Thumbnail]
+    training_sets: list[TrainingSet]
+
+
+@dataclass
+class Card:
+    """Pictures are data URLs, and numbers are percentages."""
+
+    name: str
+    image: str | None = None
+    layers: dict[str, str] = field(default_factory=dict)  # by their captions
+    classes: list[int] = field(default_factory=list)  # those predicted, the largest first
+    accuracy: float | None = None
+    other_accuracy: float | None = None  # of the run that is compared
+    confidence: float | None = None
+    mined: Mined | None = None
 
 
 class Cards:
+    """Makes the card of any result, by its name."""
+
     def __init__(
         self,
         results: Dataset,
@@ -44,166 +89,175 @@ class Cards:
         self.other = other
         self.kind = run.kind if run else "masks"
         self.details = run.details if run else {}
-        self.classes = evaluation.true_legend.classes if evaluation else results.classes or ()
-        self.truth = _source(evaluation.truth) if evaluation else None
-        self.manifest = Manifest(results.url, self.kind)
         self.sources = run.sources if run else []
-        self.images = cache(partial(_source, labelled=False))
-        self.collection = (
-            self.images(self.details["collection"]) if "collection" in self.details else None
-        )
+        self.classes = evaluation.true_legend.classes if evaluation else results.classes or ()
+        self.truth = _list_if_present(evaluation.truth) if evaluation else None
+        self.manifest = Manifest(results.url, self.kind)
+        self.list_images = cache(partial(_list_if_present, labelled=False))
+        collection = self.details.get("collection")
+        self.collection = self.list_images(collection) if collection else None
 
-    def __call__(self, name: str) -> dict[str, Any]:
-        parts = _parts(self.results, name, *_PARTS)
-        card = dict[str, Any](name=name, found=[])
-        layers = {}
-        true_name = result_name(name, self.evaluation.folders[::-1]) if self.evaluation else name
-        true_parts = _parts(self.truth, true_name, "mask", "image")
-        image = _decoded(
-            self._image(name) or true_parts, "image", lambda data: decode(data, THUMBNAIL_PIXELS)[0]
-        )
-        truth = _labels(true_parts, self.evaluation.true_legend if self.evaluation else None)
-        if self.kind == "regions":  # a folder lists its files as masks, whatever they hold
-            if (
-                regions := _decoded(
-                    parts, "regions" if "regions" in parts else "mask", decode_regions
-                )
-            ) is not None:
-                layers["regions"] = overlay(image, regions, coloured=False)
-        elif (
-            labels := _labels(parts, self.evaluation.predicted_legend if self.evaluation else None)
-        ) is not None:
-            if (steps := _decoded(parts, "workings", decode_regions)) is not None:
-                layers |= {
-                    "blocks": heat(image, steps[..., 0]),
-                    "regions": heat(image, steps[..., 1]),
-                }
-                if steps[..., 2].min() < VOID:
-                    layers["ground, planes and scatter"] = overlay(image, steps[..., 2])
-            layers["fused" if "workings" in parts else "predicted"] = overlay(image, labels)
-            if rows := json.loads(parts.get("found", b"[]")):
-                layers["detections, and the regions that voted"] = _detections(
-                    image, labels, parts, rows
-                )
-            areas = count_classes(labels)
-            card["found"] = [
-                label
-                for label in sorted(areas, key=lambda c: -areas[c])
-                if label < len(self.classes)
-            ]
-            card["accuracy"] = _accuracy(labels, truth)
-            if (sure := _decoded(parts, "confidence", decode_regions)) is not None:
-                card["confidence"] = float(sure.mean() / 2.55)
-        if (labels := self._other(name)) is not None:
-            layers["other run"] = overlay(image, labels)
-            card["other"] = _accuracy(labels, truth)
+    def __call__(self, name: str) -> Card:
+        result = _read_parts(self.results, name, *_RESULT_PARTS)
+        true_parts = self._true_parts(name)
+        truth = _mask(true_parts, self.evaluation.true_legend if self.evaluation else None)
+        image = _image(self._source_parts(name) or true_parts, THUMBNAIL_PIXELS)
+        card = Card(name, mined=self._mined(name))
+        if image is not None:
+            card.image = data_url(image)
+        if self.kind == "regions":
+            _add_regions(card, image, result)
+        else:
+            self._add_prediction(card, image, result, truth)
+        other_labels = self._other_mask(name)
+        if other_labels is not None:
+            card.layers["other run"] = data_url(overlay(image, other_labels))
+            card.other_accuracy = _accuracy(other_labels, truth)
         if truth is not None:
-            layers["truth"] = overlay(image, truth)
-        card |= {"mined": self._mined(name), "image": None if image is None else data_url(image)}
-        return card | {"layers": {caption: data_url(pixels) for caption, pixels in layers.items()}}
+            card.layers["truth"] = data_url(overlay(image, truth))
+        return card
 
-    def _image(self, name: str) -> dict[str, bytes]:
+    def _add_prediction(
+        self, card: Card, image: Bytes | None, result: Parts, truth: Mask | None
+    ) -> None:
+        labels = _mask(result, self.evaluation.predicted_legend if self.evaluation else None)
+        if labels is None:
+            return
+        _add_building_maps(card, image, result)
+        caption = "fused" if "workings" in result else "predicted"
+        card.layers[caption] = data_url(overlay(image, labels))
+        _add_detections(card, image, result, labels.shape)
+        areas = count_classes(labels)
+        largest_first = sorted(areas, key=lambda label: -areas[label])
+        card.classes = [label for label in largest_first if label < len(self.classes)]
+        card.accuracy = _accuracy(labels, truth)
+        confidence = _decoded(result, "confidence", decode_regions)
+        if confidence is not None:
+            card.confidence = float(100 * confidence.mean() / 255)
+
+    def _true_parts(self, name: str) -> Parts:
+        if self.evaluation is None:
+            return {}
+        true_name = result_name(name, self.evaluation.folders[::-1])
+        return _read_parts(self.truth, true_name, "mask", "image")
+
+    def _source_parts(self, name: str) -> Parts:
         """Return the image that a result was made from, unless it has changed since."""
-        history = self.manifest.history(name)
         if not self.sources:
             return {}
-        parts = _parts(
-            self.images(self.sources[history[-1].source if history else -1]), name, "image"
-        )
-        return {} if history and digest(parts.get("image", b"")) != history[-1].image else parts
+        history = self.manifest.history(name)
+        if not history:
+            return _read_parts(self.list_images(self.sources[-1]), name, "image")
+        latest = history[-1]
+        parts = _read_parts(self.list_images(self.sources[latest.source]), name, "image")
+        return parts if digest(parts.get("image", b"")) == latest.image else {}
 
-    def _other(self, name: str) -> Mask | None:
+    def _other_mask(self, name: str) -> Mask | None:
         """Return the other run's mask in this one's classes, matched by name."""
-        mask = _labels(_parts(self.other, name, "mask"), None)
+        mask = _mask(_read_parts(self.other, name, "mask"), None)
         if mask is None or self.other is None or not self.other.classes:
             return mask
         numbers = number_names(self.classes)
-        values = np.full(void_of(mask) + 1, -1)  # which wraps round to void
-        values[: len(self.other.classes)] = [
-            numbers.get(plain_name(name), -1) for name in self.other.classes
-        ]
-        return values.astype(mask_type(len(self.classes)))[mask]
+        lookup = np.full(void_of(mask) + 1, -1)  # which wraps round to void
+        for value, class_name in enumerate(self.other.classes):
+            lookup[value] = numbers.get(plain_name(class_name), -1)
+        return lookup.astype(mask_type(len(self.classes)))[mask]
 
-    def _mined(self, name: str) -> dict[str, Any] | None:
-        if not (shown := self.details.get("mined", {}).get(name)):
+    def _mined(self, name: str) -> Mined | None:
+        shown = self.details.get("mined", {}).get(name)
+        if not shown:
             return None
+        training_sets = []
+        for tag, kind, positive_names, negative_names in shown["lessons"]:
+            positives = self._thumbnails(positive_names[:_N_EXAMPLES])
+            negatives = self._thumbnails(negative_names[:_N_EXAMPLES])
+            training_sets.append(TrainingSet(tag, kind, positives, negatives))
+        neighbours = self._thumbnails(shown["neighbours"][:_N_NEIGHBOURS])
+        return Mined(shown["tags"], neighbours, training_sets)
 
-        def small(names: list[str], count: int = _N_SMALL) -> list[tuple[str, str]]:
-            found = (
-                (
-                    n,
-                    _decoded(
-                        _parts(self.collection, n, "image"),
-                        "image",
-                        lambda d: decode(d, _SMALL_PIXELS)[0],
-                    ),
-                )
-                for n in names[:count]
-            )
-            return [(n, data_url(pixels)) for n, pixels in found if pixels is not None]
-
-        lessons = [
-            (tag, kind, small(positives), small(negatives))
-            for tag, kind, positives, negatives in shown["lessons"]
-        ]
-        return {
-            "tags": shown["tags"],
-            "neighbours": small(shown["neighbours"], 2 * _N_SMALL),
-            "lessons": lessons,
-        }
+    def _thumbnails(self, names: list[str]) -> list[Thumbnail]:
+        thumbnails = []
+        for name in names:
+            pixels = _image(_read_parts(self.collection, name, "image"), _MINED_PIXELS)
+            if pixels is not None:
+                thumbnails.append(Thumbnail(name, data_url(pixels)))
+        return thumbnails
 
 
-def _labels(parts: dict[str, bytes], legend: Legend | None) -> Mask | None:
-    record = Record("", parts, {"mask": "a mask"})
-    with suppress(ImageError, LabelError, KeyError):
-        return legend.read(record) if legend else read_mask(record)
-    return None
+def _add_regions(card: Card, image: Bytes | None, result: Parts) -> None:
+    # A folder lists its files as masks, whatever they hold.
+    part = "regions" if "regions" in result else "mask"
+    regions = _decoded(result, part, decode_regions)
+    if regions is not None:
+        card.layers["regions"] = data_url(overlay(image, regions, coloured=False))
 
 
-def _detections(
-    image: Bytes | None, labels: Mask, parts: dict[str, bytes], rows: list[list[Any]]
-) -> Any:
-    voters = _decoded(parts, "voters", decode_regions)
-    tints = (
-        np.full(labels.shape, VOID, np.uint8)
-        if voters is None
-        else np.where(voters > 0, voters % 200, VOID).astype(np.uint8)
-    )
-    pen = ImageDraw.Draw(picture := Image.fromarray(overlay(image, tints)))
-    for _, *box, score in rows:
-        corners = [corner * picture.width / labels.shape[1] for corner in box]
-        pen.rectangle(corners, outline="yellow", width=2)
-        pen.text((corners[0] + 4, corners[1] + 2), f"{score:.2f}", "yellow")
-    return picture
+def _add_building_maps(card: Card, image: Bytes | None, result: Parts) -> None:
+    """Add the maps that the building detector fuses, which are the channels of one part."""
+    maps = _decoded(result, "workings", decode_regions)
+    if maps is None:
+        return
+    card.layers["blocks"] = data_url(heat(image, maps[..., 0]))
+    card.layers["regions"] = data_url(heat(image, maps[..., 1]))
+    point_kinds = maps[..., 2]
+    if point_kinds.min() < VOID:
+        card.layers["ground, planes and scatter"] = data_url(overlay(image, point_kinds))
+
+
+def _add_detections(card: Card, image: Bytes | None, result: Parts, shape: tuple[int, ...]) -> None:
+    detections = json.loads(result.get("found", b"[]"))
+    if not detections:
+        return
+    voters = _decoded(result, "voters", decode_regions)
+    if voters is None:
+        tints = np.full(shape, VOID, np.uint8)
+    else:
+        tints = np.where(voters > 0, voters % _N_TINTS, VOID).astype(np.uint8)
+    picture = Image.fromarray(overlay(image, tints))
+    pen = ImageDraw.Draw(picture)
+    for _, *box, score in detections:
+        left, top, right, bottom = (side * picture.width / shape[1] for side in box)
+        pen.rectangle((left, top, right, bottom), outline="yellow", width=2)
+        pen.text((left + 4, top + 2), f"{score:.2f}", "yellow")
+    card.layers["detections, and the regions that voted"] = data_url(picture)
 
 
 def _accuracy(labels: Mask, truth: Mask | None) -> float | None:
     if truth is None or truth.shape != labels.shape:
         return None
     known = truth != void_of(truth)
-    return float(100 * (labels == truth)[known].mean()) if known.any() else None
+    if not known.any():
+        return None
+    return float(100 * (labels == truth)[known].mean())
 
 
-def _source(url: str, labelled: bool = True) -> Dataset | None:
+def _list_if_present(url: str, labelled: bool = True) -> Dataset | None:
     try:
         return list_source(url, labelled=labelled)
     except SegdaskError as error:
-        logging.getLogger("segdask").warning(f"The report goes without these images: {error}")
+        log.warning(f"The report goes without these images: {error}")
         return None
 
 
-def _parts(dataset: Dataset | None, name: str, *parts: str) -> dict[str, bytes]:
-    return next(
-        (
-            record.parts
-            for record in (() if dataset is None else dataset.select([name]).read(*parts))
-        ),
-        {},
-    )
+def _read_parts(dataset: Dataset | None, name: str, *parts: str) -> Parts:
+    if dataset is None:
+        return {}
+    record = next(dataset.select([name]).read(*parts), None)
+    return record.parts if record else {}
 
 
-def _decoded(parts: dict[str, bytes], part: str, decoder: Callable[[bytes], Any]) -> Any:
-    """Return one part, decoded, or nothing if it has gone."""
+def _image(parts: Parts, max_pixels: int) -> Bytes | None:
+    return _decoded(parts, "image", lambda data: decode(data, max_pixels)[0])
+
+
+def _mask(parts: Parts, legend: Legend | None) -> Mask | None:
+    record = Record("", parts, {"mask": "a mask"})
+    with suppress(ImageError, LabelError, KeyError):
+        return legend.read(record) if legend else read_mask(record)
+    return None
+
+
+def _decoded(parts: Parts, part: str, decoder: Callable[[bytes], np.ndarray]) -> np.ndarray | None:
     with suppress(ImageError, KeyError):
         return decoder(parts[part])
     return None

@@ -13,84 +13,116 @@ from segdask.core.errors import SegdaskError
 from segdask.dataflow.sources import require_source
 from segdask.evaluation.confusion import NO_CLASS, Scores
 from segdask.formats import files
-from segdask.formats.dataset import sample
+from segdask.formats.dataset import Dataset, sample
 from segdask.formats.text import read_table
 from segdask.pipelines.evaluation.evaluate import MEASURES
 from segdask.pipelines.outputs.results import list_output
-from segdask.pipelines.outputs.run_record import Evaluation, RunRecord
+from segdask.pipelines.outputs.run_record import Evaluation, Run, RunRecord
 from segdask.report.cards import Cards
 
-_N_EXAMPLES, _N_UNSURE = 24, 12
-_MOST_IN_MATRIX = 60  # classes
+# These keep the page small; all are chosen by hand.
+_N_SAMPLED = 24
+_N_LEAST_CONFIDENT = 12
+_MAX_CLASSES_IN_MATRIX = 60
 
 
 def write_report(out: files.Where, compare: files.Where | None = None) -> str:
-    """Write `report.html` beside the results in `out`, and return its path. `compare` is another run's output."""
-    require_source(url := files.absolute(out))
-    notes = RunRecord.read(url)
-    run, evaluation = next(reversed(notes.runs.values()), None), notes.scored
-    if evaluation or run is None:
-        run = notes.runs.get("masks")
+    """Write `report.html` beside the results in `out`, and return its path.
+
+    `compare` is another run's output, whose masks and scores are shown alongside.
+    """
+    url = files.absolute(out)
+    require_source(url)
+    run_record = RunRecord.read(url)
+    evaluation = run_record.scored
+    run = _run_to_show(run_record)
     if run and run.kind == "values":
         raise SegdaskError(
             f"{url} holds the results of `map`, and a report shows masks or regions."
         )
-    results, other_url = (
-        list_output(url, run.kind if run else "masks"),
-        compare and files.absolute(compare),
-    )
-    if other_url:
+    results = list_output(url, run.kind if run else "masks")
+    other_results = None
+    other_scores = None
+    other_title = None
+    if compare:
+        other_url = files.absolute(compare)
         require_source(other_url)
-    cards = Cards(results, run, evaluation, list_output(other_url, "masks") if other_url else None)
-    names = [name for _, name in evaluation.worst] if evaluation else []
-    if run and "confidence" in run.tables and files.exists(f"{url}/confidence.csv"):
-        names += [
-            row["image"]
-            for _, row in islice(read_table(f"{url}/confidence.csv", ["image"]), _N_UNSURE)
-        ]
-    names += [entry.name for entry in sample([results], _N_EXAMPLES)[0]]
-    environment = jinja2.Environment(
-        loader=(loader := jinja2.PackageLoader(__package__, ".")), autoescape=True, trim_blocks=True
-    )
-    script = loader.get_source(environment, "page.js")[0]
-    page = environment.get_template("page.html").render(
+        other_results = list_output(other_url, "masks")
+        other_scores = _scores(RunRecord.read(other_url).scored)
+        other_title = other_url.rpartition("/")[2]
+    cards = Cards(results, run, evaluation, other_results)
+    scores = _scores(evaluation)
+    page = _render(
         title=url.rpartition("/")[2],
         run=run,
         n_results=len(results),
         classes=cards.classes,
-        colour_of=colour_of,
-        in_matrix=_largest_classes(_scores(evaluation)),
-        no_class=NO_CLASS,
         evaluation=evaluation,
-        scores=_scores(evaluation),
-        measures=[
-            (*MEASURES[key], value)
-            for key, value in (evaluation.measures if evaluation else {}).items()
-            if value is not None
-        ],
-        other=other_url and other_url.rpartition("/")[2],
-        other_scores=_scores(RunRecord.read(other_url).scored) if other_url else None,
-        cards=[cards(name) for name in dict.fromkeys(names)],
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        scores=scores,
+        in_matrix=_largest_classes(scores) if scores else [],
+        measures=_measures(evaluation) if evaluation else [],
+        other=other_title,
+        other_scores=other_scores,
+        cards=[cards(name) for name in _names_to_show(url, results, run, evaluation)],
     )
-    notes.write("report.html", page.encode(errors="backslashreplace"))
+    run_record.write("report.html", page.encode(errors="backslashreplace"))
     return f"{url}/report.html"
+
+
+def _run_to_show(run_record: RunRecord) -> Run | None:
+    """Return the run whose masks were scored, or else the latest."""
+    if run_record.scored:
+        return run_record.runs.get("masks")
+    return next(reversed(run_record.runs.values()), None)
+
+
+def _names_to_show(
+    url: str, results: Dataset, run: Run | None, evaluation: Evaluation | None
+) -> list[str]:
+    """Return the worst results, the least confident, and a sample of all."""
+    names = []
+    if evaluation:
+        names += [name for _, name in evaluation.worst]
+    if run and "confidence" in run.tables and files.exists(f"{url}/confidence.csv"):
+        rows = read_table(f"{url}/confidence.csv", ["image"])
+        names += [row["image"] for _, row in islice(rows, _N_LEAST_CONFIDENT)]
+    (sampled,) = sample([results], _N_SAMPLED)
+    names += [entry.name for entry in sampled]
+    return list(dict.fromkeys(names))
 
 
 def _scores(evaluation: Evaluation | None) -> Scores | None:
     if evaluation is None:
         return None
-    counts = Counter({(true, given): count for true, given, count in evaluation.counts})
+    counts = Counter({(true, predicted): count for true, predicted, count in evaluation.counts})
     return Scores(evaluation.true_legend.classes, counts)
 
 
-def _largest_classes(scores: Scores | None) -> list[int]:
+def _largest_classes(scores: Scores) -> list[int]:
     """Return the classes that the confusion matrix shows, in their own order."""
-    if scores is None:
-        return []
-    return sorted(
-        np.argsort(-scores.true_pixels - scores.predicted_pixels, kind="stable")[
-            :_MOST_IN_MATRIX
-        ].tolist()
+    sizes = scores.true_pixels + scores.predicted_pixels
+    largest_first = np.argsort(-sizes, kind="stable")
+    return sorted(largest_first[:_MAX_CLASSES_IN_MATRIX].tolist())
+
+
+def _measures(evaluation: Evaluation) -> list[tuple[str, str, float]]:
+    """Return the caption, the format and the value of each further measure."""
+    rows = []
+    for key, value in evaluation.measures.items():
+        if value is not None:
+            caption, form = MEASURES[key]
+            rows.append((caption, form, value))
+    return rows
+
+
+def _render(**values: object) -> str:
+    loader = jinja2.PackageLoader(__package__, ".")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    script, _, _ = loader.get_source(environment, "page.js")
+    # The page's content security policy lets only the script with this hash run.
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return environment.get_template("page.html").render(
+        values, colour_of=colour_of, no_class=NO_CLASS, script=script, script_hash=script_hash
     )

@@ -6,41 +6,46 @@ from typing import Any
 from segdask.core.errors import DamageError, SegdaskError
 
 FORMAT = 1
+_OUR_CODECS = ("bytes", "crc32c")  # inside Zarr's sharding, or without it
+
+JsonObject = dict[str, Any]
 
 
-def ours(**attributes: Any) -> dict[str, Any]:
+def ours(**attributes: object) -> JsonObject:
+    """Return the attributes of a node that we write."""
     return {"segdask": {"format": FORMAT, **attributes}}
 
 
-def group(attributes: dict[str, Any] | None = None) -> bytes:
+def group(attributes: JsonObject | None = None) -> bytes:
     """Return the `zarr.json` of a group."""
-    return json.dumps(
-        {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
-    ).encode()
+    document = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
+    return json.dumps(document).encode()
 
 
-def parse(data: bytes, url: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a `zarr.json` without its attributes, and our attributes; none if another program wrote it."""
+def parse(data: bytes, url: str) -> tuple[JsonObject, JsonObject]:
+    """Return a `zarr.json` without its attributes, and our attributes, if it has any."""
     try:
         document = json.loads(data)
         attributes = document.pop("attributes", {}).get("segdask", {})
-        newer = attributes.get("format", FORMAT) > FORMAT
+        is_newer = attributes.get("format", FORMAT) > FORMAT
     except (ValueError, AttributeError, TypeError):
         raise DamageError(f"{url} is damaged: its zarr.json cannot be read.") from None
-    if newer:
+    if is_newer:
         raise SegdaskError(
             f"{url} has format {attributes['format']}, from a newer segdask. Upgrade to open it."
         )
     return document, attributes
 
 
-def require_plain(array: dict[str, Any], url: str) -> None:
+def require_plain(array: JsonObject, url: str) -> None:
     """Refuse an array that names any codec but those we write: Zarr would import and run it."""
     for codec in array.get("codecs") or [{}]:
-        if codec.get("name") == "sharding_indexed":
-            require_plain(codec["configuration"], url)
-            require_plain({"codecs": codec["configuration"].get("index_codecs")}, url)
-        elif codec.get("name") not in ("bytes", "crc32c"):
+        name = codec.get("name")
+        if name == "sharding_indexed":
+            inner = codec["configuration"]
+            require_plain(inner, url)
+            require_plain({"codecs": inner.get("index_codecs")}, url)
+        elif name not in _OUR_CODECS:
             raise DamageError(
-                f"{url} is damaged: it names the codec {codec.get('name')!r}, which we never write."
+                f"{url} is damaged: it names the codec {name!r}, which we never write."
             )

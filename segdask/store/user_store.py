@@ -1,4 +1,4 @@
-"""A user's store: a Zarr group whose attributes list its shards. A shard belongs to it once it is listed."""
+"""A user's store: a Zarr group whose attributes list its shards. Only a listed shard belongs."""
 
 import re
 import sqlite3
@@ -15,16 +15,22 @@ from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
 from segdask.store import metadata
 from segdask.store.shards import StoredShard, write_shard
 
+_SHARD_NAME = re.compile("[0-9a-f]{24}")  # a digest
+
 
 class Member(msgspec.Struct, frozen=True):
+    """One of a store's shards."""
+
     shard: str  # its folder under shards/
     source: str  # a digest of where its images came from
     replaced: list[int] = []  # rows that a later shard supersedes
     split: str | None = None  # of all its images
-    batch: int = 0  # which of the ingests that added anything added it
+    batch: int = 0  # the ingest that added it, counting only those that added anything
 
 
 class Contents(msgspec.Struct, frozen=True):
+    """A store's attributes."""
+
     kind: str  # "images", "masks", "regions" or "values"
     classes: tuple[str, ...] | None = None
     members: list[Member] = []
@@ -42,9 +48,11 @@ class Store(NamedTuple):
 
     def contents(self) -> Contents | None:
         """Return what the store holds, or nothing if there is no Zarr here."""
-        if (root := files.read_if_present(f"{self.url}/zarr.json")) is None:
+        root = files.read_if_present(f"{self.url}/zarr.json")
+        if root is None:
             return None
-        if not (attributes := metadata.parse(root, self.url)[1]):
+        _, attributes = metadata.parse(root, self.url)
+        if not attributes:
             raise SegdaskError(f"{self.url} is a Zarr store that segdask did not write.")
         try:
             return msgspec.convert(attributes, Contents)
@@ -52,22 +60,24 @@ class Store(NamedTuple):
             raise DamageError(f"{self.url} is damaged: {error}") from None
 
     def contents_for(self, kind: str) -> Contents:
-        """Return the store's contents, or a new one's. Refuse anything but a store of that kind, or an empty place."""
-        if contents := self.contents():
-            if contents.kind != kind:
-                raise SegdaskError(
-                    f"{self.url} is a store of {contents.kind}, not of {kind}. Choose another output."
-                )
-            return contents
-        occupied = any(
-            not item.name.startswith(".") and item.name != "shards"
-            for item in files.listing(self.url)
-        )
-        if occupied or (files.exists(self.url) and not files.is_folder(self.url)):
+        """Return the contents of a store of that kind, or a new one's if the place is empty."""
+        contents = self.contents()
+        if contents is None:
+            self._require_empty()
+            return Contents(kind, complete=False)
+        if contents.kind != kind:
+            raise SegdaskError(
+                f"{self.url} is a store of {contents.kind}, not of {kind}. Choose another output."
+            )
+        return contents
+
+    def _require_empty(self) -> None:
+        names = (item.name for item in files.listing(self.url))
+        has_others = any(not name.startswith(".") and name != "shards" for name in names)
+        if has_others or (files.exists(self.url) and not files.is_folder(self.url)):
             raise SegdaskError(
                 f"{self.url} holds other files and is not a store. Choose a new or empty folder."
             )
-        return Contents(kind, complete=False)
 
     def begin(self, kind: str) -> Contents:
         """Return the store's contents, making it first if need be."""
@@ -78,54 +88,54 @@ class Store(NamedTuple):
 
     def count_rows(self, member: Member) -> int:
         """Return the number of a shard's rows that have not been replaced."""
-        return len(StoredShard.open(f"{self.shards}/{member.shard}").names) - len(member.replaced)
+        return len(self._open(member).names) - len(member.replaced)
 
     def has_rows(self, member: Member) -> bool:
         return not member.replaced or self.count_rows(member) > 0
 
     def commit(self, contents: Contents) -> None:
-        files.write(
-            f"{self.url}/zarr.json",
-            metadata.group(metadata.ours(**msgspec.to_builtins(contents))),
-            durable=True,
-        )
+        """Make these the store's contents, in one atomic write."""
+        attributes = metadata.ours(**msgspec.to_builtins(contents))
+        files.write(f"{self.url}/zarr.json", metadata.group(attributes), durable=True)
         files.write(f"{self.shards}/zarr.json", metadata.group())
 
     def remove_unlisted(self, contents: Contents) -> None:
         """Delete the shards that are no longer members."""
         current = {member.shard for member in contents.members}
-        for item in list(files.listing(self.shards)):
-            if (
-                item.is_folder
-                and item.name not in current
-                and re.fullmatch("[0-9a-f]{24}", item.name)
-            ):
-                files.remove_tree(f"{self.shards}/{item.name}")
+        folders = [item.name for item in files.listing(self.shards) if item.is_folder]
+        for name in folders:
+            if name not in current and _SHARD_NAME.fullmatch(name):
+                files.remove_tree(f"{self.shards}/{name}")
 
     def rows(self, contents: Contents) -> Iterator[tuple[Member, StoredShard, int]]:
+        """Yield each row that has not been replaced, after its member and its shard."""
         for member in contents.members:
-            shard, replaced = (
-                StoredShard.open(f"{self.shards}/{member.shard}"),
-                set(member.replaced),
-            )
-            yield from (
-                (member, shard, row) for row in range(len(shard.names)) if row not in replaced
-            )
+            shard = self._open(member)
+            replaced = set(member.replaced)
+            for row in range(len(shard.names)):
+                if row not in replaced:
+                    yield member, shard, row
 
     def list(self, contents: Contents) -> Dataset:
         if not contents.complete:
             raise SegdaskError(
-                f"{self.url} is unfinished. Run the command that writes it again, and it will resume."
+                f"{self.url} is unfinished. Run the command that writes it again, "
+                "and it will resume."
             )
+        dataset = Dataset(self.url, read_rows, contents.classes, category_ids=contents.category_ids)
         entries = (_entry(shard, row, member.split) for member, shard, row in self.rows(contents))
-        return Dataset(
-            self.url, read_rows, contents.classes, category_ids=contents.category_ids
-        ).add(entries)
+        return dataset.add(entries)
+
+    def _open(self, member: Member) -> StoredShard:
+        return StoredShard.open(f"{self.shards}/{member.shard}")
 
 
 def write_member(folder: str, records: Sequence[Record]) -> str | None:
-    """Write records as a shard of a store, and return its name."""
-    return write_shard(folder, records, durable=True).url.rpartition("/")[2] if records else None
+    """Write records, if there are any, as a shard of a store, and return its name."""
+    if not records:
+        return None
+    shard = write_shard(folder, records, durable=True)
+    return shard.url.rpartition("/")[2]
 
 
 class Held(NamedTuple):
@@ -141,27 +151,29 @@ class Holdings:
     """All that a store has, by name, in a temporary database."""
 
     def __init__(self, store: Store, contents: Contents) -> None:
+        self.is_empty = not contents.members
         self.index = sqlite3.connect("")
         self.index.execute("CREATE TABLE held (name PRIMARY KEY, held) WITHOUT ROWID")
         rows = (self._row(*place) for place in store.rows(contents))
-        self.is_empty = not contents.members
         self.index.executemany("INSERT OR REPLACE INTO held VALUES (?, ?)", rows)
 
     @staticmethod
     def _row(member: Member, shard: StoredShard, row: int) -> tuple[bytes, bytes]:
-        digests = {part: own[row] for part, own in shard.digests.items() if own[row]}
-        return to_bytes(shard.names[row]), msgspec.json.encode(
-            [digests, member.shard, row, member.split]
-        )
+        digests = {part: column[row] for part, column in shard.digests.items() if column[row]}
+        held = [digests, member.shard, row, member.split]
+        return to_bytes(shard.names[row]), msgspec.json.encode(held)
 
     def get(self, name: str) -> Held | None:
-        found = self.index.execute(
-            "SELECT held FROM held WHERE name = ?", [to_bytes(name)]
-        ).fetchone()
-        return found and Held(*msgspec.json.decode(found[0]))
+        query = "SELECT held FROM held WHERE name = ?"
+        found = self.index.execute(query, [to_bytes(name)]).fetchone()
+        return Held(*msgspec.json.decode(found[0])) if found else None
 
     def of(self, names: Iterable[str]) -> dict[str, Held]:
-        return {} if self.is_empty else {name: held for name in names if (held := self.get(name))}
+        """Return what the store has under some names."""
+        if self.is_empty:
+            return {}
+        found = {name: self.get(name) for name in names}
+        return {name: held for name, held in found.items() if held}
 
     def names(self) -> Iterator[str]:
         return (to_text(name) for (name,) in self.index.execute("SELECT name FROM held"))
@@ -169,27 +181,35 @@ class Holdings:
 
 def without_rows(members: Sequence[Member], superseded: Iterable[Held]) -> list[Member]:
     """Return the members with these rows marked as replaced."""
-    rows = defaultdict(list)
+    rows = defaultdict(set)
     for held in superseded:
-        rows[held.shard].append(held.row)
-    return [
-        msgspec.structs.replace(one, replaced=sorted({*one.replaced, *rows[one.shard]}))
-        for one in members
-    ]
+        rows[held.shard].add(held.row)
+    marked = []
+    for member in members:
+        replaced = sorted(rows[member.shard].union(member.replaced))
+        marked.append(msgspec.structs.replace(member, replaced=replaced))
+    return marked
 
 
 def _entry(shard: StoredShard, row: int, split: str | None) -> Entry:
-    size = sum(offsets[row + 1] - offsets[row] for offsets in shard.offsets.values())
-    mask, labels = (shard.url if shard.has(row, part) else None for part in ("mask", "labels"))
-    return Entry(shard.names[row], size, shard.url, mask, row, labels, split=split)
+    """Return a row's entry, in which the shard's URL stands for each part that the row has."""
+    return Entry(
+        name=shard.names[row],
+        size=sum(offsets[row + 1] - offsets[row] for offsets in shard.offsets.values()),
+        image=shard.url,
+        mask=shard.url if shard.has(row, "mask") else None,
+        row=row,
+        labels=shard.url if shard.has(row, "labels") else None,
+        split=split,
+    )
 
 
 def read_rows(entries: Sequence[Entry], parts: Sequence[str]) -> Iterator[Record]:
-    for url, run in groupby(entries, key=lambda entry: str(entry.image)):
-        own = list(run)
-        for entry, record in zip(
-            own, StoredShard.open(url).read([entry.row or 0 for entry in own], parts), strict=True
-        ):
-            if not entry.mask:  # it may have been listed without
+    """Read the records of a store's entries, a shard at a time."""
+    for url, group in groupby(entries, key=lambda entry: str(entry.image)):
+        run = list(group)
+        records = StoredShard.open(url).read([entry.row or 0 for entry in run], parts)
+        for entry, record in zip(run, records, strict=True):
+            if not entry.mask:  # the listing may have dropped the masks
                 record.parts.pop("mask", None)
             yield record

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from functools import partial
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -26,8 +27,7 @@ import kit.sub
 from kit import sub
 from kit.sub import helper
 """
-SKLEARN = "from sklearn.preprocessing import FunctionTransformer as F\nfrom sklearn.pipeline import make_pipeline\n"
-# Each defines a function f that reaches kit.sub.helper.
+# Each defines a function f that reaches something that `write_helpers` writes, by another route.
 ROUTES = {
     "global": "f = lambda x: helper(x)",
     "namespace": "n = types.SimpleNamespace(h=helper)\nf = lambda x: n.h(x)",
@@ -35,8 +35,16 @@ ROUTES = {
     "submodule": "f = lambda x: kit.sub.helper(x)",
     "vectorize": "f = np.vectorize(helper)",
     "frompyfunc": "f = np.frompyfunc(helper, 1, 1)",
-    "transformer": SKLEARN + "f = F(helper).transform",
-    "pipeline": SKLEARN + "p = make_pipeline(F(helper)).fit([[1]])\nf = lambda x: p.transform(x)",
+    "transformer": """
+        from sklearn.preprocessing import FunctionTransformer
+        f = FunctionTransformer(helper).transform
+    """,
+    "pipeline": """
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer
+        pipeline = make_pipeline(FunctionTransformer(helper)).fit([[1]])
+        f = lambda x: pipeline.transform(x)
+    """,
     "default": "f = lambda x, m=sub: m.helper(x)",
     "attribute": "class A:\n def __call__(s, x): return s.m.helper(x)\nf = A()\nf.m = sub",
     "closure": "f = (lambda m: lambda x: m.sub.helper(x))(kit)",
@@ -48,18 +56,32 @@ ROUTES = {
     "from_import": "def f(x):\n from kit.late import helper\n return helper(x)",
     "relative_import": "from kit.lazy import f",
     "slots": "class S:\n __slots__ = ('h',)\ns = S()\ns.h = helper\nf = lambda x: s.h(x)",
-    "getstate": "class S:\n def __getstate__(s): return {}\ns = S()\ns.h = helper\nf = lambda x: s.h(x)",
+    "getstate": """
+        class Forgetful:
+            def __getstate__(self): return {}
+        holder = Forgetful()
+        holder.helper = helper
+        f = lambda x: holder.helper(x)
+    """,
     "lru_cache": "f = functools.lru_cache(helper)",
     "wraps": "f = functools.wraps(np.mean)(lambda x: helper(x))",
     "partial": "f = functools.partial(helper)",
     "singledispatch": "f = functools.singledispatch(lambda x: x)\nf.register(np.ndarray, helper)",
     "numba": "import numba\nf = numba.njit(helper)",
-    "methodcaller": "c = operator.methodcaller('__call__', helper)\nf = lambda x: c(lambda h: h(x))",
+    "methodcaller": """
+        call = operator.methodcaller('__call__', helper)
+        f = lambda x: call(lambda function: function(x))
+    """,
     "object_array": "a = np.array([helper])\nf = lambda x: a[0](x)",
     "dataclass": "@dataclasses.dataclass\nclass D:\n h: object = helper\nf = lambda x: D().h(x)",
     "namedtuple": "t = collections.namedtuple('T', 'h')(helper)\nf = lambda x: t.h(x)",
     "enum": "class E(enum.Enum):\n A = (helper,)\nf = lambda x: E.A.value[0](x)",
-    "dict_subclass": "class D(dict):\n def __missing__(s, k): return helper\nd = D()\nf = lambda x: d[0](x)",
+    "dict_subclass": """
+        class Table(dict):
+            def __missing__(self, key): return helper
+        table = Table()
+        f = lambda x: table[0](x)
+    """,
     "list_subclass": "class L(list):\n def go(s, x): return helper(x)\nf = L().go",
     "setter": "class P:\n v = property(None, lambda s, x: helper(x))\ndef f(x): P().v = x",
     "installed": "import bare\nf = lambda x: bare.helper(x)",
@@ -69,15 +91,34 @@ ROUTES = {
     "path": "import pathlib\np = pathlib.Path('gain.txt')\nf = lambda x: x + int(p.read_text())",
     "compiled": "import native\nf = lambda x: native.helper(x)",
 }
+# Each defines a function f that reaches none of that.
 ORDINARY = {
     "mean": "f = np.mean",
     "numpy": "w = np.arange(3.0)\nf = lambda x: np.add(x, w).astype(np.float32) + np.random.rand()",
-    "scipy": "from scipy import ndimage, special\ng = special.expit\nf = lambda x: g(ndimage.gaussian_filter(x, 1))",
-    "skimage": "import skimage\nfrom skimage.filters import sobel\nf = lambda x: sobel(skimage.color.rgb2gray(x))",
-    "sklearn": "from sklearn.tree import ExtraTreeRegressor as T\nf = T(random_state=0).fit([[0]], [1]).predict",
-    "logging": "import logging, re, sys\nh = logging.getLogger('a'), re.compile('a')\nf = lambda x: (h, sys.stderr)",
+    "scipy": """
+        from scipy import ndimage, special
+        squash = special.expit
+        f = lambda x: squash(ndimage.gaussian_filter(x, 1))
+    """,
+    "skimage": """
+        import skimage
+        from skimage.filters import sobel
+        f = lambda x: sobel(skimage.color.rgb2gray(x))
+    """,
+    "sklearn": """
+        from sklearn.tree import ExtraTreeRegressor
+        f = ExtraTreeRegressor(random_state=0).fit([[0]], [1]).predict
+    """,
+    "logging": """
+        import logging, re, sys
+        held = logging.getLogger('a'), re.compile('a')
+        f = lambda x: (held, sys.stderr)
+    """,
     "model": "import segdask\nf = segdask.load('m.model').regions",
-    "model_closure": "import segdask\nf = (lambda m: lambda x: m.predict(x))(segdask.load('m.model'))",
+    "model_closure": """
+        import segdask
+        f = (lambda model: lambda x: model.predict(x))(segdask.load('m.model'))
+    """,
 }
 NATIVE = """
 #include <Python.h>
@@ -102,52 +143,38 @@ print(json.dumps({name: fingerprint(function) for name, function in functions.it
 
 def write(folder, files):
     for name, text in files.items():
-        (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
 
 
 def write_helpers(project, gain):
-    names = [
-        "kit/sub.py",
-        "kit/late.py",
-        "site-packages/bare.py",
-        "site-packages/released/__init__.py",
-    ]
-    write(
-        project,
-        dict.fromkeys(names, HELPER.format(gain))
-        | {"gain.txt": str(gain), "native.c": NATIVE % gain},
-    )
-    command = [
-        "cc",
-        "-shared",
-        "-fPIC",
-        f"-I{sysconfig.get_path('include')}",
-        "native.c",
-        "-o",
-        "native.so",
-    ]
-    return bool(shutil.which("cc")) and subprocess.run(command, cwd=project).returncode == 0
+    """Write all that the routes reach. Tell whether the helper in C could be compiled."""
+    for name in ("kit/sub", "kit/late", "site-packages/bare", "site-packages/released/__init__"):
+        write(project, {f"{name}.py": HELPER.format(gain)})
+    write(project, {"gain.txt": str(gain), "native.c": NATIVE % gain})
+    if not shutil.which("cc"):
+        return False
+    headers = sysconfig.get_path("include")
+    command = ["cc", "-shared", "-fPIC", f"-I{headers}", "native.c", "-o", "native.so"]
+    return subprocess.run(command, cwd=project).returncode == 0
 
 
-def probe(project, state, seed, names):
-    environment = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONPATH": str(ROOT)}
-    return json.loads(
-        subprocess.check_output(
-            [sys.executable, "-Bc", PROBE, state, *names], cwd=project, env=environment
-        )
-    )
+def probe(project, state, hash_seed, names):
+    """Return the fingerprints that a new process gives."""
+    environment = os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-Bc", PROBE, state, *names]
+    return json.loads(subprocess.check_output(command, cwd=project, env=environment))
 
 
 @pytest.fixture(scope="module")
-def marks(tmp_path_factory, model_path):
-    """Fingerprints from three processes: the first, one after a move and some calls, and one after an edit."""
+def fingerprints(tmp_path_factory, model_path):
+    """Fingerprints from three processes: at first, after a move and some calls, after an edit."""
     project = tmp_path_factory.mktemp("fingerprints") / "project"
-    write(project, {f"by_{name}.py": PRELUDE + text for name, text in (ROUTES | ORDINARY).items()})
-    write(
-        project / "kit",
-        {"__init__.py": "", "lazy.py": "def f(x):\n from . import late\n return late.helper(x)"},
-    )
+    sources = ROUTES | ORDINARY
+    write(project, {f"by_{name}.py": PRELUDE + dedent(text) for name, text in sources.items()})
+    lazy = "def f(x):\n from . import late\n return late.helper(x)"
+    write(project / "kit", {"__init__.py": "", "lazy.py": lazy})
     installed = {
         "released-1.dist-info/RECORD": "released/__init__.py,,",
         "dependent-1.dist-info/RECORD": "dependent.py,,",
@@ -156,26 +183,28 @@ def marks(tmp_path_factory, model_path):
     }
     write(project / "site-packages", installed)
     shutil.copy(model_path, project / "m.model")
-    compiled = write_helpers(project, 1)
-    names = [name for name in ROUTES | ORDINARY if compiled or name != "compiled"]
+    names = list(sources)
+    if not write_helpers(project, 1):
+        names.remove("compiled")
     first = probe(project, "fresh", 1, names)
     project = project.rename(project.with_name("moved"))
     again = probe(project, "used", 2, names)
     write_helpers(project, 2)
-    return first, again, probe(project, "fresh", 1, names)
+    edited = probe(project, "fresh", 1, names)
+    return first, again, edited
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_fingerprint_changes_with_a_helper_and_only_then(marks, route):
-    first, again, edited = marks
+def test_a_fingerprint_changes_with_a_helper_and_only_then(fingerprints, route):
+    first, again, edited = fingerprints
     if route not in first:
         pytest.skip("needs a C compiler")
     assert first[route] == again[route] != edited[route]
 
 
 @pytest.mark.parametrize("name", ORDINARY)
-def test_an_ordinary_function_keeps_its_fingerprint(marks, name):
-    first, again, edited = marks
+def test_an_ordinary_function_keeps_its_fingerprint(fingerprints, name):
+    first, again, edited = fingerprints
     assert first[name] == again[name] == edited[name]
 
 
@@ -190,7 +219,8 @@ def test_an_ordinary_function_keeps_its_fingerprint(marks, name):
     ],
 )
 def test_what_cannot_be_read_is_never_reused(source):
-    exec(source, scope := {})
+    scope = {}
+    exec(source, scope)
     assert fingerprint(scope["f"]) != fingerprint(scope["f"])
 
 
@@ -208,21 +238,20 @@ def test_an_edit_a_reload_and_a_patch_each_change_the_fingerprint(own):
     def f(x):
         return own.helper(x)
 
-    marks = [fingerprint(f)]
+    fingerprints = [fingerprint(f)]
     write(".", {"own.py": HELPER.format(2)})
-    marks.append(fingerprint(f))
+    fingerprints.append(fingerprint(f))
     importlib.reload(own)
-    marks.append(fingerprint(f))
+    fingerprints.append(fingerprint(f))
     own.helper = abs
-    marks.append(fingerprint(f))
-    assert len(set(marks)) == 4
-    assert fingerprint(f) == marks[-1]
+    fingerprints.append(fingerprint(f))
+    assert len(set(fingerprints)) == 4
+    assert fingerprint(f) == fingerprints[-1]
 
 
 def test_map_computes_again_after_a_reload_though_its_workers_had_the_old_code(own):
-    levels = segdask.open(write_swatches("images", [5])).map(
-        lambda image: own.helper(int(image[0, 0, 0]))
-    )
+    images = segdask.open(write_swatches("images", [5]))
+    levels = images.map(lambda image: own.helper(int(image[0, 0, 0])))
     with segdask.Session(workers=1):
         assert levels.compute() == levels.compute() == {"0005": 6}
         assert levels.summary.n_reused == 1
@@ -260,7 +289,8 @@ def test_a_plugin_whose_name_has_changed_is_matched_unless_there_is_a_choice(no_
     plugins.given.clear()
     register_for(trained, [partial(pow, 3), partial(pow, 4)])
     assert name not in plugins.given
-    register_for(trained, [given := partial(pow, 3)])
+    given = partial(pow, 3)
+    register_for(trained, [given])
     assert plugins.find(name) is given
     assert with_versions_of(trained, segmenting(given)) == trained
 
@@ -276,8 +306,8 @@ def test_a_random_fingerprint_does_not_make_a_models_settings_differ(no_plugins)
 
 
 def test_an_environment_variable_that_is_named_counts(monkeypatch):
-    marks = []
+    fingerprints = []
     for gain in "121":
         monkeypatch.setenv("SEGDASK_TEST_GAIN", gain)
-        marks.append(fingerprint(lambda: os.getenv("SEGDASK_TEST_GAIN")))
-    assert marks[0] == marks[2] != marks[1]
+        fingerprints.append(fingerprint(lambda: os.getenv("SEGDASK_TEST_GAIN")))
+    assert fingerprints[0] == fingerprints[2] != fingerprints[1]

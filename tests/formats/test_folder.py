@@ -38,14 +38,10 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 
 
 def test_masks_find_their_images_whatever_the_letter_case(tmp_path):
-    touch(
-        tmp_path, "Images/x/A.JPG", "Images/b.jpg", "Images/B.jpg", "Masks/x/a.PNG", "Masks/b.png"
-    )
-    masks = {
-        entry.name: entry.mask and os.path.basename(entry.mask)
-        for entry in list_folder(str(tmp_path))
-    }
-    assert masks == {"x/A": "a.PNG", "b": "b.png", "B": None}
+    touch(tmp_path, "Images/x/A.JPG", "Images/b.jpg", "Images/B.jpg")
+    touch(tmp_path, "Masks/x/a.PNG", "Masks/b.png")
+    masks = {entry.name: entry.mask for entry in list_folder(str(tmp_path))}
+    assert masks == {"x/A": f"{tmp_path}/Masks/x/a.PNG", "b": f"{tmp_path}/Masks/b.png", "B": None}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +81,7 @@ def test_boxes_take_decimal_commas_and_report_those_without_area(tmp_path, caplo
         ("a".encode("utf-16"), "UTF-8"),
     ],
 )
-def test_a_doubtful_list_of_classes_is_refused_with_the_cause(tmp_path, data, cause):
+def test_an_ambiguous_list_of_classes_is_refused_with_the_cause(tmp_path, data, cause):
     (tmp_path / "classes.txt").write_bytes(data)
     with pytest.raises(SegdaskError, match=f"classes.txt.*{cause}"):
         read_classes(str(tmp_path / "classes.txt"))

@@ -1,4 +1,4 @@
-"""No image is passed over in silence, and a folder's name is a tag only where nothing suggests other labels."""
+"""No image is passed over in silence, and folders are classes only without other labels."""
 
 import json
 import os
@@ -18,12 +18,24 @@ PHOTOGRAPH = encode(np.random.default_rng(0).integers(256, size=(20, 30, 3), dty
 
 def write(files):
     for path, content in files.items():
-        Path("data", path).parent.mkdir(parents=True, exist_ok=True)
-        Path("data", path).write_bytes(content.encode() if isinstance(content, str) else content)
+        file = Path("data", path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def images(*paths):
     return dict.fromkeys(paths, IMAGE)
+
+
+def write_patchworks(patchwork, paths):
+    """Write a different image, fit to train on, at each path."""
+    sources = sorted(patchwork.glob("test/images/*"))
+    write({path: source.read_bytes() for path, source in zip(paths, sources, strict=False)})
+
+
+def splits():
+    _, found = listed("data")
+    return [one.split for one in found.values()]
 
 
 def test_a_folder_of_scanned_photographs_is_not_one_of_laser_scans():
@@ -33,11 +45,10 @@ def test_a_folder_of_scanned_photographs_is_not_one_of_laser_scans():
 
 def test_images_beside_a_dataset_are_told_of(cli):
     write(images("images/a.png", "family/c.png") | {"tags.csv": "image,tags\na.png,cow\n"})
-    assert "problem: " in (said := cli("info", "data").out)
-    assert (
-        "1 images lie outside the dataset's own folders and are left out, such as family/c.png"
-        in said
-    )
+    said = cli("info", "data").out
+    assert "problem: " in said
+    assert "1 images lie outside the dataset's own folders" in said
+    assert "are left out, such as family/c.png" in said
 
 
 def test_info_names_photographs_that_cannot_be_read(cli):
@@ -45,11 +56,9 @@ def test_info_names_photographs_that_cannot_be_read(cli):
     Path("photos/empty.jpg").write_text("")
     os.symlink("nowhere", "photos/link.jpg")
     said = cli("info", "photos").out
-    assert ("none found" in said, "empty (the file is empty)" in said, "link (" in said) == (
-        False,
-        True,
-        True,
-    )
+    assert "none found" not in said
+    assert "empty (the file is empty)" in said
+    assert "link (" in said
 
 
 @pytest.mark.parametrize(
@@ -69,9 +78,8 @@ def test_info_names_photographs_that_cannot_be_read(cli):
 )
 def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
     write(files)
-    with pytest.raises(
-        segdask.SegdaskError, match=r"not taken for classes|no image of the split train has"
-    ):
+    refusal = r"not taken for classes|no image of the split train has"
+    with pytest.raises(segdask.SegdaskError, match=refusal):
         segdask.train("data")
 
 
@@ -84,30 +92,18 @@ def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
     ],
 )
 def test_class_folders_are_classes_whatever_their_names(patchwork, paths, classes):
-    write(
-        dict(
-            zip(paths, map(Path.read_bytes, sorted(patchwork.glob("test/images/*"))), strict=False)
-        )
-    )
+    write_patchworks(patchwork, paths)
     assert segdask.train("data", config="fast").classes == classes
 
 
 def test_a_list_of_classes_vouches_for_folders(patchwork):
-    write(
-        dict(
-            zip(
-                ["labels/a.png", "bottles/b.png"],
-                map(Path.read_bytes, patchwork.glob("test/images/*")),
-                strict=False,
-            )
-        )
-    )
+    write_patchworks(patchwork, ["labels/a.png", "bottles/b.png"])
     write({"classes.txt": "bottles\nlabels\n"})
     assert segdask.train("data", config="fast").classes == ("background", "bottles", "labels")
 
 
 @pytest.mark.parametrize(
-    ("paths", "splits"),
+    ("paths", "expected"),
     [
         (["crash_test_train.json", "crash_test_val.json"], ["train", "val"]),
         (["trainSet.json", "valSet.json", "instances_pool.json"], ["train", "val", "pool"]),
@@ -115,14 +111,14 @@ def test_a_list_of_classes_vouches_for_folders(patchwork):
         (["00000.tar", "00001.tar"], [None, None]),
     ],
 )
-def test_files_name_their_splits_by_the_word_that_differs(paths, splits):
-    assert splits_of_files(paths, "instances_") == splits
+def test_files_name_their_splits_by_the_word_that_differs(paths, expected):
+    assert splits_of_files(paths, "instances_") == expected
 
 
 def test_an_image_in_two_splits_stays_held_out(caplog):
     lists = {"train.txt": "images/a.png masks/a.png\nimages/b.png masks/b.png\n", "Val.txt": "b\n"}
     write(images("images/a.png", "images/b.png", "masks/a.png", "masks/b.png") | lists)
-    assert [one.split for one in listed("data")[1].values()] == ["train", "val"]
+    assert splits() == ["train", "val"]
     assert "1 images are both in the train split and in a held-out one" in caplog.text
 
 
@@ -134,9 +130,8 @@ def test_a_held_out_split_is_not_learned_from_unasked(cli):
 def test_datasets_side_by_side_keep_the_meanings_of_their_own_masks(scenes):
     for split in ("train", "val"):
         shutil.copytree(scenes / "test", f"data/{split}")
-    Path("data/val/classes.txt").write_text(
-        "\n".join(Path("data/train/classes.txt").read_text().split()[::-1])
-    )
+    classes = Path("data/train/classes.txt").read_text().split()
+    Path("data/val/classes.txt").write_text("\n".join(reversed(classes)))
     found = listed("data")[1]
     assert (found["val/100"].mask == listed("data/val")[1]["100"].mask).all()
     assert (found["val/100"].mask != found["train/100"].mask).all()
@@ -149,15 +144,12 @@ def test_yolos_lists_give_the_splits_though_their_paths_are_another_machines():
         "check.txt": "./images/b.png\r\n",
     }
     description = "path: /home/x/set\ntrain: fit.txt\nval: /home/x/set/check.txt\nnames: [cow]"
-    write(
-        images(*(f"images/{name}.png" for name in "abcd"))
-        | rows
-        | lists
-        | {"set.yaml": description}
-    )
-    found = listed("data")[1]
-    assert [one.split for one in found.values()] == ["train", "val", "train", "unlisted"]
-    assert (found["c"].labels, found["d"].labels) == ({"tags": []}, {})
+    write(images(*(f"images/{name}.png" for name in "abcd")))
+    write(rows | lists | {"set.yaml": description})
+    _, found = listed("data")
+    assert splits() == ["train", "val", "train", "unlisted"]
+    assert found["c"].labels == {"tags": []}
+    assert found["d"].labels == {}
 
 
 def test_vocs_lists_for_segmentation_come_before_those_for_detection():
@@ -166,12 +158,11 @@ def test_vocs_lists_for_segmentation_come_before_those_for_detection():
         "Segmentation/val": "b",
         "Segmentation/trainval": "a\nb",
         "Main/train": "b\nc",
+        "Main/cow_train": "a -1",
     }
-    lists = {
-        f"ImageSets/{name}.txt": text for name, text in (sets | {"Main/cow_train": "a -1"}).items()
-    }
+    lists = {f"ImageSets/{name}.txt": text for name, text in sets.items()}
     write(images(*(f"JPEGImages/{name}.png" for name in "abc"), "SegmentationClass/a.png") | lists)
-    assert [one.split for one in listed("data")[1].values()] == ["train", "val", "unlisted"]
+    assert splits() == ["train", "val", "unlisted"]
 
 
 def test_voc_masks_of_unknown_classes_are_refused():
@@ -184,12 +175,12 @@ def test_voc_masks_of_unknown_classes_are_refused():
 
 def test_two_coco_files_that_disagree_about_an_image_are_named():
     def coco(x):
-        objects = [{"image_id": 1, "category_id": 1, "bbox": [x, 1, 5, 5]}]
-        file = {
+        document = {
             "images": [{"id": 1, "file_name": "a.png"}],
             "categories": [{"id": 1, "name": "cow"}],
+            "annotations": [{"image_id": 1, "category_id": 1, "bbox": [x, 1, 5, 5]}],
         }
-        return json.dumps(file | {"annotations": objects})
+        return json.dumps(document)
 
     write(images("images/a.png") | {"first.json": coco(1), "second.json": coco(2)})
     with pytest.raises(segdask.SegdaskError, match=r"first\.json and .*second\.json"):
@@ -198,17 +189,13 @@ def test_two_coco_files_that_disagree_about_an_image_are_named():
 
 def test_an_image_with_no_scribble_yet_is_unlabelled():
     line = {"label": "cow", "shape_type": "line", "points": [[1, 1], [9, 9]]}
-    write(
-        images("a.png", "b.png")
-        | {"a.json": json.dumps({"shapes": [line]}), "b.json": json.dumps({"shapes": []})}
-    )
+    write(images("a.png", "b.png"))
+    write({"a.json": json.dumps({"shapes": [line]}), "b.json": json.dumps({"shapes": []})})
     classes, found = listed("data")
-    assert (classes, found["a"].mask[5, 5], found["b"].mask, found["b"].labels) == (
-        ("cow",),
-        "cow",
-        None,
-        {},
-    )
+    assert classes == ("cow",)
+    assert found["a"].mask[5, 5] == "cow"
+    assert found["b"].mask is None
+    assert found["b"].labels == {}
 
 
 def test_cvats_masks_ellipses_and_layers_are_drawn():
@@ -218,18 +205,12 @@ def test_cvats_masks_ellipses_and_layers_are_drawn():
         '<ellipse label="oval" cx="20" cy="10" rx="8" ry="2" rotation="90"/>',
         '<tag label="day"/>',
     ]
-    image = (
-        f'<image name="a.png" subset="Validation" width="30" height="20">{"".join(shapes)}</image>'
-    )
-    write(
-        images("images/Validation/a.png")
-        | {"annotations.xml": f"<annotations>{image}</annotations>"}
-    )
+    attributes = 'name="a.png" subset="Validation" width="30" height="20"'
+    xml = f"<annotations><image {attributes}>{''.join(shapes)}</image></annotations>"
+    write(images("images/Validation/a.png") | {"annotations.xml": xml})
     (one,) = listed("data")[1].values()
     assert one.mask[3:5, 3:6].tolist() == [["top", "mask", "mask"], ["mask", "mask", "background"]]
-    assert (one.mask[4, 20], one.mask[10, 14], one.split, one.labels["tags"]) == (
-        "oval",
-        "background",
-        "val",
-        ["day"],
-    )
+    assert one.mask[4, 20] == "oval"
+    assert one.mask[10, 14] == "background"
+    assert one.split == "val"
+    assert one.labels["tags"] == ["day"]

@@ -1,4 +1,4 @@
-"""Hosts for the recipes: network namespaces on a bridge of their own, with no route out. They need root."""
+"""Hosts for the recipes: network namespaces on a bridge with no route out. They need root."""
 
 import os
 import subprocess
@@ -24,10 +24,9 @@ class Network(ExitStack):
     def __init__(self):
         super().__init__()
         self.prefix = f"segdask{uuid.uuid4().hex[:6]}"
-        Path("hosts").write_text(
-            "127.0.0.1 localhost\n" + "".join(f"{at} {name}\n" for name, at in ADDRESSES.items())
-        )
         self.hosts_file = Path("hosts").resolve()
+        lines = [f"{address} {name}\n" for name, address in ADDRESSES.items()]
+        self.hosts_file.write_text("127.0.0.1 localhost\n" + "".join(lines))
 
     def build(self):
         for host in ("head", "node1", "node2"):
@@ -37,9 +36,8 @@ class Network(ExitStack):
             if host == "head":
                 self._ip(host, "link add eth0 type bridge")
             else:
-                self._ip(
-                    "head", f"link add {host} type veth peer name eth0 netns {self.prefix}{host}"
-                )
+                peer = f"peer name eth0 netns {self.prefix}{host}"
+                self._ip("head", f"link add {host} type veth {peer}")
                 self._ip("head", f"link set {host} master eth0 up")
             self._ip(host, f"address add {ADDRESSES[host]}/24 dev eth0")
             self._ip(host, "link set eth0 up")
@@ -47,32 +45,24 @@ class Network(ExitStack):
     def on(self, host, *command):
         """Return a command that runs on a host, under that host's name."""
         enter = f'hostname {host} && mount --bind {self.hosts_file} /etc/hosts && exec "$@"'
-        return [
-            "ip",
-            "netns",
-            "exec",
-            self.prefix + host,
-            "unshare",
-            "--uts",
-            "sh",
-            "-c",
-            enter,
-            "sh",
-            *map(str, command),
-        ]
+        in_namespace = ["ip", "netns", "exec", self.prefix + host, "unshare", "--uts"]
+        return [*in_namespace, "sh", "-c", enter, "sh", *map(str, command)]
 
     def serve(self, host, *command, **options):
         return self.enter_context(running(*self.on(host, *command), **options))
 
     def run(self, host, *command, **options):
-        return subprocess.run(
-            self.on(host, *command), capture_output=True, text=True, timeout=400, **options
-        )
+        on_host = self.on(host, *command)
+        return subprocess.run(on_host, capture_output=True, text=True, timeout=400, **options)
 
     def open_ports(self, host):
         """Return the TCP ports that listen beyond loopback."""
-        listeners = (line.split()[3] for line in self.run(host, "ss", "-ltnH").stdout.splitlines())
-        return {int(at.rpartition(":")[2]) for at in listeners if not at.startswith("127.")}
+        ports = set()
+        for line in self.run(host, "ss", "-ltnH").stdout.splitlines():
+            address, _, port = line.split()[3].rpartition(":")
+            if not address.startswith("127."):
+                ports.add(int(port))
+        return ports
 
     def speaks_http(self, host, port):
         opener = "import urllib.request as u; u.build_opener(u.ProxyHandler({}))"
@@ -83,9 +73,8 @@ class Network(ExitStack):
         subprocess.run(["ip", "-n", self.prefix + host, *arguments.split()], check=True)
 
     def _remove(self, host):
-        pids = subprocess.run(
-            ["ip", "netns", "pids", self.prefix + host], capture_output=True, text=True
-        ).stdout
+        list_pids = ["ip", "netns", "pids", self.prefix + host]
+        pids = subprocess.run(list_pids, capture_output=True, text=True).stdout
         subprocess.run(["kill", "-9", *pids.split()], capture_output=True)
         subprocess.run(["ip", "netns", "delete", self.prefix + host], check=True)
 

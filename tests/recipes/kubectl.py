@@ -1,4 +1,4 @@
-"""A stand-in for kubectl and the operator: it runs each container's command as a process on this host."""
+"""A stand-in for kubectl and the operator, which runs each container's command as a process."""
 
 import json
 import socket
@@ -7,7 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-verb, log = sys.argv[2], Path("kubectl.log")
+verb = sys.argv[2]
+log = Path("kubectl.log")
 if not log.exists() or verb not in log.read_text().split():
     with log.open("a") as file:
         print(verb, file=file)
@@ -16,21 +17,18 @@ if verb == "create":
     Path("mounted").mkdir()
     for name, text in secret["stringData"].items():
         Path("mounted", name).write_text(text)
+    service = f"{cluster['metadata']['name']}-scheduler.default.svc.cluster.local"
     with open("/etc/hosts", "a") as hosts:  # the test's own file, mounted there
-        print(
-            f"10.77.0.1 {cluster['metadata']['name']}-scheduler.default.svc.cluster.local",
-            file=hosts,
-        )
+        print(f"10.77.0.1 {service}", file=hosts)
     for group in cluster["spec"].values():
         (container,) = group["spec"]["containers"]
-        command = [
-            word.replace(container["volumeMounts"][0]["mountPath"], "mounted")
-            for word in container["command"]
-        ]
+        mount = container["volumeMounts"][0]["mountPath"]
+        command = [word.replace(mount, "mounted") for word in container["command"]]
         for _ in range(group.get("replicas", 1)):
             subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 elif verb == "get":
-    print("1" * (socket.socket().connect_ex(("127.0.0.1", 8786)) == 0))
+    is_ready = socket.socket().connect_ex(("127.0.0.1", 8786)) == 0
+    print("1" if is_ready else "")
 elif verb == "port-forward":
     print("Forwarding from 127.0.0.1:8786 -> 8786", flush=True)
     time.sleep(600)

@@ -15,11 +15,11 @@ BIN = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
 
 def predict(network, model_path, many, recipe, *settings, meanwhile=lambda: None, **options):
+    """Predict under a recipe, and return what `meanwhile` saw once the first shard was done."""
     job = "predict", model_path, many, "-o", "out", "--config", ROOT / f"deploy/{recipe}.toml"
+    changes = [f"--set=cluster.{setting}" for setting in settings]
     with open("log", "w") as log:
-        run = network.serve(
-            "head", *COMMAND, *job, *(f"--set=cluster.{s}" for s in settings), stderr=log, **options
-        )
+        run = network.serve("head", *COMMAND, *job, *changes, stderr=log, **options)
         wait_until(lambda: markers() or run.poll() is not None, 200)
         seen = meanwhile()
         assert run.wait(300) == 0, Path("log").read_text()
@@ -33,7 +33,10 @@ def test_ssh(network, model_path, many, undisturbed, tmp_path):
     Path("known").write_text(f"node1,node2 {Path('host.pub').read_text()}")
     Path("ssh").write_text(f"IdentityFile {tmp_path}/user\nUserKnownHostsFile {tmp_path}/known\n")
     Path("sshd").write_text(
-        f"HostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\nStrictModes no\nPidFile none\n"
+        f"HostKey {tmp_path}/host\n"
+        f"AuthorizedKeysFile {tmp_path}/user.pub\n"
+        "StrictModes no\n"
+        "PidFile none\n"
     )
     Path("/run/sshd").mkdir(exist_ok=True)
     for host in ("node1", "node2"):
@@ -47,7 +50,9 @@ def test_ssh(network, model_path, many, undisturbed, tmp_path):
     settings = "workers_per_host=1", f"ssh_config={tmp_path}/ssh"
     ports, pages = predict(network, model_path, many, "ssh", *settings, meanwhile=open_ports)
     assert contents("out") == undisturbed
-    assert (8786 in ports, 8787 in ports, pages) == (True, False, [])
+    assert 8786 in ports
+    assert 8787 not in ports
+    assert pages == []
     wait_until(lambda: network.open_ports("node1") == network.open_ports("node2") == {22}, 30)
 
 
@@ -81,78 +86,57 @@ PartitionName=main Nodes=node1 Default=YES State=UP
         "pid-file": "munge.pid",
         "seed-file": "munge.seed",
     }
-    network.serve(
-        "head",
-        "munged",
-        "--foreground",
-        "--force",
-        *(f"--{k}={tmp_path}/{v}" for k, v in places.items()),
-    )
+    munge_options = [f"--{option}={tmp_path}/{name}" for option, name in places.items()]
+    network.serve("head", "munged", "--foreground", "--force", *munge_options)
     wait_until(Path("munge").exists)
     network.serve("head", "slurmctld", "-D", stderr=None)
     network.serve("node1", "slurmd", "-D", stderr=None)
     wait_until(lambda: "idle" in network.run("head", "sinfo").stdout, 15)
 
     def pages():
-        return [
-            (h, p)
-            for h in ("head", "node1")
-            for p in network.open_ports(h) - {6817, 6818}
-            if network.speaks_http(h, p)
-        ]
+        found = []
+        for host in ("head", "node1"):
+            ports = network.open_ports(host) - {6817, 6818}  # less SLURM's own
+            found += [(host, port) for port in ports if network.speaks_http(host, port)]
+        return found
 
     settings = "max_jobs=2", "cores=1", "memory=2GB", "interface=eth0"
     assert predict(network, model_path, many, "slurm", *settings, meanwhile=pages) == []
     assert contents("out") == undisturbed
     wait_until(lambda: not network.run("head", "squeue", "--noheader").stdout, 60)
-    assert (
-        len(Path("jobs").read_text().splitlines()) >= 2
-    )  # it began with one job, and grew with the work
+    # It began with one job, and grew with the work.
+    assert len(Path("jobs").read_text().splitlines()) >= 2
 
 
 def test_kubernetes_pods_as_plain_processes(network, model_path, many, undisturbed, tmp_path):
-    Path("kubectl").write_text(
-        f'#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name("kubectl.py")} "$@"\n'
-    )
+    stand_in = Path(__file__).with_name("kubectl.py")
+    Path("kubectl").write_text(f'#!/bin/sh\nexec {sys.executable} {stand_in} "$@"\n')
     Path("kubectl").chmod(0o755)
-    predict(
-        network,
-        model_path,
-        many,
-        "kubernetes",
-        "image=segdask",
-        "workers=2",
-        env=os.environ | {"PATH": f"{tmp_path}:{BIN}"},
-    )
+    environment = os.environ | {"PATH": f"{tmp_path}:{BIN}"}
+    predict(network, model_path, many, "kubernetes", "image=segdask", "workers=2", env=environment)
     assert contents("out") == undisturbed
     assert Path("kubectl.log").read_text().split() == ["create", "get", "port-forward", "delete"]
 
 
 def test_compose_services_as_plain_processes(network, model_path, many, undisturbed, tmp_path):
     services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
-    assert all(
-        port.startswith("127.0.0.1:")
-        for service in services.values()
-        for port in service.get("ports", ())
-    )
+    published = [port for service in services.values() for port in service.get("ports", ())]
+    assert all(port.startswith("127.0.0.1:") for port in published)
 
     def launch(name, *arguments):
         """Return a service's command and environment, with its volumes and variables filled in."""
-        service, environment = services[name], {"PATH": BIN}
+        service = services[name]
+        environment = {"PATH": BIN}
         for key, value in service["environment"].items():
             filled = "segdask-test" if value.startswith("${") else value
             environment[key] = filled.replace("/certificates", f"{tmp_path}/certificates")
-        command = [*service.get("entrypoint", ()), *service.get("command", ()), *arguments]
-        return [
-            str(word).replace("/storage", f"{tmp_path}/storage") for word in command
-        ], environment | {"HOME": str(tmp_path)}
+        environment["HOME"] = str(tmp_path)
+        words = [*service.get("entrypoint", ()), *service.get("command", ()), *arguments]
+        command = [str(word).replace("/storage", f"{tmp_path}/storage") for word in words]
+        return command, environment
 
-    for host, name in (
-        ("node2", "s3"),
-        ("node1", "scheduler"),
-        ("node1", "worker"),
-        ("node2", "worker"),
-    ):
+    placements = [("node2", "s3"), ("node1", "scheduler"), ("node1", "worker"), ("node2", "worker")]
+    for host, name in placements:
         command, environment = launch(name)
         network.serve(host, *command, env=environment)
     wait_until(lambda: 9000 in network.open_ports("node2") and 8786 in network.open_ports("node1"))

@@ -1,4 +1,4 @@
-"""Against a real S3 server on loopback. Commands run as processes, so that each reads these credentials afresh."""
+"""Against a real S3 server on loopback. Each command is a process, and reads its credentials."""
 
 import os
 import shutil
@@ -16,13 +16,15 @@ from tests.tools import COMMAND, answers, contents, free_port, running, wait_unt
 pytestmark = pytest.mark.skipif(
     not shutil.which("minio"), reason="needs minio on the PATH; scripts/test installs it"
 )
-USER, PASSWORD = "segdask", "only-for-this-test"
+USER = "segdask"
+PASSWORD = "only-for-this-test"
 
 
 class Server(ExitStack):
     def __init__(self, folder):
         super().__init__()
-        self.folder, self.port = folder, free_port()
+        self.folder = folder
+        self.port = free_port()
         (folder / "data/bucket").mkdir(parents=True)
         self.files = s3fs.S3FileSystem(
             endpoint_url=f"http://127.0.0.1:{self.port}",
@@ -37,18 +39,11 @@ class Server(ExitStack):
             "MINIO_ROOT_PASSWORD": PASSWORD,
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
+            "HOME": str(self.folder),
         }
-        command = (
-            "minio",
-            "server",
-            self.folder / "data",
-            "--address",
-            f"127.0.0.1:{self.port}",
-            "--quiet",
-        )
-        self.enter_context(
-            running(*command, env=os.environ | settings | {"HOME": str(self.folder)})
-        )
+        address = f"127.0.0.1:{self.port}"
+        command = ("minio", "server", self.folder / "data", "--address", address, "--quiet")
+        self.enter_context(running(*command, env=os.environ | settings))
         wait_until(lambda: answers(self.port) and self.files.exists("bucket"))
 
     def contents(self, path):
@@ -62,14 +57,14 @@ def s3(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         settings = {
-            "ACCESS_KEY_ID": USER,
-            "SECRET_ACCESS_KEY": PASSWORD,
-            "EC2_METADATA_DISABLED": "true",
+            "AWS_ACCESS_KEY_ID": USER,
+            "AWS_SECRET_ACCESS_KEY": PASSWORD,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }
-        for name, value in (
-            settings | {"CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
-        ).items():
-            patch.setenv(f"AWS_{name}", value)
+        for name, value in settings.items():
+            patch.setenv(name, value)
         with Server(tmp_path_factory.mktemp("s3")) as server:
             patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
             server.start()
@@ -78,7 +73,8 @@ def s3(tmp_path_factory):
 
 def segdask(*arguments, status=0):
     done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
-    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
     return done.stdout + done.stderr
 
 
@@ -88,16 +84,8 @@ def test_sources_stores_work_models_and_outputs_all_take_urls(s3, scenes, model_
     segdask("train", "s3://bucket/train", "-o", "s3://bucket/m.model", *work)
     assert s3.files.cat("bucket/m.model") == model_path.read_bytes()
     segdask("ingest", "s3://bucket/train", "-o", "s3://bucket/train.zarr")
-    segdask(
-        "predict",
-        "s3://bucket/m.model",
-        "s3://bucket/train.zarr",
-        "-o",
-        "s3://bucket/out",
-        *work,
-        "--workers",
-        2,
-    )
+    job = ("predict", "s3://bucket/m.model", "s3://bucket/train.zarr", "-o", "s3://bucket/out")
+    segdask(*job, *work, "--workers", 2)
     segdask("predict", model_path, scenes / "train", "-o", "out")
     assert s3.contents("bucket/out") == contents("out")
     assert "mean IoU" in segdask("evaluate", "s3://bucket/out", "s3://bucket/train.zarr")
@@ -112,39 +100,35 @@ def test_sources_stores_work_models_and_outputs_all_take_urls(s3, scenes, model_
 
 def test_a_listing_of_more_than_one_page_is_whole(s3):
     s3.files.put(write_swatches("swatches", range(1100)), "bucket/swatches", recursive=True)
-    assert "1,100 images done, 0 failed" in segdask(
-        "ingest", "s3://bucket/swatches", "-o", "swatches.zarr"
-    )
+    said = segdask("ingest", "s3://bucket/swatches", "-o", "swatches.zarr")
+    assert "1,100 images done, 0 failed" in said
 
 
 def test_a_server_that_is_away_for_a_while_is_waited_for(s3, model_path, many, undisturbed):
     s3.files.put(str(many), "bucket/many", recursive=True)
-    job = (
-        "predict",
-        model_path,
-        "s3://bucket/many",
-        "-o",
-        "s3://bucket/many-out",
-        "--work",
-        "s3://bucket/work",
-        "--workers",
-        1,
-    )
-    with open("log", "w") as log, running(*COMMAND, *job, stderr=log) as run:
+    job = ("predict", model_path, "s3://bucket/many", "-o", "s3://bucket/many-out")
+    options = ("--work", "s3://bucket/work", "--workers", 1)
+
+    def has_waited():
+        return "Waiting for s3://" in Path("log").read_text()
+
+    with open("log", "w") as log, running(*COMMAND, *job, *options, stderr=log) as run:
         wait_until(lambda: s3.files.exists("bucket/many-out/masks"))
         s3.close()
-        wait_until(
-            lambda: "Waiting for s3://" in Path("log").read_text() or run.poll() is not None, 300
-        )
+        wait_until(lambda: has_waited() or run.poll() is not None, 300)
         time.sleep(1)
         s3.start()
         assert run.wait(300) == 0, Path("log").read_text()
-    assert "Waiting for s3://" in Path("log").read_text()
+    assert has_waited()
     assert s3.contents("bucket/many-out") == undisturbed
 
 
 def test_an_output_has_one_writer_and_a_dead_writers_lease_lapses(s3):
-    hold = "import time; from segdask.formats.locks import locked\nwith locked('s3://bucket/held'): time.sleep(600)"
+    hold = (
+        "import time\n"
+        "from segdask.formats.locks import locked\n"
+        "with locked('s3://bucket/held'): time.sleep(600)"
+    )
     job = "segment", write_swatches("swatches", [1]), "-o", "s3://bucket/held"
     with running(sys.executable, "-c", hold):
         wait_until(lambda: s3.files.exists("bucket/held/.segdask/lock"))

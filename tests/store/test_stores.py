@@ -16,22 +16,19 @@ from tests.tools import write_swatches
 def test_plain_zarr_reads_an_image_from_a_store(scenes):
     segdask.ingest(scenes / "test", "test.zarr")
     store = zarr.open_group("test.zarr", mode="r")
-    shard = store["shards"][store.attrs["segdask"]["members"][0]["shard"]]
+    member = store.attrs["segdask"]["members"][0]
+    shard = store["shards"][member["shard"]]
+    name = shard.attrs["segdask"]["names"][2]
     start, stop = shard.attrs["segdask"]["offsets"]["image"][2:4]
-    assert (
-        shard[start:stop].tobytes()
-        == (scenes / f"test/images/{shard.attrs['segdask']['names'][2]}.png").read_bytes()
-    )
+    assert shard[start:stop].tobytes() == (scenes / f"test/images/{name}.png").read_bytes()
 
 
 def test_plain_zarr_reads_a_model(model_path):
+    vocabulary = segdask.load(model_path).recogniser.vocabularies[0]
     with zarr.storage.ZipStore(model_path) as store:
         group = zarr.open_group(store, mode="r")
         assert group.attrs["segdask"]["format"] == 1
-        assert_array_equal(
-            group["vocabulary0.centres"][:],
-            segdask.load(model_path).recogniser.vocabularies[0].centres,
-        )
+        assert_array_equal(group["vocabulary0.centres"][:], vocabulary.centres)
 
 
 @pytest.mark.parametrize(
@@ -52,9 +49,11 @@ def test_damage_to_a_store_is_an_error_that_names_it(tmp_path, file, damage):
 
 
 def rewrite(source, target, change):
+    """Copy a zip file, passing each member through `change`, which drops it by returning None."""
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
         for name in old.namelist():
-            if (data := change(name, old.read(name))) is not None:
+            data = change(name, old.read(name))
+            if data is not None:
                 new.writestr(name, data)
 
 
@@ -62,10 +61,7 @@ def rewrite(source, target, change):
     ("change", "message"),
     [
         (lambda name, data: None if name.startswith("vocabulary0.centres/c") else data, "damaged"),
-        (
-            lambda name, data: data.replace(b'"name": "bytes"', b'"name": "numcodecs.pickle"'),
-            "codec",
-        ),
+        (lambda name, data: data.replace(b': "bytes"', b': "numcodecs.pickle"'), "codec"),
         (lambda name, data: data.replace(b'"format": 1', b'"format": 99'), "newer segdask"),
     ],
 )
@@ -91,6 +87,6 @@ def test_a_model_replaces_only_a_model(model_path, scenes):
 def test_values_survive_without_pickles():
     value = unpack(pack({"a": [np.float32(1.5), None], 3: np.eye(2, dtype=np.int16)}))
     assert json.dumps(value["a"]) == "[1.5, null]"
-    assert (value[3].dtype, value[3].tolist()) == (np.int16, [[1, 0], [0, 1]])
+    assert_array_equal(value[3], np.eye(2, dtype=np.int16), strict=True)
     with pytest.raises(TypeError, match="cannot be stored"):
         pack(np.array([object()]))

@@ -9,18 +9,23 @@ from segdask.core.extras import require
 from segdask.core.settings import Count
 from segdask.dataflow.deployments.deployment import WORKER_OPTIONS, Deployment, Port, Started
 
+_DASHBOARD_PORT = 8787  # Dask's default
+_CONNECT_SECONDS = 30  # chosen by hand
+
 
 class Ssh(Deployment, tag="ssh", frozen=True):
     hosts: tuple[str, ...] = ()
-    """Of the workers, as ~/.ssh/config and ~/.ssh/known_hosts know them."""
+    """The workers run on these hosts, named as ~/.ssh/config and ~/.ssh/known_hosts know them."""
     scheduler: str = ""
-    """Its host; by default the first of those."""
+    """The scheduler runs on this host; by default on the first of the workers' hosts."""
     workers_per_host: Count = 1
+    """Each host runs this many workers, of one thread each."""
     python: str = ""
-    """With segdask installed, on every host; by default the path of this one."""
+    """Every host has a Python with segdask at this path; by default it is the path of this one."""
     port: Port = 8786
+    """The scheduler listens on this port."""
     ssh_config: str = ""
-    """In place of ~/.ssh/config."""
+    """This file is read in place of ~/.ssh/config."""
 
     def start(self, owned: ExitStack) -> Started:
         if not self.hosts:
@@ -28,19 +33,24 @@ class Ssh(Deployment, tag="ssh", frozen=True):
         require("asyncssh", "cluster")
         from distributed import SSHCluster
 
-        logging.getLogger("distributed.deploy.ssh").setLevel(
-            logging.WARNING
-        )  # it repeats all that the hosts log
+        # This logger repeats all that the hosts log, so it is quiet while the cluster runs.
+        logger = logging.getLogger("distributed.deploy.ssh")
+        owned.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.WARNING)
+
         head = self.scheduler or self.hosts[0]
+        dashboard = f"127.0.0.1:{_DASHBOARD_PORT}"
+        connect_options: dict[str, object] = {"connect_timeout": _CONNECT_SECONDS}
+        if self.ssh_config:
+            connect_options["config"] = [expanduser(self.ssh_config)]
         cluster = SSHCluster(
             [head, *self.hosts],
-            connect_options={"connect_timeout": 30}
-            | ({"config": [expanduser(self.ssh_config)]} if self.ssh_config else {}),
+            connect_options=connect_options,
             scheduler_options={
                 "host": head,
                 "port": self.port,
                 "dashboard": True,
-                "dashboard_address": "127.0.0.1:8787",
+                "dashboard_address": dashboard,
             },
             worker_options={
                 "n_workers": self.workers_per_host,
@@ -50,7 +60,7 @@ class Ssh(Deployment, tag="ssh", frozen=True):
             },
             remote_python=self.python or None,
         )
+        owned.enter_context(cluster)
         n_workers = len(self.hosts) * self.workers_per_host
-        return Started(
-            owned.enter_context(cluster), n_workers, n_workers, f"ssh -L 8787:127.0.0.1:8787 {head}"
-        )
+        tunnel = f"ssh -L {_DASHBOARD_PORT}:{dashboard} {head}"
+        return Started(cluster, n_workers, n_workers, tunnel)

@@ -1,4 +1,4 @@
-"""Splits: how datasets name them, and which one a job takes."""
+"""Splits: how datasets name and list them, and which one a job takes."""
 
 import logging
 import posixpath
@@ -9,31 +9,41 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from segdask.core.errors import LabelError, UsageError
 from segdask.core.names import plain_name
-from segdask.formats.dataset import Dataset, Entry
+from segdask.formats.dataset import Dataset, Entry, to_bytes
 from segdask.formats.images import without_suffix
 from segdask.formats.labels.annotations import report_rows, spelling
 from segdask.formats.layouts.top import Top
-from segdask.formats.text import open_text
+from segdask.formats.text import NOT_UTF8, PADDING, open_text
 
 TRAIN = "train"
 HELD_OUT = ("val", "test")  # in the order in which they are scored
 UNLISTED = "unlisted"  # the split of an image that a dataset with splits puts in none
 NO_SPLIT = "default"  # CVAT's name for it
 _ALL = "all"
-_TRAIN_AND_VAL = "trainval"
+_TRAIN_AND_VAL = "trainval"  # PASCAL VOC's name for it
 _SPELLINGS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    "train": TRAIN,
+    "training": TRAIN,
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "eval": "val",
+    "test": "test",
+    "testing": "test",
     _TRAIN_AND_VAL: _TRAIN_AND_VAL,
 }
 
 log = logging.getLogger("segdask")
 
 
+# Splits from the names of folders and files
+
+
 def usual_split(name: str) -> str | None:
-    """Return the split that a folder's name stands for, as `val` for `Validation`, `val2017` or `val_set`."""
-    return _SPELLINGS.get(re.sub(r" ?(\d{4}|set|data|images)$", "", plain_name(name)))
+    """Return the split that a name stands for: `val` for `Validation`, `val2017` or `val_set`."""
+    bare = re.sub(r" ?(\d{4}|set|data|images)$", "", plain_name(name))
+    return _SPELLINGS.get(bare)
 
 
 def split_name(name: str) -> str:
@@ -42,63 +52,76 @@ def split_name(name: str) -> str:
 
 
 def _words(name: str) -> list[str]:
+    """Return the words of a name in snake case or camel case."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
-def _contrasted(names: Sequence[str]) -> list[str | None]:
-    """Return the splits of the names that differ in nothing but a split's word, as `cars_train` and `cars_test` do."""
-    readings = [
-        {
-            (*words[:i], "", *words[i + 1 :]): _SPELLINGS[word]
-            for i, word in enumerate(words)
-            if word in _SPELLINGS
-        }
-        for words in map(_words, names)
-    ]
-    splits_by_frame = defaultdict(set)
-    for frame, split in (pair for own in readings for pair in own.items()):
-        splits_by_frame[frame].add(split)
-    return [
-        next((own[frame] for frame in own if len(splits_by_frame[frame]) > 1), None)
-        for own in readings
-    ]
+def _splits_named_in(name: str) -> list[str]:
+    return [_SPELLINGS[word] for word in _words(name) if word in _SPELLINGS]
+
+
+def _patterns(name: str) -> dict[tuple[str, ...], str]:
+    """Blank out each word that names a split: `cars_train` gives {("cars", ""): "train"}."""
+    words = _words(name)
+    patterns = {}
+    for i, word in enumerate(words):
+        if word in _SPELLINGS:
+            pattern = (*words[:i], "", *words[i + 1 :])
+            patterns[pattern] = _SPELLINGS[word]
+    return patterns
+
+
+def _splits_by_contrast(names: Sequence[str]) -> list[str | None]:
+    """Return the splits of names that differ only in a split's word: `cars_train`, `cars_test`."""
+    all_patterns = [_patterns(name) for name in names]
+    splits_by_pattern = defaultdict(set)
+    for patterns in all_patterns:
+        for pattern, split in patterns.items():
+            splits_by_pattern[pattern].add(split)
+
+    def contrasted(patterns: dict[tuple[str, ...], str]) -> str | None:
+        for pattern, split in patterns.items():
+            if len(splits_by_pattern[pattern]) > 1:
+                return split
+        return None
+
+    return [contrasted(patterns) for patterns in all_patterns]
 
 
 def splits_of_folders(names: Sequence[str]) -> list[str | None]:
     """Return the split that each of some sibling folders is named for, if any."""
-    return [
-        usual_split(name) or split for name, split in zip(names, _contrasted(names), strict=True)
-    ]
+    contrasted = _splits_by_contrast(names)
+    return [usual_split(name) or split for name, split in zip(names, contrasted, strict=True)]
 
 
 def splits_of_files(paths: Sequence[str], prefixes: str = "") -> list[str | None]:
-    """Return the split that each file's path names, as in `data/train-00001.parquet`; none, if no path names one.
+    """Return the split that each path names, as `data/train-00001.parquet` does.
 
-    A file that names no usual split, among some that do, is in the split of its own name, less `prefixes`.
+    If no path names one, no file has a split. Otherwise a file that names no usual split is in the
+    split of its own name, less the regular expression `prefixes` and any numbers at its end.
     """
     stems = [posixpath.splitext(path)[0] for path in paths]
-    last_words = [
-        next((_SPELLINGS[w] for w in _words(stem)[::-1] if w in _SPELLINGS), None) for stem in stems
-    ]
-    usual = [
-        "test"
-        if "test-dev" in stem
-        else split or last  # COCO's test-dev is no split for development
-        for stem, split, last in zip(stems, _contrasted(stems), last_words, strict=True)
-    ]
-    if not any(usual):
-        return usual
-    own = (
-        re.sub(rf"^({prefixes})|([-_]?\d+(-of-)?)*$", "", posixpath.basename(stem))
-        for stem in stems
-    )
-    return [split or split_name(name) for split, name in zip(usual, own, strict=True)]
+    splits = list(map(_split_of_file, stems, _splits_by_contrast(stems)))
+    if not any(splits):
+        return splits
+    affixes = re.compile(rf"^({prefixes})|([-_]?\d+(-of-)?)*$")
+    own_names = [affixes.sub("", posixpath.basename(stem)) for stem in stems]
+    return [split or split_name(name) for split, name in zip(splits, own_names, strict=True)]
+
+
+def _split_of_file(stem: str, by_contrast: str | None) -> str | None:
+    if "test-dev" in stem:  # COCO's test-dev is no split for development
+        return "test"
+    if by_contrast:
+        return by_contrast
+    named = _splits_named_in(stem)
+    return named[-1] if named else None
 
 
 def is_folder_of(folder: str, split: str | None) -> bool:
-    return split is not None and (
-        split_name(folder) == split or split in map(_SPELLINGS.get, _words(folder))
-    )
+    if split is None:
+        return False
+    return split_name(folder) == split or split in _splits_named_in(folder)
 
 
 def without_split_folder(entry: Entry) -> str:
@@ -108,17 +131,17 @@ def without_split_folder(entry: Entry) -> str:
 
 
 def settle_splits(dataset: Dataset) -> Dataset:
-    """Put every image in a split, or none. Unless the labels have named the splits, the top folders may."""
+    """Put every image in a split, or none. If the labels name no splits, the top folders may."""
     if dataset.splits():
-        dataset.index.execute(
-            "UPDATE entries SET split = ? WHERE split IS NULL", [UNLISTED.encode()]
-        )
+        query = "UPDATE entries SET split = ? WHERE split IS NULL"
+        dataset.index.execute(query, [to_bytes(UNLISTED)])
         return dataset
     folders = dataset.top_folders()
+    if not folders:
+        return dataset
     usual = splits_of_folders(folders)
-    if not folders or (
-        len(set(usual) - {None}) < 2 and not all(usual)
-    ):  # beside `bus`, a `train` is a vehicle
+    n_splits = len(set(usual) - {None})
+    if n_splits < 2 and not all(usual):  # beside `bus`, a `train` is a vehicle
         return dataset
     splits = {
         folder: split or split_name(folder) for folder, split in zip(folders, usual, strict=True)
@@ -131,43 +154,55 @@ def settle_splits(dataset: Dataset) -> Dataset:
     return dataset.relisted(map(placed, dataset))
 
 
+# Splits from lists of images
+
+
 def image_sets(top: Top, has_masks: bool) -> dict[str, str]:
-    """Return each split's list in PASCAL VOC's `ImageSets/`: those of segmentation if there are masks."""
+    """Return each split's list in PASCAL VOC's `ImageSets/`; with masks, segmentation's first."""
     if "imagesets" not in top.folders:
         return {}
     sets = Top.of(top.folders["imagesets"])
     tasks = ("segmentation", "main") if has_masks else ("main", "segmentation")
-    folders = [*(Top.of(sets.folders[task]) for task in tasks if task in sets.folders), sets]
-    return next(filter(None, map(split_lists, folders)), {})
+    task_folders = [Top.of(sets.folders[task]) for task in tasks if task in sets.folders]
+    for folder in [*task_folders, sets]:
+        lists = split_lists(folder)
+        if lists:
+            return lists
+    return {}
 
 
 def split_lists(folder: Top, only_usual: bool = False) -> dict[str, str]:
-    """Return each split's text file. The lists of single classes, such as `dog_train.txt`, and of unions, are none."""
+    """Return each split's text file, in order of precedence.
+
+    The lists of single classes, such as `dog_train.txt`, and those of unions, are left out.
+    """
+    if only_usual:
+        found = (folder.find(f"{name}.txt") for name in _SPELLINGS)
+        urls = [url for url in found if url]
+    else:
+        urls = folder.all_ending(".txt")
     lists = {}
-    urls = (
-        filter(None, (folder.find(f"{name}.txt") for name in _SPELLINGS))
-        if only_usual
-        else folder.all_ending(".txt")
-    )
     for url in urls:
         stem = posixpath.basename(url)[: -len(".txt")]
-        is_variant = any(word in _SPELLINGS for word in _words(stem)) and not usual_split(stem)
+        is_variant = bool(_splits_named_in(stem)) and not usual_split(stem)
         if not is_variant and stem.lower() != NO_SPLIT:
             lists[split_name(stem)] = url
     if TRAIN in lists:
         lists.pop(_TRAIN_AND_VAL, None)
-    return dict(sorted(lists.items(), key=lambda pair: precedence(pair[0])))
+    return {split: lists[split] for split in sorted(lists, key=precedence)}
 
 
 def precedence(split: str | None) -> int:
-    """An image that is in two splits stays in the one that ranks first, so a held-out image is never learned from."""
+    """Return a split's rank. An image in two stays in the lower, so what is held out stays so."""
     order = (*HELD_OUT, TRAIN, _TRAIN_AND_VAL)
     return order.index(split) if split in order else len(order)
 
 
 def listed_images(lists: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each image of each split's text file, with its split."""
     for split, url in lists.items():
-        yield from ((name, split) for name in read_split_list(url))
+        for name in read_split_list(url):
+            yield name, split
 
 
 def read_split_list(url: str) -> Iterator[str]:
@@ -175,10 +210,8 @@ def read_split_list(url: str) -> Iterator[str]:
     with open_text(url) as file:
         for line in file:
             if "\0" in line:
-                raise LabelError(
-                    f"{url}: this is not UTF-8 text. Save it again with the encoding UTF-8."
-                )
-            name = line.strip(' \t\n\x1a\xa0"')
+                raise LabelError(f"{url}: {NOT_UTF8}")
+            name = line.strip(PADDING + '"')
             if name and not name.startswith("#"):
                 yield name
 
@@ -186,11 +219,12 @@ def read_split_list(url: str) -> Iterator[str]:
 def with_listed_splits(dataset: Dataset, rows: Iterable[tuple[str, str]], origin: str) -> Dataset:
     """Return the dataset with splits from rows of an image's path or name, and a split.
 
-    An image that is listed twice is in the split of its first row, unless that would leave none to learn from.
+    An image that is listed twice is in the split of its first row, unless that would leave none to
+    learn from.
     """
-    finder = _Finder(dataset)
-    found: dict[int, str] = {}
-    in_train = set()
+    finder = _ImageFinder(dataset)
+    splits: dict[int, str] = {}
+    listed_for_training = set()
     missing = []
     for image, split in rows:
         number = finder.find(image)
@@ -199,66 +233,74 @@ def with_listed_splits(dataset: Dataset, rows: Iterable[tuple[str, str]], origin
         if number is None:
             missing.append(image)
             continue
-        found.setdefault(number, split)
+        splits.setdefault(number, split)
         if split == TRAIN:
-            in_train.add(number)
-    held_out = [number for number in in_train if found[number] != TRAIN]
-    if len(held_out) == len(in_train):
-        found |= dict.fromkeys(held_out, TRAIN)
-    elif held_out:
-        warn_of_overlap(origin, len(held_out))
+            listed_for_training.add(number)
+    held_out_too = [number for number in listed_for_training if splits[number] != TRAIN]
+    if len(held_out_too) == len(listed_for_training):
+        splits |= dict.fromkeys(held_out_too, TRAIN)
+    elif held_out_too:
+        warn_of_overlap(origin, len(held_out_too))
     report_rows(origin, "name an image that is missing, or more than one", missing)
-    if not found:
-        if missing:
-            raise LabelError(
-                f"{origin}: no line names an image of {dataset.url}, so its splits are in doubt."
-            )
+    if missing and not splits:
+        raise LabelError(
+            f"{origin}: no line names an image of {dataset.url}, so its splits are unknown."
+        )
+    if not splits:
         return dataset
     return dataset.relisted(
-        entry._replace(split=found.get(i, UNLISTED)) for i, entry in enumerate(dataset)
+        entry._replace(split=splits.get(number, UNLISTED)) for number, entry in enumerate(dataset)
     )
 
 
 def warn_of_overlap(origin: str, count: int) -> None:
     log.warning(
-        f"{origin}: {count:,} images are both in the train split and in a held-out one. They stay held out."
+        f"{origin}: {count:,} images are both in the train split and in a held-out one. "
+        "They stay held out."
     )
 
 
-class _Finder:
-    """Finds an image by a path from another machine: the one whose own path ends in the most of the same steps."""
+class _ImageFinder:
+    """Finds an image's number in a listing, by its name or by a path from another machine."""
 
     def __init__(self, dataset: Dataset) -> None:
         self.index = sqlite3.connect("")
         self.index.execute("CREATE TABLE images (number, name, path, stem)")
         rows = (self._row(number, entry) for number, entry in enumerate(dataset))
         self.index.executemany("INSERT INTO images VALUES (?, ?, ?, ?)", rows)
-        self.index.executescript(
-            "CREATE INDEX by_name ON images (name); CREATE INDEX by_stem ON images (stem)"
-        )
+        self.index.execute("CREATE INDEX by_name ON images (name)")
+        self.index.execute("CREATE INDEX by_stem ON images (stem)")
 
     @staticmethod
     def _row(number: int, entry: Entry) -> tuple[int, bytes, bytes, bytes]:
-        path = spelling(str(entry.image))
-        stem = spelling(without_suffix(str(entry.image))).rpartition(b"/")[2]
-        return number, entry.name.encode(errors="backslashreplace"), path, stem
+        name = entry.name.encode(errors="backslashreplace")
+        return number, name, spelling(str(entry.image)), _file_stem(str(entry.image))
 
     def find(self, image: str) -> int | None:
-        for (number,) in self.index.execute(
-            "SELECT number FROM images WHERE name = ?", [image.encode()]
-        ):
-            return number
-        steps = spelling(image).split(b"/")
-        stem = spelling(without_suffix(image)).rpartition(b"/")[2]
-        likenesses: dict[tuple[int, bool], list[int]] = {}
-        for number, path in self.index.execute(
-            "SELECT number, path FROM images WHERE stem = ?", [stem]
-        ):
-            own = path.split(b"/")
-            n_shared = len(posixpath.commonprefix([steps[-2::-1], own[-2::-1]]))
-            likenesses.setdefault((n_shared, own[-1] == steps[-1]), []).append(number)
-        best = likenesses[max(likenesses)] if likenesses else []
+        query = "SELECT number FROM images WHERE name = ?"
+        row = self.index.execute(query, [image.encode()]).fetchone()
+        return row[0] if row else self._find_by_path(image)
+
+    def _find_by_path(self, image: str) -> int | None:
+        """Return the one image of that stem whose path ends in the most of the same folders."""
+        *folders, file_name = spelling(image).split(b"/")
+        by_similarity: dict[tuple[int, bool], list[int]] = defaultdict(list)
+        query = "SELECT number, path FROM images WHERE stem = ?"
+        for number, path in self.index.execute(query, [_file_stem(image)]):
+            *own_folders, own_file_name = path.split(b"/")
+            n_shared = len(posixpath.commonprefix([folders[::-1], own_folders[::-1]]))
+            by_similarity[n_shared, own_file_name == file_name].append(number)
+        if not by_similarity:
+            return None
+        best = by_similarity[max(by_similarity)]
         return best[0] if len(best) == 1 else None
+
+
+def _file_stem(path: str) -> bytes:
+    return spelling(without_suffix(path)).rpartition(b"/")[2]
+
+
+# The split that a job takes
 
 
 def choose_split(dataset: Dataset, split: str) -> Dataset:
@@ -273,9 +315,10 @@ def choose_split(dataset: Dataset, split: str) -> Dataset:
         return dataset
     if wanted == [_TRAIN_AND_VAL] and _TRAIN_AND_VAL not in sizes:
         wanted = [TRAIN, "val"]
-    if unknown := [name for name in wanted if name not in sizes]:
-        known = f"Its splits are {describe(sizes)}." if sizes else "It has no splits."
-        raise UsageError(f"{dataset.url} has no split {unknown[0]}. {known}")
+    for name in wanted:
+        if name not in sizes:
+            known = f"Its splits are {describe(sizes)}." if sizes else "It has no splits."
+            raise UsageError(f"{dataset.url} has no split {name}. {known}")
     return dataset.in_splits(*wanted)
 
 
@@ -286,9 +329,9 @@ def training_split(dataset: Dataset) -> str | None:
         for name in sizes.keys() & HELD_OUT:
             log.info(f"{dataset.url}: taking its only split, {name}.")
         return None
-    chosen = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes] or [
-        n for n in sizes if n not in HELD_OUT
-    ]
+    chosen = [name for name in (TRAIN, _TRAIN_AND_VAL) if name in sizes]
+    if not chosen:
+        chosen = [name for name in sizes if name not in HELD_OUT]
     if not chosen:
         raise UsageError(
             f"{dataset.url} has only held-out splits: {describe(sizes)}. Choose one with --split."
@@ -302,8 +345,6 @@ def training_split(dataset: Dataset) -> str | None:
 
 def describe(sizes: dict[str, int]) -> str:
     """Return the splits and their sizes, as in `train (6), val (3)`."""
-    usual = (TRAIN, *HELD_OUT)
-    ordered = sorted(
-        sizes, key=lambda name: (usual.index(name) if name in usual else len(usual), name)
-    )
-    return ", ".join(f"{name} ({sizes[name]:,})" for name in ordered)
+    usual = [name for name in (TRAIN, *HELD_OUT) if name in sizes]
+    others = sorted(name for name in sizes if name not in usual)
+    return ", ".join(f"{name} ({sizes[name]:,})" for name in usual + others)

@@ -4,8 +4,8 @@ import json
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from segdask.formats import files
 from segdask.formats.images import SUFFIXES
@@ -28,61 +28,92 @@ RESULT_FOLDERS = {
     },
     "regions": {"regions": "regions"},
 }
-_NOT_IMAGES = frozenset(
-    "txt csv json xml md html parquet db ini toml yaml names model cache labels data ply".split()  # noqa: SIM905
-)
+# Files with these suffixes are passed over without a word.
+_OTHER_FILES = "txt csv json xml md html parquet db ini toml yaml names model cache labels data ply"
+_NOT_IMAGES = frozenset(_OTHER_FILES.split())
+_N_STRAYS_NAMED = 3  # in a warning; chosen by hand
 
 log = logging.getLogger("segdask")
+
+
+class _Folder(NamedTuple):
+    url: str
+    prefix: str  # its path from the top of the walk, with a final slash; empty for the top
+    ancestors: tuple[str, ...]  # their real paths
+    holds_results: bool  # it is, or lies under, a folder that our runs write results to
 
 
 def walk(
     url: str, suffixes: frozenset[str] = SUFFIXES, skip: Collection[str] = (), quiet: bool = False
 ) -> Iterator[tuple[str, int]]:
-    """Yield the path and size of each image under a folder, less hidden files, stores and our own results.
+    """Yield the path and size of each image under a folder, less stores and our own results.
 
-    `skip` names subfolders at the top to leave out. Unless `quiet`, files that may be images are told of.
+    `skip` names subfolders at the top to leave out. Unless `quiet`, what is passed over and may
+    hold images is logged.
     """
     quiet = quiet or suffixes is not SUFFIXES
     n_passed_over = 0
     example = ""
     only_archives = True  # a folder of nothing but those is read as WebDataset
-    pending: list[tuple[str, tuple[str, ...], bool]] = [("", (), False)]
-    while pending:
-        prefix, above, among_results = pending.pop()
-        folder = f"{url}/{prefix}".removesuffix("/")
-        real = folder if files.is_remote(folder) else os.path.realpath(folder)
-        if real in above:  # a link back up
-            continue
-        has_records = files.exists(f"{folder}/{OUR_FOLDER}")
-        if prefix and (reason := why_passed_over(folder, has_records)):
-            if not quiet:
-                log.info(f"{folder} is passed over, since it is {reason}.")
-            continue
-        results = result_folders(folder) if has_records else set()
-        # Masks may have been corrected. In the other folders, only a stamp tells our files from someone's images.
-        left_out = {*results.intersection(RESULT_FOLDERS), *(() if prefix else skip)}
-        for name, is_folder, size in files.listing(folder):
-            suffix = name.rpartition(".")[2].lower()
-            if name.startswith(".") or (is_folder and name in left_out):
+    for folder, name, size in _visible_files(url, skip, quiet):
+        suffix = name.rpartition(".")[2].lower()
+        if suffix in suffixes and "." in name:
+            if folder.holds_results and _is_our_result(f"{folder.url}/{name}"):
                 continue
-            if is_folder:
-                pending.append(
-                    (f"{prefix}{name}/", (*above, real), among_results or name in results)
-                )
-            elif suffix in suffixes and "." in name:
-                if not (
-                    among_results and is_ours(files.read_if_present(f"{folder}/{name}") or b"")
-                ):
-                    only_archives = False
-                    yield prefix + name, size
-            elif suffix not in _NOT_IMAGES:
-                n_passed_over += 1
-                example = prefix + name
-                only_archives = only_archives and suffix == "tar"
-    if n_passed_over and not (only_archives or quiet):
+            only_archives = False
+            yield folder.prefix + name, size
+        elif suffix not in _NOT_IMAGES:
+            n_passed_over += 1
+            example = folder.prefix + name
+            if suffix != "tar":
+                only_archives = False
+    if n_passed_over and not only_archives and not quiet:
         log.warning(
-            f"{url}: passed over {n_passed_over:,} files without an image's suffix, such as {example}."
+            f"{url}: passed over {n_passed_over:,} files without an image's suffix, "
+            f"such as {example}."
         )
+
+
+def _visible_files(
+    url: str, skip: Collection[str], quiet: bool
+) -> Iterator[tuple[_Folder, str, int]]:
+    """Yield the folder, name and size of each file, in the folders that belong to the source."""
+    pending = [_Folder(url, prefix="", ancestors=(), holds_results=False)]
+    while pending:
+        folder = pending.pop()
+        is_top = not folder.prefix
+        real_path = folder.url if files.is_remote(url) else os.path.realpath(folder.url)
+        if real_path in folder.ancestors:  # a link back up
+            continue
+        has_records = files.exists(f"{folder.url}/{OUR_FOLDER}")
+        reason = None if is_top else why_passed_over(folder.url, has_records)
+        if reason:
+            if not quiet:
+                log.info(f"{folder.url} is passed over, since it is {reason}.")
+            continue
+        results = result_folders(folder.url) if has_records else set()
+        # Masks may have been corrected, so their whole folder is left out. In the other folders of
+        # results, only a stamp tells our files from someone's images.
+        left_out = results.intersection(RESULT_FOLDERS)
+        if is_top:
+            left_out.update(skip)
+        for name, is_folder, size in files.listing(folder.url):
+            if name.startswith("."):
+                continue
+            if not is_folder:
+                yield folder, name, size
+            elif name not in left_out:
+                subfolder = _Folder(
+                    url=f"{folder.url}/{name}",
+                    prefix=f"{folder.prefix}{name}/",
+                    ancestors=(*folder.ancestors, real_path),
+                    holds_results=folder.holds_results or name in results,
+                )
+                pending.append(subfolder)
+
+
+def _is_our_result(url: str) -> bool:
+    return is_ours(files.read_if_present(url) or b"")
 
 
 def why_passed_over(folder: str, has_records: bool = True) -> str | None:
@@ -98,22 +129,24 @@ def why_passed_over(folder: str, has_records: bool = True) -> str | None:
 
 def result_folders(folder: str) -> set[str]:
     """Return the names of the subfolders that our runs write their results to."""
-    data = files.read_if_present(f"{folder}/{RECORD}")
-    kinds: Iterable[str] = RESULT_FOLDERS if data is not None else ()
-    with suppress(ValueError, KeyError, TypeError):  # a damaged record may have named any kind
-        kinds = list(json.loads(data or b"{}")["runs"])
+    record = files.read_if_present(f"{folder}/{RECORD}")
+    if record is None:
+        return set()
+    try:
+        kinds = list(json.loads(record)["runs"])
+    except (ValueError, KeyError, TypeError):  # a damaged record may have named any kind
+        kinds = list(RESULT_FOLDERS)
     return {name for kind in kinds for name in RESULT_FOLDERS.get(kind, {}).values()}
 
 
 def report_strays(url: str, used: Iterable[str]) -> None:
     """Warn of the images in a dataset that lie outside the folders that it is read from."""
-    strays = walk(
-        url, skip=[folder.removeprefix(f"{url}/").partition("/")[0] for folder in used], quiet=True
-    )
-    first = sorted(path for path, _ in islice(strays, 3))
+    top_folders = [folder.removeprefix(f"{url}/").partition("/")[0] for folder in used]
+    strays = walk(url, skip=top_folders, quiet=True)
+    first = sorted(path for path, _ in islice(strays, _N_STRAYS_NAMED))
     if first:
         count = len(first) + sum(1 for _ in strays)
         log.warning(
-            f"{url}: {count:,} images lie outside the dataset's own folders and are left out, such as "
-            f"{', '.join(first)}. Give their folder by itself to use them."
+            f"{url}: {count:,} images lie outside the dataset's own folders and are left out, "
+            f"such as {', '.join(first)}. Give their folder by itself to use them."
         )
