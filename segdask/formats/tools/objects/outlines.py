@@ -17,9 +17,10 @@ def outlines(mask: np.ndarray) -> list[list[np.ndarray]]:
     contours = contour_generator(z=padded, fill_type="OuterOffset")
     # The padding moves each point by 1, and a pixel's centre lies 0.5 from its corner.
     origin = np.array([x0 - 0.5, y0 - 0.5])
-    all_points, all_offsets = contours.filled(0.5, 2)  # the levels between outside and inside
+    filled = contours.filled(0.5, 2)  # the ones lie between these levels, and the zeros do not
     pieces = []
-    for points, offsets in zip(all_points, all_offsets, strict=True):
+    # Each piece has the points of all its rings in one array, and the offset of each ring.
+    for points, offsets in zip(*filled, strict=True):
         rings = np.split(points + origin, offsets[1:-1])
         pieces.append([_corners_only(ring) for ring in rings])
     return pieces

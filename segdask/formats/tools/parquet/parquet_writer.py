@@ -62,7 +62,7 @@ def _row(item: Item) -> dict[str, object]:
     """Return an image's cells. Those that are left out are null."""
     parts = instance_parts(item)
     labels = item.labels
-    row = {
+    row: dict[str, object] = {
         "name": item.name,
         "image": {"bytes": item.image, "path": item.path},
         "instances": parts.get("instances"),
