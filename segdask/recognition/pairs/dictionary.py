@@ -1,6 +1,7 @@
-"""The paper's generative model: a dictionary of regions, and what each word and pair of words says of an object.
+"""The paper's generative model: visual words of regions, and what they say of an object.
 
-It is learned by counting, with each region taken to be its likeliest word (section 4.1).
+It is learned by counting, with each region taken to be its likeliest word (section 4.1). The fields
+of `Words` and `Dictionary` name the arrays in a model file.
 """
 
 from collections.abc import Sequence
@@ -12,16 +13,28 @@ from segdask.core.components import principal_components
 from segdask.core.filters import blur
 from segdask.core.mixture import Mixture, improve, monomials, split
 from segdask.core.types import Counts, Doubles, Floats, Labels
-from segdask.recognition.pairs.poses import look_up, to_object
-from segdask.recognition.pairs.tree import SIBLING, Parts
+from segdask.recognition.pairs.hough import Votes
+from segdask.recognition.pairs.poses import CENTRE, LOG_SIDES, look_up, to_object
+from segdask.recognition.pairs.tree import N_RELATIONS, SIBLING, Parts
 
+# These constants are all chosen by hand.
 REACH = 1.5  # of the maps of places, as a multiple of the object's box
-_AXES, _MAP_SIDE, _VOTES_PER_WORD, _DICTIONARY_ROWS = 10, 24, 24, 20_000
-_SMOOTHING = 8.0  # counts that a pair of words is given in proportion to each word's own frequency
+_MAP_SIDE = 24
+_N_AXES = 10  # the principal components of the attributes
+_N_SAMPLED_REGIONS = 20_000  # from which the words are learned
+_VARIANCE_FLOOR = 0.05
+_LEAF_OVERLAP = 0.5  # a leaf belongs to an object that covers more than this share of it
+_REGION_OVERLAP = 0.85  # the same for larger regions
+_VOTES_PER_ENTRY = 24
+_LEAST_GAIN = 0.1  # a word or pair votes if its log odds of being on the object rise by this
+# Counts that are added to smooth the estimates for rare words and pairs.
+_TOPOLOGY_PRIOR = 8.0
+_PLACE_PRIOR = 20
+_VOTE_PRIOR = 4
 
 
 class Scene(NamedTuple):
-    """A training image, as one class of object sees it."""
+    """A training image, with the instances of one class."""
 
     parts: Parts
     grey: Floats
@@ -29,18 +42,17 @@ class Scene(NamedTuple):
     poses: Doubles
 
     def owners(self) -> Counts:
-        """Return the instance that each region lies in, from 0, or −1. A leaf goes by its majority."""
-        labels, n = self.parts.cells
-        counts = np.bincount(
-            labels.ravel() * (1 + len(self.poses)) + self.instances.ravel(),
-            minlength=n * (1 + len(self.poses)),
-        )
-        shares = counts.reshape(n, -1) / np.bincount(labels.ravel())[:, None]
-        inside = np.array([self.parts.mean(column) for column in shares.T])
-        needed = np.full(inside.shape[1], 0.85)
-        needed[self.parts.regions[0]] = 0.5
-        inside[0] = needed
-        return inside.argmax(0) - 1
+        """Return the instance that each region lies in, from 0, or −1 for none."""
+        labels, n_superpixels = self.parts.superpixels
+        n_values = 1 + len(self.poses)
+        codes = labels.ravel() * n_values + self.instances.ravel()
+        counts = np.bincount(codes, minlength=n_superpixels * n_values)
+        shares = counts.reshape(n_superpixels, n_values) / np.bincount(labels.ravel())[:, None]
+        overlaps = np.array([self.parts.mean(column) for column in shares.T])
+        # The background's row becomes the overlap that an instance must beat.
+        overlaps[0] = _REGION_OVERLAP
+        overlaps[0, self.parts.leaves] = _LEAF_OVERLAP
+        return overlaps.argmax(0) - 1
 
 
 class Words(NamedTuple):
@@ -53,136 +65,192 @@ class Words(NamedTuple):
     covariances: Doubles
 
     def __call__(self, attributes: Floats) -> Counts:
-        return (
-            Mixture(*self[2:])
-            .log_joint(monomials(((attributes - self.mean) @ self.projection).T))
-            .argmax(0)
-        )
+        """Return each region's likeliest word."""
+        points = (attributes - self.mean) @ self.projection
+        mixture = Mixture(self.weights, self.means, self.covariances)
+        return mixture.log_joint(monomials(points.T)).argmax(0)
 
 
 def learn_words(scenes: Sequence[Scene], size: int, rng: np.random.Generator) -> Words:
-    tables = (scene.parts.attributes for scene in scenes)
-    rows = np.concatenate(
-        [table[rng.integers(len(table), size=_DICTIONARY_ROWS // len(scenes))] for table in tables]
-    )
-    mean, scales = rows.mean(0), 1 / (rows.std(0) + 1e-4)
-    projection = principal_components(rows * scales, _AXES).axes[:, ::-1] * scales[:, None]
+    """Fit the mixture by splitting its components, from one up to `size`."""
+    samples = []
+    for scene in scenes:
+        attributes = scene.parts.attributes
+        chosen = rng.integers(len(attributes), size=_N_SAMPLED_REGIONS // len(scenes))
+        samples.append(attributes[chosen])
+    rows = np.concatenate(samples)
+    mean = rows.mean(0)
+    scales = 1 / (rows.std(0) + 1e-4)
+    projection = principal_components(rows * scales, _N_AXES).axes[:, ::-1] * scales[:, None]
     points = ((rows - mean) @ projection).T
-    mixture, terms = (
-        Mixture(np.ones(1), np.zeros((1, _AXES)), (np.cov(points) + 0.05 * np.eye(_AXES))[None]),
-        monomials(points),
-    )
-    while (k := len(mixture.weights)) < size:
-        mixture = improve(split(mixture, min(k, size - k)), terms, floor=0.05, max_steps=8)[0]
+
+    covariance = np.cov(points) + _VARIANCE_FLOOR * np.eye(_N_AXES)
+    mixture = Mixture(np.ones(1), np.zeros((1, _N_AXES)), covariance[None])
+    terms = monomials(points)
+    while len(mixture.weights) < size:
+        n_components = len(mixture.weights)
+        mixture = split(mixture, min(n_components, size - n_components))
+        mixture = improve(mixture, terms, floor=_VARIANCE_FLOOR, max_steps=8)[0]
     return Words(mean, projection, *mixture)
 
 
-class Votes(NamedTuple):
-    poses: Doubles  # (votes, 4) x, y, log size and angle
-    weights: Doubles
-    voters: Counts  # (votes, 2) regions; the same twice for a region's own vote
-
-
 class Dictionary(NamedTuple):
-    odds: Floats  # (K,) log π¹ / π⁰
-    places: Floats  # (K, side, side) the log of each word's Parzen density in the object's frame, over a uniform one
-    topology: Floats  # (relations, K, K, 2, 2) log f_top under each two labels, over what independent words would give
-    starts: Counts  # where each voting word's occurrences start: the K words, then each relation's K² pairs
-    occurrences: Floats  # (n, 5) the object's x, y and log size as the voter sees them; the voter's angle; the weight
+    """What each of K words, and each pair of words, says of the object.
 
-    def votes(self, parts: Parts, words: Counts, with_pairs: bool, max_turn: float) -> Votes:
+    The table of votes has an entry for each word, then for each relation's K² pairs.
+    """
+
+    # (K,) each word's log π¹ / π⁰.
+    odds: Floats
+    # (K, side, side) the log of each word's Parzen density in the object's frame, over a uniform's.
+    places: Floats
+    # (relations, K, K, 2, 2) log f_top under each two labels, over that of independent words.
+    topology: Floats
+    # Where each entry's occurrences start.
+    starts: Counts
+    # (n, 5) the object's x, y and log size as the voter saw them, the voter's angle, and a weight.
+    occurrences: Floats
+
+    def votes(self, parts: Parts, words: Counts, with_pairs: bool, max_angle: float) -> Votes:
         """Let each region, and each pair, say where it would have the object."""
-        frames, entries, voters = _voters(parts, words, len(self.odds), with_pairs)
-        counts = np.diff(self.starts)[entries]
-        who = np.repeat(np.arange(len(entries)), counts)
-        seen = self.occurrences[
-            np.arange(len(who)) + np.repeat(self.starts[entries] - counts.cumsum() + counts, counts)
-        ]
-        turns = (frames[who, 3] - seen[:, 3] + np.pi / 2) % np.pi - np.pi / 2
-        who, seen, turns = (array[abs(turns) <= max_turn] for array in (who, seen, turns))
-        offsets = (seen[:, 0] + 1j * seen[:, 1]) * np.exp(frames[who, 2] + 1j * turns)
-        poses = np.column_stack([offsets.real, offsets.imag, seen[:, 2]]) + frames[who, :3]
-        return Votes(np.column_stack([poses, turns]), seen[:, 4].astype(np.float64), voters[who])
+        voters = _voters(parts, words, len(self.odds), with_pairs)
+        # A voter casts one vote for each occurrence of its entry.
+        n_votes = np.diff(self.starts)[voters.entries]
+        cast_by = np.repeat(np.arange(len(n_votes)), n_votes)
+        first_votes = n_votes.cumsum() - n_votes
+        rows = np.arange(len(cast_by)) + (self.starts[voters.entries] - first_votes)[cast_by]
+        seen = self.occurrences[rows]
 
-    def placed(self, words: Counts, points: Doubles) -> Floats:
+        # An axis has no direction, so rotations are taken between −90° and 90°.
+        angles = (voters.frames[cast_by, 3] - seen[:, 3] + np.pi / 2) % np.pi - np.pi / 2
+        is_allowed = abs(angles) <= max_angle
+        cast_by = cast_by[is_allowed]
+        seen = seen[is_allowed]
+        angles = angles[is_allowed]
+
+        # As complex numbers, the offsets are scaled and rotated by one product.
+        frames = voters.frames[cast_by]
+        offsets = (seen[:, 0] + 1j * seen[:, 1]) * np.exp(frames[:, 2] + 1j * angles)
+        places = np.column_stack([offsets.real, offsets.imag, seen[:, 2]]) + frames[:, :3]
+        weights = seen[:, 4].astype(np.float64)
+        return Votes(np.column_stack([places, angles]), weights, voters.regions[cast_by])
+
+    def place_odds(self, words: Counts, points: Doubles) -> Floats:
+        """Return how likely each word is at its point of the object's frame, as a log ratio."""
         return look_up(self.places, words, points, REACH)
 
 
 def learn_dictionary(
-    scenes: Sequence[Scene], words: Sequence[Counts], size: int, rng: np.random.Generator
+    scenes: Sequence[Scene], words_of_scenes: Sequence[Counts], size: int, rng: np.random.Generator
 ) -> Dictionary:
-    counts, links = np.ones((2, size)), np.zeros((2, size, size, 2, 2))
-    places, n_entries = np.zeros((size, _MAP_SIDE, _MAP_SIDE), np.float32), size + 2 * size * size
-    totals, found = np.zeros(n_entries), []
-    for scene, word in zip(scenes, words, strict=True):
-        owners, parts = scene.owners(), scene.parts
-        labels, (first, second, relation) = (owners >= 0).astype(int), parts.pairs.T
-        np.add.at(counts, (labels, word), 1)
-        np.add.at(links, (relation, word[first], word[second], labels[first], labels[second]), 1)
-        frames, entries, voters = _voters(parts, word, size, True)
-        totals += np.bincount(entries, minlength=n_entries)
-        for number, pose in enumerate(scene.poses):
-            cells = (to_object(pose, parts.frames[owners == number, :2]) / REACH + 0.5) * _MAP_SIDE
-            np.add.at(
-                places,
-                (word[owners == number], *cells.astype(int).clip(0, _MAP_SIDE - 1).T[::-1]),
-                1,
-            )
-            own = (owners[voters] == number).all(1)
-            offsets = (pose[:2] - frames[own, :2]) / np.exp(frames[own, 2:3])
-            found.append(
-                np.column_stack(
-                    [entries[own], offsets, pose[2:4].mean() - frames[own, 2], frames[own, 3]]
-                )
-            )
-    priors = counts / counts.sum(1, keepdims=True)
+    """Count words and pairs of words, on the object (label 1) and off it (label 0)."""
+    word_counts = np.ones((2, size))
+    pair_counts = np.zeros((N_RELATIONS, size, size, 2, 2))
+    place_counts = np.zeros((size, _MAP_SIDE, _MAP_SIDE), np.float32)
+    entry_counts = np.zeros(size + N_RELATIONS * size * size)
+    occurrences = []
+    for scene, words in zip(scenes, words_of_scenes, strict=True):
+        parts = scene.parts
+        owners = scene.owners()
+        labels = (owners >= 0).astype(int)
+        first, second, relations = parts.pairs.T
+        np.add.at(word_counts, (labels, words), 1)
+        pair_bins = (relations, words[first], words[second], labels[first], labels[second])
+        np.add.at(pair_counts, pair_bins, 1)
+        voters = _voters(parts, words, size, with_pairs=True)
+        entry_counts += np.bincount(voters.entries, minlength=len(entry_counts))
+        for instance, pose in enumerate(scene.poses):
+            is_inside = owners == instance
+            points = to_object(pose, parts.frames[is_inside, :2])
+            xs, ys = ((points / REACH + 0.5) * _MAP_SIDE).astype(int).clip(0, _MAP_SIDE - 1).T
+            np.add.at(place_counts, (words[is_inside], ys, xs), 1)
+            occurrences.append(_occurrences(voters, is_inside, pose))
+
+    priors = word_counts / word_counts.sum(1, keepdims=True)
+    odds = np.log(priors[1] / priors[0]).astype(np.float32)
+    starts, kept = _table_of_votes(np.vstack(occurrences), entry_counts, rng)
+    return Dictionary(odds, _place_maps(place_counts), _topology(pair_counts, priors), starts, kept)
+
+
+def _place_maps(counts: Floats) -> Floats:
+    densities = blur(counts, 1.0)
+    # A rare word borrows the map of all words.
+    densities += _PLACE_PRIOR * densities.sum(0) / densities.sum()
+    ratios = densities / densities.mean((1, 2), keepdims=True) / REACH**2
+    return np.log(ratios + 1e-3).astype(np.float32)
+
+
+def _topology(pair_counts: Doubles, priors: Doubles) -> Floats:
     independent = np.einsum("la,mb->ablm", priors, priors)
-    expected = independent * links.sum((1, 2), keepdims=True)
-    shared = (links.sum((3, 4), keepdims=True) + 1) / (expected.sum((3, 4), keepdims=True) + 1)
-    topology = np.log((links + _SMOOTHING) / (expected * shared + _SMOOTHING))
-    places = blur(places, 1.0)
-    places += 20 * places.sum(0) / places.sum()  # a rare word borrows the common map
-    places = np.log(places / places.mean((1, 2), keepdims=True) / REACH**2 + 1e-3)
-    odds, table = (
-        np.log(priors[1] / priors[0]).astype(np.float32),
-        _table(np.vstack(found), totals, rng),
-    )
-    return Dictionary(odds, places.astype(np.float32), topology.astype(np.float32), *table)
+    expected = independent * pair_counts.sum((1, 2), keepdims=True)
+    # Two words may go together whatever their labels, which says nothing of the object.
+    over_labels = (3, 4)
+    seen_together = pair_counts.sum(over_labels, keepdims=True) + 1
+    affinity = seen_together / (expected.sum(over_labels, keepdims=True) + 1)
+    ratios = (pair_counts + _TOPOLOGY_PRIOR) / (expected * affinity + _TOPOLOGY_PRIOR)
+    return np.log(ratios).astype(np.float32)
 
 
-def _table(found: Doubles, totals: Doubles, rng: np.random.Generator) -> tuple[Counts, Floats]:
-    """Keep some occurrences of the words that are on the object more often than chance has it."""
-    found = found[rng.permutation(len(found))]
-    found = found[np.argsort(found[:, 0], kind="stable")]
-    entries, chance = found[:, 0].astype(int), len(found) / totals.sum()
-    counts = np.bincount(entries, minlength=len(totals))
-    gains = np.log((counts + 4 * chance) / (totals + 4) / chance)
-    ranks = np.arange(len(found)) - (counts.cumsum() - counts)[entries]
-    kept = (ranks < _VOTES_PER_WORD) & (gains[entries] >= min(0.1, gains.max()))
-    counts = np.bincount(entries[kept], minlength=len(totals))
-    weights = np.maximum(gains[entries[kept]], 0.1) / counts[entries[kept]]
-    return np.r_[0, counts.cumsum()], np.column_stack([found[kept, 1:], weights]).astype(np.float32)
+class _Voters(NamedTuple):
+    """Single regions, and then pairs."""
+
+    frames: Doubles  # (voters, 4) as in `Parts`
+    entries: Counts  # in the table of votes
+    regions: Counts  # (voters, 2); the same twice for a single region
 
 
-def _voters(
-    parts: Parts, words: Counts, size: int, with_pairs: bool
-) -> tuple[Doubles, Counts, Counts]:
-    """Return the frame, the entry in the table, and the two regions, of each region and pair that is not a leaf."""
-    tall = np.ones(len(words), bool)
-    tall[parts.regions[0]] = len(parts.regions) == 1
-    tall[parts.regions[min(1, len(parts.regions) - 1)]] = True
-    regions = np.flatnonzero(tall)
-    first, second, relation = parts.pairs[tall[parts.pairs[:, :2]].all(1) & with_pairs].T
-    frames, gaps = (
-        (parts.frames[first] + parts.frames[second]) / 2,
-        parts.frames[second] - parts.frames[first],
+def _voters(parts: Parts, words: Counts, size: int, with_pairs: bool) -> _Voters:
+    # A region that is only a leaf does not vote, unless the tree has no other level.
+    may_vote = np.ones(len(words), bool)
+    if len(parts.regions) > 1:
+        may_vote[parts.leaves] = False
+        may_vote[parts.regions[1]] = True
+    singles = np.flatnonzero(may_vote)
+    pairs = parts.pairs if with_pairs else parts.pairs[:0]
+    first, second, relations = pairs[may_vote[pairs[:, :2]].all(1)].T
+
+    # Siblings are oriented along the line between them, and a parent and child as the parent.
+    pair_frames = (parts.frames[first] + parts.frames[second]) / 2
+    gaps = parts.frames[second] - parts.frames[first]
+    directions = np.arctan2(gaps[:, 1], gaps[:, 0])
+    pair_frames[:, 3] = np.where(relations == SIBLING, directions, parts.frames[first, 3])
+    pair_entries = size + (relations * size + words[first]) * size + words[second]
+    return _Voters(
+        frames=np.vstack([parts.frames[singles], pair_frames]),
+        entries=np.r_[words[singles], pair_entries],
+        regions=np.column_stack([np.r_[singles, first], np.r_[singles, second]]),
     )
-    frames[:, 3] = np.where(
-        relation == SIBLING, np.arctan2(gaps[:, 1], gaps[:, 0]), parts.frames[first, 3]
-    )
-    entries = np.r_[words[regions], size + (relation * size + words[first]) * size + words[second]]
-    return (
-        np.vstack([parts.frames[regions], frames]),
-        entries,
-        np.column_stack([np.r_[regions, first], np.r_[regions, second]]),
-    )
+
+
+def _occurrences(voters: _Voters, is_inside: np.ndarray, pose: Doubles) -> Doubles:
+    """Return a row for each voter inside an object: its entry, how it sees the pose, its angle."""
+    is_own = is_inside[voters.regions].all(1)
+    frames = voters.frames[is_own]
+    offsets = (pose[CENTRE] - frames[:, :2]) / np.exp(frames[:, 2:3])
+    growths = pose[LOG_SIDES].mean() - frames[:, 2]
+    return np.column_stack([voters.entries[is_own], offsets, growths, frames[:, 3]])
+
+
+def _table_of_votes(
+    occurrences: Doubles, entry_counts: Doubles, rng: np.random.Generator
+) -> tuple[Counts, Floats]:
+    """Keep some random occurrences of each entry that is on the object more often than by chance.
+
+    Return them as `Dictionary.starts` and `Dictionary.occurrences`.
+    """
+    occurrences = occurrences[rng.permutation(len(occurrences))]
+    occurrences = occurrences[np.argsort(occurrences[:, 0], kind="stable")]
+    entries = occurrences[:, 0].astype(int)
+    chance = len(occurrences) / entry_counts.sum()
+    n_on_object = np.bincount(entries, minlength=len(entry_counts))
+    rates = (n_on_object + _VOTE_PRIOR * chance) / (entry_counts + _VOTE_PRIOR)
+    gains = np.log(rates / chance)
+
+    ranks = np.arange(len(occurrences)) - (n_on_object.cumsum() - n_on_object)[entries]
+    is_telling = gains[entries] >= min(_LEAST_GAIN, gains.max())
+    is_kept = is_telling & (ranks < _VOTES_PER_ENTRY)
+    entries = entries[is_kept]
+    n_kept = np.bincount(entries, minlength=len(entry_counts))
+    weights = np.maximum(gains[entries], _LEAST_GAIN) / n_kept[entries]
+    table = np.column_stack([occurrences[is_kept, 1:], weights]).astype(np.float32)
+    return np.r_[0, n_kept.cumsum()], table

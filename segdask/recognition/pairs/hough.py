@@ -1,55 +1,76 @@
-"""The peaks of the votes' Parzen density, over place, size and angle (section 4.2)."""
+"""The peaks of the votes' Parzen density, over place, size and angle (the paper's section 4.2).
+
+A vote's pose, and a peak, is a row: x, y, log size and angle.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from segdask.core.jit import kernel
-from segdask.core.types import Doubles
-from segdask.recognition.pairs.dictionary import Votes
+from segdask.core.types import Counts, Doubles
 
-_PLACE, _SIZE, _ANGLE = (
-    0.25,
-    0.3,
-    0.35,
-)  # the window's deviations: in the object's sizes, in log size, in radians
+# The window's deviations, and the number of steps, are chosen by hand.
+_PLACE_BANDWIDTH = 0.25  # in the object's sizes
+_SIZE_BANDWIDTH = 0.3  # in log size
+_ANGLE_BANDWIDTH = 0.35  # in radians
+_MEAN_SHIFT_STEPS = 4
+
+
+class Votes(NamedTuple):
+    poses: Doubles  # (votes, 4)
+    weights: Doubles
+    voters: Counts  # (votes, 2) regions; the same twice for a region's own vote
 
 
 def peaks(votes: Votes, sizes: tuple[float, float], count: int) -> Doubles:
-    """Return about the `count` best, the best first, of those whose log size lies within `sizes`."""
-    kept = (votes.poses[:, 2] >= sizes[0]) & (votes.poses[:, 2] <= sizes[1])
-    poses, weights = votes.poses[kept], votes.weights[kept]
-    levels = np.rint(poses[:, 2] / (2 * _SIZE))
-    places = np.floor(poses[:, :2] / (2 * _PLACE * np.exp(2 * _SIZE * levels))[:, None]).clip(
-        -500, 500
-    )
-    bins = np.unique(
-        places @ [2**20, 2**10] + 16 * levels + np.rint(poses[:, 3] / (2 * _ANGLE)),
-        return_inverse=True,
-    )[1]
+    """Return at most `count` peaks, the best first, of the votes for a log size within `sizes`."""
+    least, most = sizes
+    is_kept = (votes.poses[:, 2] >= least) & (votes.poses[:, 2] <= most)
+    poses = votes.poses[is_kept]
+    weights = votes.weights[is_kept]
+
+    # Mean shift starts from the centres of mass of the fullest bins.
+    bins = _bins(poses)
     masses = np.bincount(bins, weights)
-    best = np.argsort(-masses, kind="stable")[:count]
-    seeds = np.array(
-        [np.bincount(bins, weights * column)[best] / masses[best] for column in poses.T]
-    ).T
+    fullest = np.argsort(-masses, kind="stable")[:count]
+    sums = np.array([np.bincount(bins, weights * column) for column in poses.T])
+    seeds = (sums[:, fullest] / masses[fullest]).T
+
     found = np.array([climb(poses, weights, seed) for seed in seeds]).reshape(-1, 4)
-    return found[
-        np.argsort([-support(poses, weights, peak).sum() for peak in found], kind="stable")
-    ]
+    heights = np.array([support(poses, weights, peak).sum() for peak in found])
+    return found[np.argsort(-heights, kind="stable")]
+
+
+def _bins(poses: Doubles) -> Counts:
+    """Number the occupied bins of a grid whose spacing is twice the bandwidths."""
+    size_bins = np.rint(poses[:, 2] / (2 * _SIZE_BANDWIDTH))
+    angle_bins = np.rint(poses[:, 3] / (2 * _ANGLE_BANDWIDTH))
+    spacings = 2 * _PLACE_BANDWIDTH * np.exp(2 * _SIZE_BANDWIDTH * size_bins)
+    # The clip keeps each coordinate within its ten bits of the code.
+    place_bins = np.floor(poses[:, :2] / spacings[:, None]).clip(-500, 500)
+    codes = place_bins @ [2**20, 2**10] + 16 * size_bins + angle_bins
+    return np.unique(codes, return_inverse=True)[1]
 
 
 def climb(poses: Doubles, weights: Doubles, start: Doubles) -> Doubles:
-    """Return the peak that mean shift reaches."""
-    for _ in range(4):
-        shares = support(poses, weights, start)
-        start = (shares @ poses + 1e-9 * start) / (shares.sum() + 1e-9)
-    return start
+    """Return the peak that mean shift reaches. With no vote near, it stays at the start."""
+    peak = start
+    for _ in range(_MEAN_SHIFT_STEPS):
+        shares = support(poses, weights, peak)
+        peak = (shares @ poses + 1e-9 * peak) / (shares.sum() + 1e-9)
+    return peak
 
 
 @kernel
 def support(poses: Doubles, weights: Doubles, peak: Doubles) -> Doubles:
-    """Return how much each vote gives to a peak. The window is the triweight, a Gaussian with no tails."""
-    shares, place = np.empty(len(poses)), 1 / (_PLACE * np.exp(peak[2])) ** 2
+    """Return what each vote gives to a peak. The window is the triweight, which has no tails."""
+    shares = np.empty(len(poses))
+    place_precision = 1 / (_PLACE_BANDWIDTH * np.exp(peak[2])) ** 2
     for i in range(len(poses)):
-        gap = ((poses[i, 0] - peak[0]) ** 2 + (poses[i, 1] - peak[1]) ** 2) * place
-        gap += ((poses[i, 2] - peak[2]) / _SIZE) ** 2 + ((poses[i, 3] - peak[3]) / _ANGLE) ** 2
-        shares[i] = weights[i] * max(1 - gap / 9, 0) ** 3
+        place = ((poses[i, 0] - peak[0]) ** 2 + (poses[i, 1] - peak[1]) ** 2) * place_precision
+        size = ((poses[i, 2] - peak[2]) / _SIZE_BANDWIDTH) ** 2
+        angle = ((poses[i, 3] - peak[3]) / _ANGLE_BANDWIDTH) ** 2
+        squared_distance = place + (size + angle)
+        shares[i] = weights[i] * max(1 - squared_distance / 9, 0) ** 3
     return shares

@@ -31,7 +31,7 @@ from segdask.recognition.training_set import Preprocessing, TrainingSet
 # The settings that only steer the search, and so may change after training.
 _SEARCH_SETTINGS = (
     "hypotheses",
-    "turns",
+    "iterations",
     "bond",
     "smoothing",
     "smallest",
@@ -108,13 +108,13 @@ class PairRecogniser(Recogniser[PairSettings]):
         self, parts: Parts, shape: Shape, found: Sequence[tuple[int, Found]]
     ) -> Prediction:
         """Paint the detections, the best first. One that is half hidden by others is dropped."""
-        superpixels = parts.cells
+        superpixels = parts.superpixels
         labels = np.full(superpixels.n_regions, self.background, mask_type(len(self.classes)))
         scores = np.zeros((superpixels.n_regions, len(self.classes)), np.float32)
         instances = []
         for label, detection in found:
-            visible = detection.cells & (labels == self.background)
-            if visible.sum() <= detection.cells.sum() / 2:
+            visible = detection.superpixels & (labels == self.background)
+            if visible.sum() <= detection.superpixels.sum() / 2:
                 continue
             labels[visible] = label
             scores[:, label] = np.maximum(scores[:, label], detection.score * detection.chances)
