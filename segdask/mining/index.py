@@ -66,7 +66,7 @@ class Index:
             all_similarities.append(similarities)
         numbers = np.concatenate(all_numbers)
         similarities = np.concatenate(all_similarities)
-        best = np.lexsort([numbers, -similarities])[:count]
+        best = np.lexsort((numbers, -similarities))[:count]
         return numbers[best], similarities[best]
 
     def points(self, numbers: Counts) -> Floats:

@@ -100,4 +100,4 @@ def _peak_angles(histograms: Floats) -> Doubles:
     falls = histograms > np.roll(histograms, -1, -1)
     heights = np.where(rises & falls, histograms, 0)
     highest = np.argsort(-heights, -1, kind="stable")[..., :2]
-    return np.moveaxis(highest, -1, 0) * (np.pi / _BINS)
+    return np.moveaxis(highest, -1, 0) * np.float64(np.pi / _BINS)

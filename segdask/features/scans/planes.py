@@ -1,6 +1,6 @@
 """A laser scan as the camera sees it, and a descriptor of regions by the points within them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -56,7 +56,8 @@ def attach_scan(picture: Picture, scan: Scan, shape: Shape, mirrored: bool = Fal
         places[:, 1] = 1 - places[:, 1]
     with timed("points"):
         classes = class_points(_with_last_axis_up(scan), _RADIUS)
-    picture.supply(View(scan, classes, seen, places, depths[seen]), _no_view)
+    view = View(scan, classes, seen, places, depths[seen])
+    picture.supply(cast(View | None, view), _no_view)
 
 
 def _with_last_axis_up(scan: Scan) -> Doubles:
