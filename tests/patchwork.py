@@ -1,10 +1,12 @@
-"""Images of a few stripes of six cloths. Any cloth can occur with any other, so tags can tell them apart."""
+"""Images of a few stripes of cloth. Any cloth can occur with any other, so tags tell them apart."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+HEIGHT = 64
+WIDTH = 96
 CLOTHS = {
     "red": (200, 60, 50),
     "green": (60, 170, 70),
@@ -15,22 +17,28 @@ CLOTHS = {
 }
 
 
+def draw_patchwork(seed):
+    """Return an image of two or three slanted stripes, and its mask."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(CLOTHS)).astype(np.uint8)
+    n_stripes = rng.integers(2, 4)
+    slant = rng.uniform(-0.4, 0.4)
+    ys, xs = np.indices((HEIGHT, WIDTH))
+    stripes = (xs + slant * (ys - HEIGHT // 2)) * n_stripes // WIDTH
+    mask = order[stripes.clip(0, n_stripes - 1).astype(int)]
+    colours = rng.normal(list(CLOTHS.values()), 8)
+    image = rng.normal(colours[mask], 10).clip(0, 255).astype(np.uint8)
+    return image, mask
+
+
 def write_patchwork(folder, seeds):
+    """Write a dataset folder, and return its path."""
+    folder = Path(folder)
     for kind in ("images", "masks"):
-        Path(folder, kind).mkdir(parents=True, exist_ok=True)
-    Path(folder, "classes.txt").write_text("\n".join(CLOTHS))
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    (folder / "classes.txt").write_text("\n".join(CLOTHS))
     for seed in seeds:
-        rng = np.random.default_rng(seed)
-        cloths = rng.permutation(len(CLOTHS))[: rng.integers(2, 4)].astype(np.uint8)
-        ys, xs = np.indices((64, 96))
-        mask = cloths[
-            ((xs + rng.uniform(-0.4, 0.4) * (ys - 32)) * len(cloths) // 96)
-            .clip(0, len(cloths) - 1)
-            .astype(int)
-        ]
-        colours = rng.normal(list(CLOTHS.values()), 8)
-        Image.fromarray(rng.normal(colours[mask], 10).clip(0, 255).astype(np.uint8)).save(
-            f"{folder}/images/{seed:03}.png"
-        )
-        Image.fromarray(mask).save(f"{folder}/masks/{seed:03}.png")
-    return Path(folder)
+        image, mask = draw_patchwork(seed)
+        Image.fromarray(image).save(folder / f"images/{seed:03}.png")
+        Image.fromarray(mask).save(folder / f"masks/{seed:03}.png")
+    return folder

@@ -1,3 +1,5 @@
+"""Buildings from a camera and a laser scanner."""
+
 import shutil
 from pathlib import Path
 
@@ -10,30 +12,46 @@ from plyfile import PlyData, PlyElement
 
 import segdask
 from segdask.core.picture import Picture
-from segdask.features.scans import points
+from segdask.features.scans.neighbourhoods import shapes
 from segdask.features.scans.orientograms import describe_blocks, orientograms
 from segdask.features.scans.planes import attach_scan, project, view_of
+from segdask.features.scans.points import class_points
 from segdask.formats.scans import PARTS, decode_scan
-from tests import streets
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators
+from tests.streets import BARE_WALL, BUILDING, TREE, street, write_streets
 from tests.tools import read, table
+
+TEST_SEEDS = range(100, 110)
 
 
 @pytest.fixture(scope="module")
 def town(tmp_path_factory):
+    """A folder with the datasets train/ and test/, and a model of the method `orientogram`."""
     folder = tmp_path_factory.mktemp("town")
-    streets.write_streets(folder / "test", range(100, 110))
+    write_streets(folder / "train", range(12))
+    write_streets(folder / "test", TEST_SEEDS)
     with segdask.Session(work=folder / "work"):
-        segdask.train(streets.write_streets(folder / "train", range(12)), "orientogram").save(
-            folder / "m.model"
-        )
+        segdask.train(folder / "train", "orientogram").save(folder / "m.model")
     return folder
 
 
+@pytest.fixture
+def data(town):
+    """A copy of test/, which the test may change."""
+    return Path(shutil.copytree(town / "test", "data"))
+
+
 def read_scan(scan, calibration):
-    origins = dict(zip(PARTS, map(str, (scan, calibration)), strict=True))
+    origins = dict(zip(PARTS, [str(scan), str(calibration)], strict=True))
     return decode_scan({part: Path(path).read_bytes() for part, path in origins.items()}, origins)
+
+
+def take_points(path):
+    """Return the points of a scan in KITTI's format, and delete its file."""
+    points = np.fromfile(path, "<f4").reshape(-1, 4)[:, :3]
+    path.unlink()
+    return points
 
 
 def test_an_orientogram_peaks_across_the_stripes():
@@ -46,147 +64,143 @@ def test_an_orientogram_peaks_across_the_stripes():
 @given(generators)
 def test_neighbourhoods_are_those_within_the_radius(rng):
     cloud = rng.normal(5e6, [1, 0.6, 0.2], (300, 3))
-    counts, variances, upright = points.shapes(cloud, 0.6)
+    counts, variances, upright = shapes(cloud, 0.6)
     for i in range(0, 300, 10):
         near = cloud[np.linalg.norm(cloud - cloud[i], axis=1) <= 0.6]
         values, vectors = np.linalg.eigh(np.cov(near.T, bias=True))
         assert counts[i] == len(near)
         assert_allclose(variances[i], values, atol=2e-4)
-        assert values[1] - values[0] < 2e-3 or abs(upright[i] - abs(vectors[2, 0])) < 0.01
+        has_a_clear_normal = values[1] - values[0] >= 2e-3
+        if has_a_clear_normal:
+            assert upright[i] == pytest.approx(abs(vectors[2, 0]), abs=0.01)
 
 
 def test_a_slope_is_ground_a_wall_a_plane_and_a_crown_scatter(rng):
     u, v = rng.uniform(0, 8, (2, 6000))
-    ground, wall = np.column_stack([u, v, 0.04 * u]), np.column_stack([0 * u + 8, u, 1 + v])
-    kinds, walls = points.class_points(
-        np.vstack([ground, wall, rng.normal([3, 4, 4], 0.6, (6000, 3))]), 0.6
-    )
-    assert min((own == kind).mean() for kind, own in enumerate(kinds.reshape(3, -1))) > 0.95
+    slope = np.column_stack([u, v, 0.04 * u])
+    wall = np.column_stack([np.full_like(u, 8), u, 1 + v])
+    crown = rng.normal([3, 4, 4], 0.6, (6000, 3))
+    kinds, walls = class_points(np.vstack([slope, wall, crown]), 0.6)
+    for expected, found in enumerate(kinds.reshape(3, -1)):
+        assert (found == expected).mean() > 0.95
     assert_allclose(walls.reshape(3, -1).mean(1), [0, 1, 0], atol=0.03)
 
 
+def label_by_scanner(image, superpixels, scan):
+    """Return where most of a superpixel's points lie on walls."""
+    picture = Picture(image[..., None])
+    attach_scan(picture, scan, image.shape)
+    view = view_of(picture)
+    owners = superpixels.labels[view.on(image.shape)]
+    votes = np.bincount(owners, 2 * view.classed.walls[view.seen] - 1, superpixels.n_regions)
+    return (votes > 0)[superpixels.labels]
+
+
 def test_fusion_beats_each_sensor_removes_trees_and_keeps_bare_walls(town):
-    model, maps = segdask.load(town / "m.model"), []
-    for seed in range(100, 110):
-        (image, truth, _), files = (
-            streets.street(seed, (2, 2)),
-            (town / f"test/scans/{seed}.bin", town / "test/calib.txt"),
-        )
-        fused, picture = model.predict(image, *files), Picture(image[..., None])
-        attach_scan(picture, read_scan(*files), image.shape)
-        view, superpixels = view_of(picture), fused.superpixels
-        owners = superpixels.labels[view.on(image.shape)]
-        votes = np.bincount(owners, 2 * view.classed.walls[view.seen] - 1, superpixels.n_regions)
-        maps.append(
-            [truth, model.predict(image).labels, (votes > 0)[superpixels.labels], fused.labels]
-        )
-    truth, camera, scanner, fused = np.moveaxis(maps, 1, 0)
-    building = np.isin(truth, (streets.BUILDING, streets.BARE_WALL))
-    ious = [
-        (building & (found > 0)).sum() / (building | (found > 0)).sum()
-        for found in (camera, scanner, fused)
-    ]
-    assert ious[2] > max(ious[:2]) + 0.02
-    assert fused[truth == streets.TREE].mean() < min(0.3, camera[truth == streets.TREE].mean())
-    assert fused[truth == streets.BARE_WALL].mean() > max(
-        0.7, camera[truth == streets.BARE_WALL].mean()
-    )
+    model = segdask.load(town / "m.model")
+    frames = []
+    for seed in TEST_SEEDS:
+        image, truth, _ = street(seed, beams=(2, 2))
+        scan_files = (town / f"test/scans/{seed}.bin", town / "test/calib.txt")
+        fused = model.predict(image, *scan_files)
+        scanner = label_by_scanner(image, fused.superpixels, read_scan(*scan_files))
+        frames.append([truth, model.predict(image).labels, scanner, fused.labels])
+    truth, camera, scanner, fused = np.moveaxis(frames, 1, 0)
+    is_building = np.isin(truth, (BUILDING, BARE_WALL))
+
+    def iou(labels):
+        return (is_building & (labels > 0)).sum() / (is_building | (labels > 0)).sum()
+
+    assert iou(fused) > max(iou(camera), iou(scanner)) + 0.02
+    assert fused[truth == TREE].mean() < min(0.3, camera[truth == TREE].mean())
+    assert fused[truth == BARE_WALL].mean() > max(0.7, camera[truth == BARE_WALL].mean())
 
 
-def test_every_format_and_a_store_give_the_same_masks_and_clouds(cli, town):
-    cli(
-        "predict",
-        town / "m.model",
-        data := Path(shutil.copytree(town / "test", "data")),
-        "-o",
-        "plain",
-    )
-    first, second = (
-        np.fromfile(data / f"scans/{name}.bin", "<f4").reshape(-1, 4)[:, :3] for name in (100, 101)
-    )
-    PlyData(
-        [PlyElement.describe(np.rec.fromarrays(first.T, names="x,y,z"), "vertex")], text=True
-    ).write(data / "scans/100.ply")
+def test_every_format_and_a_store_give_the_same_masks_and_clouds(cli, town, data):
+    cli("predict", town / "m.model", data, "-o", "plain")
+    ply_points = take_points(data / "scans/100.bin")
+    vertices = PlyElement.describe(np.rec.fromarrays(ply_points.T, names="x,y,z"), "vertex")
+    PlyData([vertices], text=True).write(data / "scans/100.ply")
     las = laspy.create()
     las.header.scales = [1e-6] * 3
-    las.xyz = second
+    las.xyz = take_points(data / "scans/101.bin")
     las.write(data / "scans/101.las")
-    for name in (100, 101):
-        (data / f"scans/{name}.bin").unlink()
+
     cli("ingest", data, "-o", "data.zarr")
     cli("predict", town / "m.model", "data.zarr", "-o", "out")
     for name in (100, 101, 102):
         assert_array_equal(read(f"out/masks/{name}.png"), read(f"plain/masks/{name}.png"))
     cloud = PlyData.read("out/clouds/100.ply")["vertex"]
-    assert_allclose(cloud["z"], first[:, 2])
-    assert (set(cloud["label"]), set(cloud["kind"])) == ({0, 1, 255}, {0, 1, 2})
+    assert_allclose(cloud["z"], ply_points[:, 2])
+    assert set(cloud["label"]) == {0, 1, 255}
+    assert set(cloud["kind"]) == {0, 1, 2}
     cli("report", "out")
     assert "ground, planes and scatter" in Path("out/report.html").read_text()
 
 
-def test_a_bad_scan_is_named_and_the_other_frames_are_done(cli, town):
-    (data := Path(shutil.copytree(town / "test", "data")) / "calib").mkdir()
-    for name in range(101, 110):
-        shutil.copy("data/calib.txt", data / f"{name}.txt")
-    Path("data/scans/101.bin").write_bytes(Path("data/scans/101.bin").read_bytes()[:-3])
-    np.float32([[-5, 0, 0, 0]]).tofile("data/scans/102.bin")
-    np.r_[np.fromfile("data/scans/103.bin", "<f4"), np.float32([np.nan] * 8)].tofile(
-        "data/scans/103.bin"
-    )
-    (data / "104.txt").write_text("P: 1 2 3")
-    ran = cli("predict", town / "m.model", "data", "-o", "out", status=3)
+def test_a_bad_scan_is_named_and_the_other_frames_are_done(cli, town, data):
+    (data / "calib").mkdir()
+    for name in TEST_SEEDS[1:]:
+        shutil.copy(data / "calib.txt", data / f"calib/{name}.txt")
+    cut_short = data / "scans/101.bin"
+    cut_short.write_bytes(cut_short.read_bytes()[:-3])
+    behind_the_camera = np.float32([[-5, 0, 0, 0]])
+    behind_the_camera.tofile(data / "scans/102.bin")
+    with (data / "scans/103.bin").open("ab") as file:
+        file.write(np.full((2, 4), np.nan, "<f4").tobytes())
+    (data / "calib/104.txt").write_text("P: 1 2 3")
+
+    ran = cli("predict", town / "m.model", data, "-o", "out", status=3)
     causes = {row["image"]: row["cause"] for row in table("out/failed.csv")}
-    expected = {
-        "100": "100.bin has no calibration",
-        "101": "101.bin is damaged",
-        "102": "102.bin is in view",
-        "104": "104.txt needs",
-    }
-    assert causes.keys() == expected.keys()
-    assert all(expected[name] in cause for name, cause in causes.items())
+    assert causes.keys() == {"100", "101", "102", "104"}
+    assert "100.bin has no calibration" in causes["100"]
+    assert "101.bin is damaged" in causes["101"]
+    assert "102.bin is in view" in causes["102"]
+    assert "104.txt needs" in causes["104"]
     assert "103: 2 points of its scan are not finite" in ran.err
 
 
 def test_the_plane_descriptor_lets_the_recogniser_see_what_colour_cannot(town):
-    scores = []
-    for words in ([{"name": "colour", "size": 1}], [{"name": "planes", "weight": 3}]):
-        segdask.predict(
-            segdask.train(town / "train", extractor={"words": words}), town / "test"
-        ).write("out", True)
-        scores.append(segdask.evaluate("out", town / "test").mean_iou)
-    assert scores[1] > scores[0] + 5
+    def mean_iou(descriptor):
+        model = segdask.train(town / "train", description={"words": [descriptor]})
+        segdask.predict(model, town / "test").write("out", overwrite=True)
+        return segdask.evaluate("out", town / "test").mean_iou
+
+    assert mean_iou({"name": "planes", "weight": 3}) > mean_iou({"name": "colour", "size": 1}) + 5
+
+
+def in_camera_frame(points, calibration):
+    """Apply KITTI's calibration file, as its development kit does."""
+    matrices = {}
+    for line in calibration.read_text().strip().splitlines():
+        name, numbers = line.split(":")
+        matrices[name] = np.float64(numbers.split()).reshape(3, -1)
+    to_camera = matrices["Tr_velo_to_cam"]
+    return (points @ to_camera[:, :3].T + to_camera[:, 3]) @ matrices["R0_rect"].T
+
+
+def is_in_box(points, height, width, length, x, y, z, yaw):
+    """KITTI gives the middle of a box's floor, and its y points down."""
+    dx, dy, dz = (points - [x, y, z]).T
+    along = dx * np.cos(yaw) - dz * np.sin(yaw)
+    across = dx * np.sin(yaw) + dz * np.cos(yaw)
+    return (abs(along) < length / 2) & (abs(across) < width / 2) & (dy < 0) & (dy > -height)
 
 
 @needs_shared
 def test_points_in_a_labelled_box_of_kitti_land_in_its_rectangle():
+    margin = 4  # pixels
     n_checked = 0
     for frame in ("000000", "000001", "000002"):
-        scan = read_scan(
-            DATA / f"kitti/velodyne/{frame}.bin", calibration := DATA / f"kitti/calib/{frame}.txt"
-        )
-        rows = {
-            line.split(":")[0]: np.float64(line.split()[1:]).reshape(3, -1)
-            for line in calibration.read_text().strip().split("\n")
-        }
-        camera = (
-            scan.points @ rows["Tr_velo_to_cam"][:, :3].T + rows["Tr_velo_to_cam"][:, 3]
-        ) @ rows["R0_rect"].T
+        calibration = DATA / f"kitti/calib/{frame}.txt"
+        scan = read_scan(DATA / f"kitti/velodyne/{frame}.bin", calibration)
+        points = in_camera_frame(scan.points, calibration)
+        pixels, _ = project(scan)
         for line in (DATA / f"kitti/label_2/{frame}.txt").read_text().splitlines():
-            *corners, height, width, length, x, y, z, turn = np.float64(line.split()[4:])
-            dx, dy, dz = (camera - [x, y, z]).T
-            along, across = (
-                dx * np.cos(turn) - dz * np.sin(turn),
-                dx * np.sin(turn) + dz * np.cos(turn),
-            )
-            inside = project(scan)[0][
-                (abs(along) < length / 2) & (abs(across) < width / 2) & (dy < 0) & (dy > -height)
-            ]
-            assert (
-                not len(inside)
-                or ((inside > np.subtract(corners[:2], 4)) & (inside < np.add(corners[2:], 4)))
-                .all(1)
-                .mean()
-                > 0.97
-            )
-            n_checked += len(inside)
+            top_left, bottom_right, box = np.split(np.float64(line.split()[4:]), [2, 4])
+            own = pixels[is_in_box(points, *box)]
+            if len(own):
+                lands = (own > top_left - margin) & (own < bottom_right + margin)
+                assert lands.all(1).mean() > 0.97
+            n_checked += len(own)
     assert n_checked > 1000
