@@ -42,7 +42,8 @@ def principal_components(rows: Floats, count: int, seed: int = 0) -> Components:
         basis = _leading_subspace(rows, mean, count + _OVERSAMPLING, seed)
         axes_in_basis, sums_of_squares = _exact_axes(rows @ basis - mean @ basis, count)
         axes = basis @ axes_in_basis
-    return Components(mean, axes, sums_of_squares / len(rows))
+    variances = sums_of_squares / np.float32(len(rows))
+    return Components(mean, axes, variances)
 
 
 def _leading_subspace(rows: Floats, mean: Floats, size: int, seed: int) -> Floats:

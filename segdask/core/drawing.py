@@ -72,7 +72,8 @@ def heat(image: Bytes | None, levels: Bytes) -> Bytes:
         grey = np.full((*levels.shape, 1), _BLANK_GREY)
     else:
         grey = image.mean(2, keepdims=True)
-    warmth = stretch(levels, grey.shape[:2])[..., None] / 255
+    height, width, _ = grey.shape
+    warmth = stretch(levels, (height, width))[..., None] / 255
     return _tint(grey, warmth * _HOT + (1 - warmth) * _COLD).astype(np.uint8)
 
 

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed, delayed
@@ -10,7 +11,8 @@ from segdask.core import plugins
 from segdask.core.runtime import computing
 
 
-def step(function: Callable[..., object], name: str) -> Callable[..., Delayed]:
+# The result is not typed as `Delayed`, whose indexing type checkers cannot see.
+def step(function: Callable[..., object], name: str) -> Callable[..., Any]:
     """Return `function`, delayed, under a name for the dashboard."""
 
     def add_task(*arguments: object) -> Delayed:

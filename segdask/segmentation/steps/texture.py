@@ -45,8 +45,10 @@ def _texton_map(picture: Picture, seed: int) -> Labels:
 
 def _principal_axes(textons: Labels) -> Doubles:
     """Return the axes, as columns, along which the histograms of a grid of windows differ most."""
-    rows, columns = np.indices(textons.shape, sparse=True)
-    windows_per_row = textons.shape[1] // _WINDOW + 1
+    height, width = textons.shape
+    rows = np.arange(height)[:, None]
+    columns = np.arange(width)
+    windows_per_row = width // _WINDOW + 1
     windows = rows // _WINDOW * windows_per_row + columns // _WINDOW
     bins = (windows * N_TEXTONS + textons).ravel()
     counts = np.bincount(bins, minlength=(windows.max() + 1) * N_TEXTONS)
