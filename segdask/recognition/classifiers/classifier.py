@@ -95,7 +95,7 @@ def draw_regions(
 def _shortest_waits(samples: Sequence[RegionSample], count: int) -> RegionSample:
     merged = RegionSample(*map(np.concatenate, zip(*samples, strict=True)))
     shortest = np.argsort(merged.waits, kind="stable")[:count]
-    return RegionSample(*(column[shortest] for column in merged))
+    return RegionSample._make(column[shortest] for column in merged)
 
 
 def with_context(table: Table) -> Floats:

@@ -41,12 +41,12 @@ class RegionPool:
         contexts = []
         for example in examples:
             targets, weights = example.region_truth(len(class_weights))
-            weights = _thin(weights * (targets @ class_weights), rows_per_image, rng)
-            kept = weights > 0
+            thinned = _thin(weights * (targets @ class_weights), rows_per_image, rng)
+            kept = thinned > 0
             self.codes.append(example.codes[kept])
             self.scales.append(example.scales[kept])
             all_targets.append(targets[kept])
-            all_weights.append(weights[kept])
+            all_weights.append(thinned[kept])
             contexts.append(example.context)
         self.targets = np.concatenate(all_targets)
         self.contexts = np.stack(contexts)

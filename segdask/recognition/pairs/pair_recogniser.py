@@ -93,9 +93,10 @@ class PairRecogniser(Recogniser[PairSettings]):
         self, picture: Picture, shape: Shape, evidence: Evidence | None = None
     ) -> Prediction:
         with timed("segment"):
-            parts, grey, _ = _describe(self.settings, picture, shape)
+            example = _describe(self.settings, picture, shape)
+            parts = example.parts
         with timed("detect"):
-            pyramid = Pyramid(grey)
+            pyramid = Pyramid(example.plane)
             scale = picture.shape[1] / shape[1]
             found = []
             for label, finder in self.finders.items():
