@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import segdask
-from segdask.dataflow.sources import list_source
 from segdask.dataflow.summary import Summary
 from segdask.pipelines.config import make_config
 from segdask.pipelines.mining.indexing import open_catalogue
 from segdask.pipelines.mining.miner import Miner
+from segdask.pipelines.sources.locations import list_source
 
 
 def write(folder, data, rows):

@@ -12,7 +12,7 @@ from distributed import Client
 from PIL import Image
 
 import segdask
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.evaluation import Scores, confusion
 
 WAYS = {

@@ -31,7 +31,7 @@ def main(train, test, out):
     with segdask.Session(workers=2):
         model = segdask.train(
             train,
-            extractor={"segmenters": [superpixels], "words": [roughness, {"name": "colour"}]},
+            description={"segmenters": [superpixels], "words": [roughness, {"name": "colour"}]},
             classifier=ExtraTreesClassifier(40, min_samples_leaf=3),
         )
         model.save(f"{out}/plugged.model")

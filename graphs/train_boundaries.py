@@ -16,8 +16,8 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from segdask.core.colour import to_lab
-from segdask.core.resampling import stretch
+from segdask.core.imaging.colour import to_lab
+from segdask.core.imaging.resampling import stretch
 from segdask.formats.labels.bsds import decode_truths
 from segdask.segmentation.learned.boundary_network import DECODER, EMBEDDING, ENCODER, LAB_GAINS
 

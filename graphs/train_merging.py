@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 from sklearn.neural_network import MLPClassifier
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.evaluation import covering, probabilistic_rand, variation_of_information
 from segdask.formats.labels.bsds import decode_truths
 from segdask.segmentation.learned.border_classifier import border_features, boundary_probabilities

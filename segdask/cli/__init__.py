@@ -3,7 +3,7 @@
 import io
 import sys
 
-from segdask.core.startup import start_quickly, stopping_at_ctrl_c
+from segdask.core.process.startup import start_quickly, stopping_at_ctrl_c
 
 
 def main() -> None:

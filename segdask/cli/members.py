@@ -71,7 +71,7 @@ def scheduler(host: str, port: int, dashboard_port: int, folder: str) -> None:
 @certificates_option
 def worker(address: str, workers: int | None, gpu: bool, folder: str) -> None:
     """Run Dask workers for the scheduler at ADDRESS."""
-    from segdask.dataflow.executors import count_cores
+    from segdask.core.process.runtime import count_cores
     from segdask.dataflow.security import config_to_reach
 
     shape = [

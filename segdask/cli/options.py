@@ -116,10 +116,6 @@ def computes(command: Callable[..., Any]) -> Callable[..., Any]:
             raise click.UsageError(
                 "--workers counts cores on this machine, so it does not go with --scheduler."
             )
-        if workers and workers > 1:  # now, while this process has yet to import anything
-            from segdask.dataflow.forking import start_fork_server
-
-            start_fork_server(["segdask.pipelines.preload"])
         return command(
             Options(configs, dict(map(_parse, assignments)), workers, scheduler, work), **own
         )

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-_DIGITS = 24
+_DIGITS = 24  # of SHA-256, in hexadecimal: 96 bits, so a billion contents do not collide
 
 
 def digest(data: bytes | memoryview) -> str:
@@ -39,8 +39,8 @@ def unseal(sealed: bytes) -> bytes | None:
 
 
 @cache
-def code_version() -> str:
-    """Return a digest of the package's code and weights: a version that nobody can forget to raise."""
+def package_version() -> str:
+    """Return a digest of all the package's code and weights, which a cluster's members must share."""
     root = Path(__file__).parents[1]
     paths = sorted(path for path in root.glob("*/**/*.*") if path.suffix in (".py", ".npz"))
     return digest(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in paths))

@@ -12,9 +12,11 @@ def is_installed(package: str) -> bool:
 
 
 def require(module: str, extra: str, load: bool = True) -> Any:
-    """Import a module, or say how to install it. Without `load`, only make sure that it is there."""
-    if not is_installed(package := module.partition(".")[0]):
+    """Import a module, or say how to install it. Without `load`, only see that it is there."""
+    package = module.partition(".")[0]
+    if not is_installed(package):
         raise SegdaskError(
-            f'This needs {package}, from the extra segdask[{extra}]. In the checkout, run: pip install ".[{extra}]"'
+            f"This needs {package}, from the extra segdask[{extra}]. "
+            f'In the checkout, run: pip install ".[{extra}]"'
         )
     return import_module(module) if load else None

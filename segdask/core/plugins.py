@@ -1,4 +1,4 @@
-"""Users' own functions, known by name: those given in this process, and those of installed entry points.
+"""Users' own functions, by name: those given in this process, and those of entry points.
 
 Settings hold only a plug-in's name, so a model file can never bring in code.
 """
@@ -19,11 +19,13 @@ def find(name: str) -> Any:
         return given[name]
     from importlib.metadata import entry_points
 
-    if name not in (installed := entry_points(group=GROUP)).names:
-        others = suggest(name, known) if (known := [*given, *installed.names]) else ""
+    installed = entry_points(group=GROUP)
+    if name not in installed.names:
+        known = [*given, *installed.names]
+        others = suggest(name, known) if known else ""
         raise SegdaskError(
-            f"The plug-in {name!r} is not here. Install the package that has it, or give the function to "
-            f"segdask.load(path, plugins=[…]). {others}".strip()
+            f"The plug-in {name!r} is not here. Install the package that has it, or give the "
+            f"function to segdask.load(path, plugins=[…]). {others}".strip()
         )
     given[name] = installed[name].load()
     return given[name]

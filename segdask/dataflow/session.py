@@ -1,46 +1,84 @@
-"""A session: the workers and the work store that jobs use, and the bounded window that feeds the workers."""
+"""A session: the work store and the workers that jobs use, and the ways to run a job on them.
 
+A job of up to `HANDFUL` images runs in this process, and all else on a Dask cluster.
+"""
+
+import math
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from itertools import islice
-from types import ModuleType
-from typing import Any, Self
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from segdask.core.errors import SegdaskError, UsageError
-from segdask.core.runtime import computing
-from segdask.core.startup import allow_time_to_stop
-from segdask.dataflow.deployments.deployment import Deployment, Local, Started, start_local
-from segdask.dataflow.executors import Executor, Processes, Threads, WorkerDied, count_cores
+from segdask.core import plugins
+from segdask.core.errors import UsageError
+from segdask.core.process.runtime import computing, count_cores
+from segdask.core.process.startup import allow_time_to_stop
+from segdask.dataflow.deployments.deployment import DASK_CONFIG, Deployment, Local, Started
 from segdask.dataflow.forecast import Forecast
-from segdask.dataflow.forking import start_fork_server
-from segdask.dataflow.gpus import local_gpus
+from segdask.dataflow.job import Done, Job, Outcome, Task
+from segdask.dataflow.reuse import IndexUpdate
 from segdask.dataflow.security import config_to_reach, tls_config
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Task
+from segdask.dataflow.summary import Report, Summary
+from segdask.dataflow.workers.gpus import local_gpus
+from segdask.dataflow.workers.guard import Attempt
+from segdask.dataflow.workers.modes import Call, Combine, OnFinish, ThisProcess, Workers
 from segdask.formats import files
 from segdask.store.work import DEFAULT_WORK, WorkStore
 
-Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
-"""Given a job's name and its number of images, a context in which to report the images finished."""
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
 
-_TASKS_PER_SLOT = 4
-_ATTEMPTS = 5
+    from segdask.dataflow.workers.cluster import Cluster
+
+Value = TypeVar("Value")
+Total = TypeVar("Total")
+
+# Given a job's name and its number of images, a context in which to report the images finished.
+Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
+
+HANDFUL = 16  # images: one shard, which workers could not share
 _SECONDS_TO_STOP = 60  # after Ctrl-C, to cancel jobs and pods, which do not end with this process
-_LARGE = 1000  # images; for fewer, a cluster would not earn the time that it takes to start
 
 _current: ContextVar["Session | None"] = ContextVar("session", default=None)
 
 
-class Session:
-    """Inside `with Session(...)`, every job runs on these workers and keeps its results in this work store.
+def _no_progress(name: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda count: None)
 
-    `workers` is a number of processes on this machine, or "all"; `scheduler` is a cluster's address, and `cluster`
-    one to start. With none of them, jobs run on the current Dask client, or else on this machine's cores.
-    `timeout` is the seconds that a worker process may spend on one image.
+
+class Session:
+    """Inside `with Session(...)`, every job runs on these workers and uses this work store.
+
+    Without `workers`, `scheduler` or `cluster`, jobs run on the current Dask client. If there is
+    none, a job of more than 16 images starts a cluster on this machine's cores.
+
+    Parameters
+    ----------
+    workers : int or "all", optional
+        How many worker processes to start on this machine. With a number, they take every job of
+        more than one image.
+    scheduler : str, optional
+        The address of a cluster to join.
+    work : path or URL
+        The work store, where results are kept for reuse.
+    cluster : Deployment, optional
+        A cluster to start, such as a config's `cluster`.
+    timeout : float
+        The seconds that a worker process may spend on one image.
+    progress : callable, optional
+        Given a job's name and its number of images, it returns a context manager, which gives a
+        function to call with each number of finished images.
+
+    Examples
+    --------
+    >>> with segdask.Session(workers=2, work="scratch"):
+    ...     sizes = segdask.open("photos").map(np.shape).compute()
+    >>> len(sizes)
+    6
     """
 
     def __init__(
@@ -50,14 +88,20 @@ class Session:
         work: files.Where = DEFAULT_WORK,
         cluster: Deployment | None = None,
         timeout: float = 600,
-        progress: Progress = lambda name, total: nullcontext(lambda count: None),
+        progress: Progress = _no_progress,
     ) -> None:
-        if workers not in (None, "all") and not (isinstance(workers, int) and workers > 0):
+        is_count = isinstance(workers, int) and workers > 0
+        if not is_count and workers not in (None, "all"):
             raise UsageError(f'workers must be "all" or a whole number from 1, not {workers!r}.')
-        self.workers, self.scheduler, self.cluster = workers, scheduler, cluster or Local()
-        self.work, self.timeout, self.progress = WorkStore(files.absolute(work)), timeout, progress
-        self._executor: Executor | None = None
-        self._specs: dict[str, object] = {}  # of the modules that workers may have loaded
+        self.workers = workers
+        self.scheduler = scheduler
+        self.cluster = cluster or Local()
+        self.work = WorkStore(files.absolute(work))
+        self.timeout = timeout
+        self.progress = progress
+        self._running: Cluster | None = None
+        self._retired: list[Cluster] = []  # replaced, but still at work on an earlier job
+        self._plugins: set[str] = set()  # that this process had when it started its workers
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -68,164 +112,212 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        if self._executor:
-            self._executor.close()
-        self._executor = None
+        """Stop the workers that this session has started."""
+        if self._running:
+            self._retired.append(self._running)
+        self._running = None
+        while self._retired:
+            self._retired.pop().close()
 
-    def prepare(self, n_images: int, read: Iterable[str] = (), written: Iterable[str] = ()) -> None:
-        """Start workers for about as much work as labelling `n_images`, and make sure that they see these files."""
-        specs = _module_specs()
-        reloaded = any(
-            specs.get(name, spec) is not spec for name, spec in self._specs.items() if spec
-        )
-        self._specs |= specs
-        if reloaded and isinstance(self.cluster, Local):  # our workers still hold the old code
-            self.close()
-        self._executor = self._executor or self._start(n_images)
-        self._executor.check(list(read), list(written))
+    def map(self, *jobs: Job[Value], summary: Summary | None = None) -> Iterator[Done[Value]]:
+        """Yield the value of each image that has not failed, in the order of the listing."""
+        tasks = chain.from_iterable(job.tasks(lambda shard: list) for job in jobs)
+        shards = self.run(tasks, *jobs, summary=summary)
+        with closing(shards):
+            for values in shards:
+                yield from values
+
+    def reduce(
+        self, *jobs: Job[Value], combine: Combine[Value], summary: Summary | None = None
+    ) -> Value | None:
+        """Combine all images' values, in a tree on the workers. Return None if there is no value."""
+        finish = partial(_combine_done, combine)
+        combine_any = partial(_combine_present, combine)
+        tasks = chain.from_iterable(job.tasks(lambda shard: finish) for job in jobs)
+        summary = summary or Summary()
+        total: Value | None = None
+        if not _count_images(jobs):
+            return total
+        workers = self._workers_for_jobs(jobs)
+        with self._watching(jobs, workers) as on_finish:
+            trees = workers.reduce(self._calls(tasks), combine_any, jobs[0].name, on_finish)
+            for value, reports in trees:
+                total = combine_any([total, value])
+                for report in reports:
+                    summary.add(report)
+        return total
 
     def run(
-        self, tasks: Iterable[Task], name: str, total: int | None, summary: Summary
-    ) -> Iterator[Any]:
-        """Yield the tasks' values in order."""
-        timeout = self.timeout if self.executor.expendable else None
-        forecast = Forecast(name, total, self.executor.slots())
-        with self.progress(name, total) as advance:
-            for outcome in self._stream(
-                (partial(task, self.work, timeout) for task in tasks), name
-            ):
-                summary.add(outcome)
-                forecast.add(outcome)
-                advance(outcome.n_done + len(outcome.failures))
-                yield outcome.value
+        self, tasks: Iterable[Task[Any, Total]], *jobs: Job[Any], summary: Summary | None = None
+    ) -> Generator[Total, None, None]:
+        """Run the tasks of these jobs, and yield what each finishes with, in order."""
+        if not _count_images(jobs):
+            return
+        workers = self._workers_for_jobs(jobs)
+        with self._watching(jobs, workers) as on_finish:
+            for value, report in workers.stream(self._calls(tasks), jobs[0].name, on_finish):
+                if summary:
+                    summary.add(report)
+                yield value
 
-    def map(self, calls: Iterable[Callable[[], Any]], name: str) -> Iterator[Any]:
-        """Yield the results of plain calls, in order."""
-        return self._stream((partial(_call, call) for call in calls), name)
+    def call(self, functions: Iterable[Callable[[], Value]], name: str) -> Iterator[Value]:
+        """Yield the results of plain calls, in order. They run where the last job has run."""
+        calls = (partial(_plain_call, function) for function in functions)
+        outcomes = self._workers_at_hand().stream(calls, name, lambda report: None)
+        return (outcome.value for outcome in outcomes)
 
-    def _stream(self, calls: Iterable[Callable[[bool], Any]], name: str) -> Iterator[Any]:
-        """Yield the calls' results in order, with only a few for each worker submitted at any time.
-
-        A call is told whether a worker has died under it before.
-        """
-        self._specs = _module_specs() | self._specs  # making a stage may have imported more
-        window: deque[tuple[Callable[[bool], Any], Callable[[], Any]]] = deque()
-        waiting, submit = iter(calls), self.executor.submit
-        while True:
-            room = max(0, _TASKS_PER_SLOT * self.executor.slots() - len(window))
-            window.extend(
-                (call, submit(partial(call, False), name)) for call in islice(waiting, room)
-            )
-            if not window:
-                return
-            call, wait = window.popleft()
-            yield _persist(wait, partial(submit, partial(call, True), name), name)
-
-    def compute(self, graph: Any, name: str) -> Any:
-        """Return the value of a Dask collection."""
-        start = partial(self.executor.compute, graph)
+    def compute(self, graph: "Delayed", name: str) -> Any:
+        """Return the value of a Dask graph. It runs where the last job has run."""
+        workers = self._workers_at_hand()
         with self.progress(name, None):
-            return _persist(start(), start, name)
+            return workers.compute(graph, name)
 
-    @property
-    def executor(self) -> Executor:
-        assert self._executor is not None, "prepare comes first"
-        return self._executor
+    def workers_for(
+        self, n_images: float, read: Sequence[str] = (), written: Sequence[str] = ()
+    ) -> Workers:
+        """Return the workers for so many images, having made sure that they see these places."""
+        if self._running and self._running.started.is_local:
+            is_too_small = self._running.slots() < self._count_local_workers(n_images)
+            if is_too_small or plugins.given.keys() - self._plugins:
+                self.renew_workers()
+        self._running = self._running or self._given_cluster()
+        most_here = 1 if isinstance(self.workers, int) else HANDFUL
+        if not self._running and n_images > most_here:
+            self._running = self._start_local(self._count_local_workers(n_images))
+        if not self._running:
+            return ThisProcess()
+        self._running.check(read, written)
+        return self._running
 
-    def _start(self, n_images: int) -> Executor:
-        cluster, large = self.cluster, n_images >= _LARGE
-        if address := self.scheduler:
-            config = config_to_reach(address, cluster.certificates, cluster.insecure)
-            return _cluster(
-                lambda owned: Started(address, 1, 1),
-                config,
-                f"No scheduler answers at {address}",
-                cluster.wait,
-            )
-        if not isinstance(cluster, Local):
+    def renew_workers(self) -> None:
+        """Let the next job start new local workers, which have the user's code as it is now."""
+        if self._running and self._running.started.is_local:
+            self._retired.append(self._running)
+            self._running = None
+        for cluster in list(self._retired):
+            if not cluster.n_jobs_running:
+                self._retired.remove(cluster)
+                cluster.close()
+
+    def has_gpu(self) -> bool:
+        """Tell whether `gpus.on_gpu` has one to run on."""
+        self._workers_at_hand()
+        return self._running.has_gpu() if self._running else bool(local_gpus())
+
+    def _workers_at_hand(self) -> Workers:
+        return self.workers_for(0)
+
+    def _workers_for_jobs(self, jobs: Sequence[Job[Any]]) -> Workers:
+        written = []
+        if any(job.stages for job in jobs):
+            self.work.create()
+            written.append(self.work.root)
+        return self.workers_for(_count_images(jobs), [job.dataset.url for job in jobs], written)
+
+    def _calls(self, tasks: Iterable[Task[Any, Total]]) -> Iterator[Call[Total]]:
+        run = uuid.uuid4().hex
+        return (partial(task, self.work, run) for task in tasks)
+
+    @contextmanager
+    def _watching(self, jobs: Sequence[Job[Any]], workers: Workers) -> Iterator[OnFinish]:
+        """Give the function that hears of each finished task."""
+        name = jobs[0].name
+        n_images = _count_images(jobs)
+        forecast = Forecast(name, n_images, workers.slots())
+        index = IndexUpdate(self.work)
+        with self.progress(name, n_images) as advance:
+
+            def on_finish(report: Report) -> None:
+                advance(report.n_images)
+                forecast.add(report)
+                index.add(report.stored)
+
+            yield on_finish
+        index.save()
+
+    def _count_local_workers(self, n_images: float) -> int:
+        if isinstance(self.workers, int):
+            return self.workers
+        # A shard may hold as few as half a handful, and a worker without a shard would be idle.
+        return math.ceil(min(count_cores(), 2 * n_images / HANDFUL))
+
+    def _start_local(self, n_workers: int) -> "Cluster":
+        # Here and below, Dask's scheduler is imported late: a handful of images need not wait.
+        from segdask.dataflow.workers.local_cluster import start_local
+
+        self._plugins = set(plugins.given)
+        return self._start(partial(start_local, n_workers), {}, "The workers did not start")
+
+    def _given_cluster(self) -> "Cluster | None":
+        """Join or start the cluster that the user has named, or has made the current one."""
+        deployment = self.cluster
+        if self.scheduler:
+            address = self.scheduler
+            config = config_to_reach(address, deployment.certificates, deployment.insecure)
+            joined = Started(address, 1, 1)
+            return self._start(lambda owned: joined, config, f"No scheduler answers at {address}")
+        if not isinstance(deployment, Local):
             allow_time_to_stop(_SECONDS_TO_STOP)
-            return _cluster(
-                cluster.start,
-                tls_config(cluster.certificates),
-                "The cluster did not start",
-                cluster.wait,
-            )
-        if self.workers is None:
-            forks = (
-                large and Processes.available and not files.has_connections()
-            )  # spawning needs a __main__ guard
-            forks = forks and not local_gpus()  # threads can share a GPU
-            return _current_cluster() or (Processes if forks else Threads)(count_cores())
-        n_workers = self.workers if isinstance(self.workers, int) else 1 + n_images // 16
-        if self.workers == "all" and n_workers > 1:  # counting them imports Dask
-            n_workers = min(n_workers, count_cores())
-        if n_workers == 1 or (self.workers == "all" and not large and not local_gpus()):
-            return (Processes if Processes.available else Threads)(n_workers)
-        method = start_fork_server(
-            name for name in list(sys.modules) if name.startswith("segdask.")
-        )
-        config = {"distributed.worker.multiprocessing-method": method}
-        return _cluster(
-            partial(start_local, n_workers, local_gpus()),
-            config,
-            "The workers did not start",
-            cluster.wait,
-        )
+            config = DASK_CONFIG | tls_config(deployment.certificates)
+            return self._start(deployment.start, config, "The cluster did not start")
+        if self.workers is None and "distributed" in sys.modules:
+            return self._current_client()
+        return None
 
+    def _current_client(self) -> "Cluster | None":
+        from distributed import default_client
 
-def _module_specs() -> dict[str, object]:
-    """A module gets a new spec whenever it is loaded again."""
-    modules = sys.modules.copy().items()
-    return {
-        name: vars(module).get("__spec__") for name, module in modules if type(module) is ModuleType
-    }
+        from segdask.dataflow.workers.cluster import Cluster
 
-
-def _call(call: Callable[[], Any], again: bool) -> Any:
-    with computing():
-        return call()
-
-
-def _persist(wait: Callable[[], Any], restart: Callable[[], Callable[[], Any]], what: str) -> Any:
-    for _ in range(_ATTEMPTS):
         try:
-            return wait()
-        except WorkerDied:
-            wait = restart()
-    raise SegdaskError(
-        f"{what}: a worker died {_ATTEMPTS} times. It may be out of memory: try fewer workers."
-    )
+            client = default_client()
+        except ValueError:  # there is none
+            return None
+        return Cluster(client, Started(None, 1, 1), self.timeout, self.cluster.wait, ExitStack())
 
+    def _start(
+        self, start: Callable[[ExitStack], Started], config: dict[str, Any], if_failed: str
+    ) -> "Cluster":
+        from segdask.dataflow.workers.cluster import Cluster
 
-def _current_cluster() -> Executor | None:
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import default_client
-
-    from segdask.dataflow.cluster import Cluster
-
-    try:
-        return Cluster(default_client())
-    except ValueError:  # there is none
-        return None
-
-
-def _cluster(
-    start: Callable[[ExitStack], Started], config: dict[str, Any], what: str, wait: float
-) -> Executor:
-    from segdask.dataflow.cluster import Cluster  # Dask's scheduler takes a second to import
-
-    return Cluster.start(start, config, what, wait)
+        return Cluster.start(start, config, if_failed, self.timeout, self.cluster.wait)
 
 
 @contextmanager
 def current_session() -> Iterator[Session]:
     """Give the session that we are inside, or else one that lasts for this block."""
-    if session := _current.get():
+    session = _current.get()
+    if session:
         yield session
-        return
-    session = Session()
-    try:
+    else:
+        with Session() as session:
+            yield session
+
+
+@contextmanager
+def session_for_iterating() -> Iterator[Session]:
+    """The same for a generator, whose own session must not reach the code that iterates over it."""
+    session = _current.get()
+    if session:
         yield session
-    finally:
-        session.close()
+    else:
+        with closing(Session()) as session:
+            yield session
+
+
+def _count_images(jobs: Sequence[Job[Any]]) -> int:
+    return sum(len(job.dataset) for job in jobs)
+
+
+def _combine_done(combine: Combine[Value], done: list[Done[Value]]) -> Value | None:
+    return combine([one.value for one in done]) if done else None
+
+
+def _combine_present(combine: Combine[Value], values: Sequence[Value | None]) -> Value | None:
+    present = [value for value in values if value is not None]
+    return combine(present) if present else None
+
+
+def _plain_call(function: Callable[[], Value], attempt: Attempt) -> Outcome[Value]:
+    with computing():
+        return Outcome(function(), Report(0, 0, [], {}, 0, []))

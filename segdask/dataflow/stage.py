@@ -1,136 +1,138 @@
-"""A stage: a function of one record whose results are kept, and reused image by image."""
+"""A stage: a step whose results are kept in the work store, and reused image by image.
 
-from collections.abc import Callable, Iterable, Iterator
+Only here are values turned into bytes. All other steps hand their values on as they are.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
-from segdask.core.digests import code_version, digest, digest_of
-from segdask.core.errors import DamageError
-from segdask.dataflow.guard import Function
-from segdask.formats.dataset import Record
+from segdask.core.errors import DamageError, ImageError
+from segdask.dataflow.reuse import IndexEntry, find_by_content, find_in_shards
+from segdask.dataflow.workers.guard import Guard
+from segdask.formats.dataset import Parts, Record
 from segdask.store.shards import StoredShard, write_shard
 from segdask.store.work import WorkStore
 
+Value = TypeVar("Value")
 
-def make_key(name: str, *settings: object) -> str:
-    """Return the key of a result: it covers the step, the code's version, and whatever JSON values are given."""
-    return f"{name}-{digest_of(code_version(), *settings)}"
+BATCHED = "batched"  # the part in which a stage's function finds what `Batched` has computed
 
 
 class Batched(NamedTuple):
-    """Work that is done for many images at once, ahead of a stage's function, which finds it in the part "batched"."""
+    """Work that is done for many images at once, as on a GPU, ahead of a stage's function."""
 
-    prepare: Function  # gives each image's input, in a part of the same name
+    prepare: Callable[[Record], bytes]
     run: Callable[[list[bytes]], list[bytes]]
     size: int
 
-    def __call__(
-        self, records: list[Record], call: Callable[[Function, Record], Record]
-    ) -> Iterator[Record]:
+    def __call__(self, records: list[Record], guard: Guard) -> Iterator[Record]:
         for start in range(0, len(records), self.size):
-            some = records[start : start + self.size]
-            prepared = [call(self.prepare, record) for record in some]
-            results = iter(
-                self.run([record.parts["batched"] for record in prepared if not record.error])
-            )
-            for record, ready in zip(some, prepared, strict=True):
-                yield (
-                    ready
-                    if ready.error
-                    else record._replace(parts=record.parts | {"batched": next(results)})
-                )
+            batch = records[start : start + self.size]
+            prepared = {}
+            for i, record in enumerate(batch):
+                try:
+                    prepared[i] = guard.call(self.prepare, record)
+                except ImageError as error:
+                    batch[i] = record.failed(str(error))
+            for i, result in zip(prepared, self.run(list(prepared.values())), strict=True):
+                batch[i] = batch[i].with_parts({BATCHED: result})
+            yield from batch
+
+
+class Context(NamedTuple):
+    """What a stage needs from the task that runs it."""
+
+    work: WorkStore
+    run: str  # tells this run from any other
+    shard_boundaries: tuple[int, ...]  # results are filed under the first, and sought under all
+    guard: Guard
+
+
+class StageResults(NamedTuple):
+    records: list[Record]  # one for each input, encoded, or else failed
+    n_reused: int
+    stored: IndexEntry | None  # unless all have failed
 
 
 @dataclass(frozen=True)
-class Stage:
-    key: str  # from `make_key`, of all that the function depends on besides its record
-    function: Function
-    wanted: tuple[str, ...] | None = None  # the parts that the task itself needs, if not all
-    batched: Batched | None = (
-        None  # its last bits differ from the function's own, so it is part of the key
-    )
-    recipe: str = ""  # a digest of the model or function that the user chose, by which an output knows its own
+class Stage(Generic[Value]):
+    key: str  # from `make_key`, of all that the result depends on besides the record's parts
+    function: Callable[[Record], Value]
+    encode: Callable[[Value], Parts]
+    wanted: tuple[str, ...] | None = None  # the parts of a result that the job reads, if not all
+    batched: Batched | None = None
+    is_minor: bool = False  # it only converts the last stage's result, whose reuse is reported
 
-    def run(
-        self,
-        records: Iterable[Record],
-        work: WorkStore,
-        shard_boundaries: tuple[int, ...],
-        call: Callable[[Function, Record], Record],
-    ) -> tuple[list[Record], int]:
-        """Return a shard's results and the number that were reused.
+    def run(self, records: list[Record], inputs: list[str], context: Context) -> StageResults:
+        """Return a shard's results. `inputs` has what `input_digest` gives for each record."""
+        work = context.work
+        # A GPU's last bits differ from the processor's, so its results are kept apart.
+        key = f"{self.key}-batched" if self.batched else self.key
+        folders = [f"{key}/{boundary:010x}" for boundary in context.shard_boundaries]
+        nearby = [shard for folder in folders for shard in work.finished(folder)]
 
-        Results are filed under the first landmark. They are looked for under all, since new images move the
-        borders between shards.
-        """
-        folders = [
-            f"{self.key}{'-batched' * bool(self.batched)}/{shard_boundary:010x}"
-            for shard_boundary in shard_boundaries
-        ]
-        shards = [shard for folder in folders for shard in work.finished(folder)]
-        marked = [(record, "" if record.error else mark_of(record)) for record in records]
-        for shard in shards:
-            if list(zip(shard.names, shard.inputs, strict=True)) == [
-                (record.name, mark) for record, mark in marked
-            ]:
+        for shard in nearby:
+            if shard.inputs == inputs and shard.names == [record.name for record in records]:
                 with suppress(DamageError):
-                    kept = zip(shard.read(range(len(marked)), self.wanted), marked, strict=True)
-                    return [
-                        result._replace(origins=record.origins) for result, (record, _) in kept
-                    ], len(marked)
+                    results = self._read_whole(shard, records)
+                    return StageResults(results, len(records), IndexEntry.of(key, shard, work))
 
-        earlier = _Earlier(shards)
-        found = [None if record.error else earlier.get(mark) for record, mark in marked]
-        fresh = [record for (record, _), parts in zip(marked, found, strict=True) if parts is None]
-        computed = self._compute([record for record in fresh if not record.error], call)
-        results = [
-            record
-            if record.error
-            else next(computed)
-            if parts is None
-            else record._replace(parts=parts)
-            for (record, _), parts in zip(marked, found, strict=True)
-        ]
-        inputs = [
-            mark for record, (_, mark) in zip(results, marked, strict=True) if record.error is None
-        ]
-        done = [record for record in results if record.error is None]
+        sound = {own for own, record in zip(inputs, records, strict=True) if not record.error}
+        earlier = find_in_shards(nearby, sound)
+        if len(earlier) < len(sound):
+            earlier |= find_by_content(work, key, context.run, sound - earlier.keys())
+        results = self._complete(records, inputs, earlier, context.guard)
+        n_reused = sum(own in earlier for own in inputs)
+
+        done = [i for i, record in enumerate(results) if not record.error]
         if not done:
-            return results, 0
-        shard = write_shard(f"{work.root}/{folders[0]}", done, inputs)
-        rows = iter(range(len(done)))
-        return [r if r.error else Record(*r[:4], (shard.url, next(rows))) for r in results], len(
-            marked
-        ) - len(fresh)
+            return StageResults(results, 0, None)
+        folder = f"{work.root}/{folders[0]}"
+        shard = write_shard(folder, [results[i] for i in done], [inputs[i] for i in done])
+        for row, i in enumerate(done):
+            results[i] = results[i]._replace(place=shard.place(row))
+        return StageResults(results, n_reused, IndexEntry.of(key, shard, work))
 
-    def _compute(
-        self, records: list[Record], call: Callable[[Function, Record], Record]
-    ) -> Iterator[Record]:
-        ready = self.batched(records, call) if self.batched else records
-        return (record if record.error else call(self.function, record) for record in ready)
+    def _read_whole(self, shard: StoredShard, records: list[Record]) -> list[Record]:
+        results = shard.read(range(len(records)), self.wanted)
+        pairs = zip(results, records, strict=True)
+        return [result._replace(origins=record.origins) for result, record in pairs]
+
+    def _complete(
+        self, records: list[Record], inputs: Sequence[str], earlier: dict[str, Parts], guard: Guard
+    ) -> list[Record]:
+        """Return every record's result: the earlier one if there is one, and else a new one."""
+        results = list(records)
+        missing = []
+        for i, record in enumerate(records):
+            if inputs[i] in earlier:
+                results[i] = Record(record.name, earlier[inputs[i]], record.origins)
+            elif not record.error:
+                missing.append(i)
+        waiting = [records[i] for i in missing]
+        ready = self.batched(waiting, guard) if self.batched else waiting
+        compute = partial(_encoded, self.function, self.encode)
+        for i, record in zip(missing, ready, strict=True):
+            results[i] = record if record.error else _result(compute, record, guard)
+        return results
 
 
-def mark_of(record: Record) -> str:
-    """Return what tells whether any of a record's parts has changed."""
-    return "".join([part[0] + digest(data) for part, data in sorted(record.parts.items())])
+def input_digest(digests: Mapping[str, str]) -> str:
+    """Return what a record's result is found by, from the digests of its parts."""
+    return "".join([part[0] + digests[part] for part in sorted(digests)])
 
 
-class _Earlier:
-    """Results of earlier runs, by the digest of their input. A shard is read when it is first needed."""
+def _result(compute: Callable[[Record], Parts], record: Record, guard: Guard) -> Record:
+    try:
+        return Record(record.name, guard.call(compute, record), record.origins)
+    except ImageError as error:
+        return record.failed(str(error))
 
-    def __init__(self, shards: Iterable[StoredShard]) -> None:
-        self.unread = [(shard, set(shard.inputs)) for shard in shards]
-        self.results: dict[str, dict[str, bytes]] = {}
 
-    def get(self, mark: str) -> dict[str, bytes] | None:
-        for shard, marks in [] if mark in self.results else list(self.unread):
-            if mark in marks:
-                self.unread.remove((shard, marks))
-                with suppress(DamageError):
-                    for made_from, record in zip(
-                        shard.inputs, shard.read(range(len(shard.names))), strict=True
-                    ):
-                        self.results.setdefault(made_from, record.parts)
-                    break
-        return self.results.get(mark)
+def _encoded(
+    function: Callable[[Record], Value], encode: Callable[[Value], Parts], record: Record
+) -> Parts:
+    return encode(function(record))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from segdask.core.filters import blur, gains, halve
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, gains, halve
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Floats, Partition
 from segdask.features.pooling import Grid, count_pairs
 from segdask.features.words import VocabularySize, Words, channels_last

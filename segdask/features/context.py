@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.jit import kernel
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.process.jit import kernel
 from segdask.core.types import Floats, Labels, Vocabulary
 from segdask.features.gradients import Gradients
 from segdask.features.pooling import Grid, Membership, Pooled, grid_points, quantise

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from segdask.core.graphs import sum_rows
-from segdask.core.jit import kernel
-from segdask.core.picture import Picture
-from segdask.core.resampling import stretch
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.resampling import stretch
+from segdask.core.numerics.graphs import sum_rows
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Settings, Weight
 from segdask.core.types import Floats, Labels, Vocabulary
 from segdask.features.pooling import Membership, Pooled
@@ -36,11 +36,11 @@ class Descriptor(Settings, tag_field="name", frozen=True):
         """
         return self
 
-    def suited(self, thickness: Callable[[], float]) -> Self:
+    def for_thickness(self, thickness: Callable[[], float]) -> Self:
         """Return the settings for objects of that thickness, as a share of an image's long side."""
         return self
 
-    def essence(self) -> Self:
+    def without_incidentals(self) -> Self:
         """Return the settings less those that cannot change the features."""
         return self
 

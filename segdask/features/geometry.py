@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Floats, Labels
 
 ZONES = 6  # along each side of the frame; chosen by hand

@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.filters import blur, derivatives, gains, halve
-from segdask.core.jit import kernel
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, derivatives, gains, halve
+from segdask.core.imaging.picture import Picture
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Weight
 from segdask.core.types import Floats
 from segdask.features.pooling import Grid

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Floats
 
 # These sizes are chosen by hand.

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.graphs import sum_rows
-from segdask.core.jit import kernel
-from segdask.core.nearest import nearest, project
+from segdask.core.numerics.graphs import sum_rows
+from segdask.core.numerics.nearest import nearest, project
+from segdask.core.process.jit import kernel
 from segdask.core.types import Counts, Floats, Intersections, Labels, Partition, Vocabulary
 
 # The weight of a word's count beside its moments; chosen by hand.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Floats, RegionTable, Vocabulary
 from segdask.features.descriptor import Descriptor, pool_map
 from segdask.features.pooling import FeatureMap, Membership, write_roots

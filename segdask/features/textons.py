@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from segdask.core.filters import blur, derivatives, gains
-from segdask.core.graphs import sum_planes
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, derivatives, gains
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.graphs import sum_planes
 from segdask.core.types import Floats, Partition, Vocabulary
 from segdask.features.pooling import Grid, owners_of, quantise
 from segdask.features.words import VocabularySize, Words, channels_last

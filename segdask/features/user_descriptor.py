@@ -7,7 +7,7 @@ from msgspec import field
 
 from segdask.core import plugins
 from segdask.core.errors import ImageError, UsageError
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Vocabulary
 from segdask.features.descriptor import Descriptor
 from segdask.features.pooling import FeatureMap, Membership, Pooled

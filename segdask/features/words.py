@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.jit import kernel
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Weight
 from segdask.core.types import Floats, Partition, Vocabulary
 from segdask.features.descriptor import Descriptor

@@ -1,4 +1,4 @@
-"""A listing of images, whatever their source. It spills to a temporary file, so its length costs no memory."""
+"""A listing of images, whatever their source. It spills to a file, so its length costs no memory."""
 
 import json
 import sqlite3
@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-_SHARD_BYTES = 2**25
+from segdask.core.digests import digest
+
+_SHARD_BYTES = 2**25  # of images, which a task holds at once; chosen by hand
+_HASH_BITS = 40
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # times 2⁶⁴, as in Fibonacci hashing
+
+# The files that belong to one image, still encoded: "image", "mask", "labels", or a stage's result.
+Parts = dict[str, bytes]
 
 
 class Entry(NamedTuple):
@@ -25,14 +32,34 @@ class Entry(NamedTuple):
     extra: str | None = None  # whatever else its reader needs, as JSON
 
 
+class Place(NamedTuple):
+    """Where a record is stored."""
+
+    shard: str
+    row: int
+    digests: dict[str, str]  # of all the parts that it has there
+
+
 class Record(NamedTuple):
-    """One image's encoded parts ("image", "mask", "labels" or a stage's result), or why there are none."""
+    """One image's parts as they were read, or why there are none."""
 
     name: str
-    parts: dict[str, bytes]
+    parts: Parts
     origins: dict[str, str]  # where each part came from, for messages
     error: str | None = None
-    place: tuple[str, int] | None = None  # the shard and row that hold it
+    place: Place | None = None
+
+    def digests(self) -> dict[str, str]:
+        return {part: digest(data) for part, data in self.parts.items()}
+
+    def with_parts(self, more: Parts) -> "Record":
+        return self._replace(parts=self.parts | more)
+
+    def only(self, parts: Sequence[str]) -> "Record":
+        return self._replace(parts={key: data for key, data in self.parts.items() if key in parts})
+
+    def failed(self, cause: str) -> "Record":
+        return Record(self.name, {}, self.origins, cause)
 
 
 Reader = Callable[[Sequence[Entry], Sequence[str]], Iterator[Record]]
@@ -44,21 +71,22 @@ class Shard:
 
     entries: list[Entry]
     reader: Reader
-    shard_boundaries: tuple[
-        int, ...
-    ] = ()  # the lots of the last landmark at or before its start, and of those within it
+    # The hashes of the last shard boundary at or before its start, and of those within it.
+    boundaries: tuple[int, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.entries]
 
     def read(self, *parts: str) -> Iterator[Record]:
         return self.reader(self.entries, parts)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _from_columns, (
-            list(zip(*self.entries, strict=True)),
-            self.reader,
-        )  # five times as fast to send
+    def __reduce__(self) -> tuple[object, ...]:
+        # As columns, it is five times as fast to send.
+        return _from_columns, (list(zip(*self.entries, strict=True)), self.reader)
 
 
-def _from_columns(columns: list[tuple[Any, ...]], reader: Reader) -> Shard:
+def _from_columns(columns: list[tuple[object, ...]], reader: Reader) -> Shard:
     return Shard(list(map(Entry._make, zip(*columns, strict=True))), reader)
 
 
@@ -72,63 +100,96 @@ def to_text(data: bytes) -> str:
 
 
 def name_hash(name: bytes) -> int:
-    """Return a number that looks random, yet is the name's own. Samples and shards are drawn by it."""
-    return zlib.crc32(name) * 0x9E3779B97F4A7C15 >> 24 & 0xFFFFFFFFFF
+    """Return a number that looks random, yet is the name's own. It draws samples and shards."""
+    mixed = zlib.crc32(name) * _GOLDEN_RATIO
+    return (mixed >> (64 - _HASH_BITS)) % 2**_HASH_BITS
 
 
 def new_index() -> sqlite3.Connection:
     """Return a temporary database with the table `entries`."""
     index = sqlite3.connect("", check_same_thread=False)
-    index.executescript(
-        f"PRAGMA journal_mode = OFF; CREATE TABLE entries ({', '.join(Entry._fields)}, lot)"
-    )
-    index.create_function("lot", 1, name_hash, deterministic=True)
+    index.execute("PRAGMA journal_mode = OFF")
+    index.execute(f"CREATE TABLE entries ({', '.join(Entry._fields)}, hash)")
+    index.create_function("name_hash", 1, name_hash, deterministic=True)
     return index
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table of entries, and the reader that turns them into records.
+
+    Methods such as `with_masks` give a view of some rows of the same table. Views of one table can
+    be joined by `|`, and taken from each other by `-`.
+    """
+
     url: str
     reader: Reader
     classes: tuple[str, ...] | None = None
     index: sqlite3.Connection = field(default_factory=new_index)
-    condition: str = "1"
-    category_ids: dict[str, int] = field(
-        default_factory=dict
-    )  # in its COCO file, by the classes' plain names
+    condition: str = "1"  # that this view's rows meet, in SQL
+    # The classes' numbers in its COCO file, by their plain names.
+    category_ids: dict[str, int] = field(default_factory=dict)
     background: str | None = None  # the class that is no object, if it has another name
 
     def add(self, entries: Iterable[Entry]) -> "Dataset":
-        rows = (
-            [to_bytes(cell) if isinstance(cell, str) else cell for cell in entry]
-            for entry in entries
-        )
-        self.index.executemany(
-            "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, lot(?1))", rows
-        )
+        insert = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, name_hash(?1))"
+        self.index.executemany(insert, map(_as_row, entries))
         return self
 
     def __len__(self) -> int:
-        return self.index.execute(
-            f"SELECT count(*) FROM entries WHERE {self.condition}"
-        ).fetchone()[0]
+        query = f"SELECT count(*) FROM entries WHERE {self.condition}"
+        return self.index.execute(query).fetchone()[0]
 
     def __iter__(self) -> Iterator[Entry]:
-        return (entry for entry, _ in self._select("1 ORDER BY rowid"))
+        return (entry for entry, _ in self._select("ORDER BY rowid"))
 
     def by_name(self) -> Iterator[Entry]:
-        return (entry for entry, _ in self._select("1 ORDER BY name"))
+        return (entry for entry, _ in self._select("ORDER BY name"))
 
     def find(self, name: str) -> Entry | None:
         self.index.execute("CREATE INDEX IF NOT EXISTS by_name ON entries (name)")
-        return next((entry for entry, _ in self._select("name = ?", to_bytes(name))), None)
+        for entry, _ in self._select("AND name = ?", to_bytes(name)):
+            return entry
+        return None
 
     def select(self, names: Iterable[str]) -> Shard:
         """Return those of the named images that are here."""
-        return Shard([entry for name in names if (entry := self.find(name))], self.reader)
+        return Shard(list(filter(None, map(self.find, names))), self.reader)
+
+    def where(self, condition: str) -> "Dataset":
+        return replace(self, condition=f"{self.condition} AND ({condition})")
+
+    def __or__(self, other: "Dataset") -> "Dataset":
+        return replace(self, condition=f"(({self.condition}) OR ({other.condition}))")
+
+    def __and__(self, other: "Dataset") -> "Dataset":
+        return self.where(other.condition)
+
+    def __sub__(self, other: "Dataset") -> "Dataset":
+        return self.where(f"({other.condition}) IS NOT TRUE")
 
     def with_masks(self) -> "Dataset":
         return self.where("mask IS NOT NULL")
+
+    def lacking_masks(self) -> "Dataset":
+        return self.where("mask IS NULL")
+
+    def with_annotations(self) -> "Dataset":
+        """Return the images that have tags, boxes or a caption."""
+        return self.where("labels IS NOT NULL")
+
+    def without_errors(self) -> "Dataset":
+        return self.where("error IS NULL")
+
+    def first(self, count: int) -> "Dataset":
+        rows = f"SELECT rowid FROM entries WHERE {self.condition} ORDER BY rowid LIMIT {count:d}"
+        return self.where(f"rowid IN ({rows})")
+
+    def in_splits(self, *splits: str | None) -> "Dataset":
+        tests = [
+            f"split = x'{to_bytes(split).hex()}'" if split else "split IS NULL" for split in splits
+        ]
+        return self.where(" OR ".join(tests))
 
     def without_masks(self) -> "Dataset":
         """Return the same images, as if none had a mask."""
@@ -136,96 +197,94 @@ class Dataset:
 
     def relisted(self, entries: Iterable[Entry], reader: Reader | None = None) -> "Dataset":
         """Return a listing of other entries, with all else the same."""
-        return replace(self, reader=reader or self.reader, index=new_index(), condition="1").add(
-            entries
-        )
+        empty = replace(self, reader=reader or self.reader, index=new_index(), condition="1")
+        return empty.add(entries)
 
     def carrying(self, part: str, entries: Iterable[Entry]) -> "Dataset":
-        """Return a listing of some of these images, in which each entry's `labels` is read as the part `part`."""
+        """Return a listing of these entries, whose `labels` are read as the part `part`."""
         return self.relisted(entries, partial(_read_carrying, self.reader, part))
 
     def amended(
-        self, amend: Callable[[Record, Any], Record], value_of: Callable[[Entry], Any]
+        self, amend: Callable[[Record, Any], Record], value_of: Callable[[Entry], object]
     ) -> "Dataset":
-        """Return a listing in which each sound record passes through `amend`, with a JSON value that its entry gave."""
-        entries = (
-            entry._replace(extra=json.dumps([entry.extra, value_of(entry)])) for entry in self
-        )
+        """Return a listing whose records pass through `amend`, each with its entry's JSON value."""
+        entries = (one._replace(extra=json.dumps([one.extra, value_of(one)])) for one in self)
         return self.relisted(entries, partial(_read_amended, self.reader, amend))
 
     def splits(self) -> dict[str, int]:
         """Return the number of images in each split."""
-        query = f"SELECT split, count(*) FROM entries WHERE {self.condition} AND split IS NOT NULL GROUP BY 1"
+        condition = f"{self.condition} AND split IS NOT NULL"
+        query = f"SELECT split, count(*) FROM entries WHERE {condition} GROUP BY 1"
         return {to_text(split): count for split, count in self.index.execute(query)}
-
-    def in_splits(self, *splits: str | None) -> "Dataset":
-        tests = (
-            f"split = x'{to_bytes(split).hex()}'" if split else "split IS NULL" for split in splits
-        )
-        return self.where(" OR ".join(tests))
 
     def top_folders(self) -> list[str]:
         """Return the first steps of the images' names."""
-        query = f"SELECT DISTINCT substr(name, 1, instr(name, x'2f') - 1) FROM entries WHERE {self.condition}"
-        return sorted(
-            to_text(folder) for (folder,) in self.index.execute(query + " AND instr(name, x'2f')")
-        )
+        slash = "instr(name, x'2f')"
+        condition = f"{self.condition} AND {slash}"
+        query = f"SELECT DISTINCT substr(name, 1, {slash} - 1) FROM entries WHERE {condition}"
+        return sorted(to_text(folder) for (folder,) in self.index.execute(query))
 
     def tell_apart(self) -> "Dataset":
         """Where images share a name, add its place in the listing to each."""
         shared = "SELECT name FROM entries GROUP BY 1 HAVING count(*) > 1"
-        self.index.execute(
-            f"UPDATE entries SET name = CAST(name || '-' || rowid AS BLOB) WHERE name IN ({shared})"
-        )
+        numbered = "CAST(name || '-' || rowid AS BLOB)"
+        self.index.execute(f"UPDATE entries SET name = {numbered} WHERE name IN ({shared})")
         return self
-
-    def where(self, condition: str) -> "Dataset":
-        return replace(self, condition=f"{self.condition} AND ({condition})")
 
     def shards(self, size: int) -> Iterator[Shard]:
         """Yield runs of about `size` images.
 
-        They end at landmarks, which are names with a certain lot, so a new image changes few shards, not all.
+        A shard boundary is a name whose hash is a multiple of half the size. Shards start at such
+        names where they can, so a new image changes few shards, and not all that follow it.
         """
+        half = size // 2
         run: list[Entry] = []
-        shard_boundaries: list[int] = []
+        boundaries: list[int] = []
         n_bytes = 0
-        for entry, number in self._select("1 ORDER BY rowid"):
-            is_boundary = number % max(1, size // 2) == 0 or not shard_boundaries
-            full = len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES
-            if run and (full or (is_boundary and len(run) >= size // 2)):
-                yield Shard(run, self.reader, tuple(shard_boundaries))
-                run, shard_boundaries, n_bytes = [], [] if is_boundary else shard_boundaries[-1:], 0
+        for entry, number in self._select("ORDER BY rowid"):
+            is_boundary = number % max(1, half) == 0 or not boundaries
+            is_full = len(run) >= 2 * size or n_bytes + entry.size > _SHARD_BYTES
+            if run and (is_full or (is_boundary and len(run) >= half)):
+                yield Shard(run, self.reader, tuple(boundaries))
+                run = []
+                boundaries = [] if is_boundary else boundaries[-1:]
+                n_bytes = 0
             run.append(entry)
-            shard_boundaries += [number] * is_boundary
             n_bytes += entry.size
+            if is_boundary:
+                boundaries.append(number)
         if run:
-            yield Shard(run, self.reader, tuple(shard_boundaries))
+            yield Shard(run, self.reader, tuple(boundaries))
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
-        query = f"SELECT * FROM entries WHERE {self.condition} AND {clause}"
-        for name, size, image, mask, row, labels, error, split, extra, number in self.index.execute(
-            query, values
-        ):
-            addresses = image and to_text(image), mask and to_text(mask)
-            texts = labels and to_text(labels), error and to_text(error), split and to_text(split)
-            yield (
-                Entry(to_text(name), size, *addresses, row, *texts, extra and to_text(extra)),
-                number,
-            )
+        """Yield entries, each with the hash of its name."""
+        query = f"SELECT * FROM entries WHERE {self.condition} {clause}"
+        for *cells, number in self.index.execute(query, values):
+            yield Entry._make([to_text(c) if type(c) is bytes else c for c in cells]), number
+
+
+def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:
+    """Narrow the datasets to about `count` images in all: those whose names hash lowest."""
+    hashes = []
+    for dataset in datasets:
+        query = f"SELECT hash FROM entries WHERE {dataset.condition} ORDER BY hash LIMIT ?"
+        hashes += [number for (number,) in dataset.index.execute(query, [count])]
+    highest = max(sorted(hashes)[:count], default=-1)
+    return [dataset.where(f"hash <= {highest}") for dataset in datasets]
+
+
+def _as_row(entry: Entry) -> list[object]:
+    return [to_bytes(cell) if isinstance(cell, str) else cell for cell in entry]
 
 
 def _read_carrying(
     reader: Reader, part: str, entries: Sequence[Entry], parts: Sequence[str]
 ) -> Iterator[Record]:
-    for entry, record in zip(
-        entries, reader(entries, [own for own in parts if own not in (part, "labels")]), strict=True
-    ):
-        yield (
-            record._replace(parts=record.parts | {part: entry.labels.encode()})
-            if entry.labels and part in parts
-            else record
-        )
+    records = reader(entries, [own for own in parts if own not in (part, "labels")])
+    for entry, record in zip(entries, records, strict=True):
+        if entry.labels and part in parts:
+            record = record.with_parts({part: entry.labels.encode()})
+        yield record
 
 
 def _read_amended(
@@ -237,19 +296,4 @@ def _read_amended(
     extras = [json.loads(str(entry.extra)) for entry in entries]
     inner = [entry._replace(extra=own) for entry, (own, _) in zip(entries, extras, strict=True)]
     for record, (_, value) in zip(reader(inner, parts), extras, strict=True):
-        amended = record if record.error else amend(record, value)
-        yield amended._replace(
-            parts={part: data for part, data in amended.parts.items() if part in parts}
-        )
-
-
-def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:
-    """Narrow the datasets to about `count` images in all: those with the lowest lots."""
-    query = "SELECT lot FROM entries WHERE {} ORDER BY lot LIMIT ?"
-    hashes = sorted(
-        n for d in datasets for (n,) in d.index.execute(query.format(d.condition), (count,))
-    )
-    return [
-        replace(d, condition=f"{d.condition} AND lot <= {max(hashes[:count], default=0)}")
-        for d in datasets
-    ]
+        yield record if record.error else amend(record, value).only(parts)

@@ -19,8 +19,8 @@ from segdask import __version__
 from segdask.core.errors import ImageError
 from segdask.core.extras import require
 from segdask.core.limits import MAX_FILE_BYTES
+from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Positive, Settings
-from segdask.core.stopwatch import timed
 from segdask.formats.dataset import Entry, Record
 
 if TYPE_CHECKING:

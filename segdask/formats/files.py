@@ -131,11 +131,6 @@ def zarr_store(url: str) -> "Store":
     return FsspecStore(AsyncFileSystemWrapper(system, asynchronous=True), read_only=True, path=path)
 
 
-def has_connections() -> bool:
-    """Tell whether this process has talked to a server, after which it is not safe to fork."""
-    return bool(_protocols_that_answered)
-
-
 def _remote(url: str, method: str, *arguments: object, **options: object) -> Any:
     """Call a method of a URL's file system, patiently."""
 

@@ -14,8 +14,7 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from segdask.core.errors import ImageError, SegdaskError
-from segdask.core.limits import MAX_PIXELS
-from segdask.core.pixels import (
+from segdask.core.imaging.pixels import (
     PAST_THE_LIMIT,
     Shape,
     as_rgb,
@@ -24,7 +23,8 @@ from segdask.core.pixels import (
     require_within_limit,
     shrink,
 )
-from segdask.core.stopwatch import timed
+from segdask.core.limits import MAX_PIXELS
+from segdask.core.process.stopwatch import timed
 from segdask.core.types import Bytes
 from segdask.formats import files
 

@@ -12,8 +12,8 @@ from zarr.storage import WrapperStore
 
 from segdask.core.errors import ImageError, SegdaskError
 from segdask.core.extras import require
+from segdask.core.imaging.pixels import as_rgb
 from segdask.core.limits import MAX_FILE_BYTES, MAX_RASTER_SIDE
-from segdask.core.pixels import as_rgb
 from segdask.core.types import Bytes
 from segdask.formats import files
 

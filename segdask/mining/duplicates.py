@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from segdask.core.filters import blur
+from segdask.core.imaging.filters import blur
 from segdask.core.types import Bytes, Floats
 
 # These constants are all chosen by hand.

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from segdask.core.colour import to_lab
-from segdask.core.filters import gains, halve
-from segdask.core.picture import Picture
+from segdask.core.imaging.colour import to_lab
+from segdask.core.imaging.filters import gains, halve
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Counts, Doubles, Floats, Intersections, Partition, Vocabulary
 from segdask.features.hog import describe_cells
 from segdask.features.pooling import Membership

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.centres import rough_kmeans
 from segdask.core.extras import require
-from segdask.core.nearest import nearest
+from segdask.core.numerics.centres import mini_batch_kmeans
+from segdask.core.numerics.nearest import nearest
 from segdask.core.types import Counts, Floats
 
 _EXACT_UP_TO = 2**18  # points in all; scanning so many was measured at about 5 ms
@@ -38,7 +38,7 @@ def build_segment(points: Floats) -> Segment:
     codes = np.rint(points / steps).astype(np.int8)
     if len(points) <= _LISTED_FROM:
         return Segment(codes, steps, centres=points[:0], lists=np.zeros(len(points), np.uint16))
-    centres = rough_kmeans(points[::2], len(points) // _LIST_SIZE, seed=0)
+    centres = mini_batch_kmeans(points[::2], len(points) // _LIST_SIZE, seed=0)
     return Segment(codes, steps, centres, nearest(points, centres).astype(np.uint16))
 
 

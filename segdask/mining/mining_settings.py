@@ -45,6 +45,6 @@ class Mining(Settings, frozen=True):
     clutter: Share = 0.02
     """The odds that a region of an image with several tags is none of them."""
     learner: SelfTraining = SelfTraining(
-        starts=4, turns=8, dimensions=144, superpixels=6000, decay=0.05
+        starts=4, iterations=8, dimensions=144, superpixels=6000, decay=0.05
     )
     """The self-training that learns each image's model from its training set."""

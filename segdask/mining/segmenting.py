@@ -11,7 +11,12 @@ from segdask.core.types import Counts, Floats
 from segdask.mining.mining_settings import Mining
 from segdask.recognition.classifiers.classifier import softmax
 from segdask.recognition.feature_extraction import RegionFeatures
-from segdask.recognition.weak_labels.constraints import Limits, constrain, outlying, tag_limits
+from segdask.recognition.weak_labels.constraints import (
+    Constraints,
+    constrain,
+    distance_from_centre,
+    tag_constraints,
+)
 from segdask.recognition.weak_labels.self_training import Axes, Sample, draw_superpixels, self_train
 
 # These constants are all chosen by hand.
@@ -27,7 +32,7 @@ class SampledFeatures(NamedTuple):
 
     points: NDArray[np.float16]  # (superpixels, dimensions)
     areas: Floats  # the share of the frame that each stands for
-    outlying: Floats  # 0 in the middle of the frame, and about 1 at its rim
+    distance_from_centre: Floats  # 0 in the middle of the frame, and about 1 at its rim
 
 
 class LabelSet(NamedTuple):
@@ -54,7 +59,9 @@ def sample_features(
     points = axes.superpixels(described.table.rows, described.layout.regions[:, superpixels])
     # The last column is all ones.
     kept = points[:, :-1].astype(np.float16)
-    return SampledFeatures(kept, areas[order], outlying(described.superpixels)[superpixels])
+    return SampledFeatures(
+        kept, areas[order], distance_from_centre(described.superpixels)[superpixels]
+    )
 
 
 def learn(images: Sequence[SampledFeatures], label_set: LabelSet, settings: Mining) -> Floats:
@@ -70,7 +77,7 @@ def learn(images: Sequence[SampledFeatures], label_set: LabelSet, settings: Mini
         first_tags = np.array(label_set.large, int)
     if 0 < len(first_tags) < len(all_tags):
         first_samples = training.samples(first_tags)
-        brief = replace(learner, turns=max(1, learner.turns // 2))
+        brief = replace(learner, iterations=max(1, learner.iterations // 2))
         first_weights, _ = self_train(first_samples, brief)
         for first, sample in zip(first_samples, samples, strict=True):
             found = constrain(softmax(first.points @ first_weights), first.areas, first.limits)
@@ -114,7 +121,7 @@ class _MinedImages:
         for image, points, has_tag in zip(self.images, self.points, self.has_tag, strict=True):
             limits = _limits(
                 has_tag & is_learned,
-                image.outlying[: self.n_each],
+                image.distance_from_centre[: self.n_each],
                 self.label_set,
                 self.settings,
                 has_other_tags=any(has_tag & ~is_learned),
@@ -154,9 +161,9 @@ def label(
     points = axes.superpixels(described.table.rows, described.layout.regions)
     scores = softmax(points @ weights)
     with_clutter = np.r_[beliefs, 0]
-    off_centre = outlying(described.superpixels)
+    off_centre = distance_from_centre(described.superpixels)
     prior, least = _limits(with_clutter, off_centre, label_set, settings, has_other_tags=False)
-    return constrain(scores, described.layout.shares, Limits(prior, least * _QUERY_SLACK))
+    return constrain(scores, described.layout.shares, Constraints(prior, least * _QUERY_SLACK))
 
 
 def _limits(
@@ -165,14 +172,14 @@ def _limits(
     label_set: LabelSet,
     settings: Mining,
     has_other_tags: bool,
-) -> Limits:
+) -> Constraints:
     """Return one image's limits. Clutter takes what no tag names, and tags not being learned."""
     expects_clutter = label_set.objects or has_other_tags
     needs_no_tag = np.zeros(len(beliefs), bool)
     needs_no_tag[label_set.n_tags] = expects_clutter
     centring = settings.learner.centring if label_set.objects else 0.0
-    prior, least = tag_limits(
+    prior, least = tag_constraints(
         beliefs.astype(np.float32), needs_no_tag, off_centre, settings.learner.share, centring
     )
     prior[:, -1] = 1 if expects_clutter else settings.clutter
-    return Limits(prior, least)
+    return Constraints(prior, least)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.components import principal_components
+from segdask.core.numerics.pca import principal_components
 from segdask.core.types import Floats
 
 # An image is unfamiliar if it is well below nearly all of the collection's own held-out images.

@@ -17,7 +17,7 @@ _WHOLE_BONUS = 2  # a part's whole counts for this many other tags
 Kind = Literal["scene", "object", "part"]
 
 
-class Lesson(NamedTuple):
+class MinedSet(NamedTuple):
     """One tag's training set."""
 
     tag: int
@@ -26,14 +26,14 @@ class Lesson(NamedTuple):
     negatives: list[int]
 
 
-def plan_lesson(
+def mine_set(
     tag: int,
     whole: int | None,
     retrieved: Counts,
     lists: TagLists,
     similarity: Callable[[Counts], Floats],
     sizes: tuple[int, int],
-) -> Lesson:
+) -> MinedSet:
     """Choose one tag's training set, from the whole collection where the neighbours are too few.
 
     `retrieved` are tagged images, the nearest first. `whole` is what the tag is a part of, if
@@ -63,7 +63,7 @@ def plan_lesson(
         candidates = _best_negatives(lists, tag, tags[company > _USUAL_COMPANY], negatives)
         more = _nearest_of(candidates, similarity, n_negatives - len(negatives))
         negatives = np.r_[negatives, more]
-    return Lesson(tag, _kind_of(whole, has_tag), positives.tolist(), negatives.tolist())
+    return MinedSet(tag, _kind_of(whole, has_tag), positives.tolist(), negatives.tolist())
 
 
 def _best_negatives(lists: TagLists, tag: int, company: Counts, taken: Counts) -> Counts:

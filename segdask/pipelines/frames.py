@@ -1,57 +1,81 @@
-"""A collection's values as pandas and Dask tables, and its first few as pictures in a notebook."""
+"""A collection's values as a Dask bag or a table, and its first few as pictures in a notebook."""
 
 import logging
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from segdask.core import plugins
 from segdask.core.errors import ImageError
 from segdask.core.extras import require
-from segdask.dataflow.task import Task
+from segdask.dataflow.job import Done, Job, Outcome
+from segdask.dataflow.workers.guard import Attempt
 from segdask.formats.images import decode
 from segdask.store.work import WorkStore
 
+if TYPE_CHECKING:
+    import dask.bag
+    import dask.dataframe
+    import pandas
 
-def to_pandas(values: Iterable[tuple[str, Any]]) -> Any:
-    pandas, tables = require("pandas", "tables"), []
+_LONGEST_VALUE = 100  # characters, under a picture
+
+
+def to_bag(job: Job[Any], work: WorkStore) -> "dask.bag.Bag":
+    from dask.bag import Bag
+
+    if job.stages:
+        work.create()
+    run = uuid.uuid4().hex
+    name = f"{job.name}-{run}"
+    graph: dict[Any, object] = {}
+    for number, task in enumerate(job.tasks(lambda shard: list)):
+        call = plugins.carried(partial(task, work, run))
+        graph[name, number] = (partial(_partition, call),)
+    return Bag(graph, name, len(graph))
+
+
+def _partition(call: Callable[[Attempt], Outcome[list[Done[Any]]]]) -> list[tuple[str, Any]]:
+    values, report = call(Attempt())
+    for failure in report.failures:
+        logging.getLogger("segdask").warning(f"Failed: {failure}")
+    return [(done.name, done.value) for done in values]
+
+
+def to_pandas(values: Iterable[tuple[str, Any]]) -> "pandas.DataFrame":
+    pandas = require("pandas", "tables")
+    tables = []
     for name, value in values:
-        row = value if isinstance(value, Mapping) else {"value": value}
-        is_table = isinstance(value, Mapping) and all(
-            np.ndim(column) == 1 for column in value.values()
-        )
-        tables.append(
-            pandas.DataFrame(row if is_table else [row]).assign(image=name)[
-                list(dict.fromkeys(["image", *row]))
-            ]
-        )
-    return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame({"image": []})
+        columns = value if isinstance(value, Mapping) else {"value": value}
+        has_rows = columns is value and all(np.ndim(column) == 1 for column in columns.values())
+        table = pandas.DataFrame(columns if has_rows else [columns]).assign(image=name)
+        tables.append(table[list(dict.fromkeys(["image", *columns]))])
+    if not tables:
+        return pandas.DataFrame({"image": []})
+    return pandas.concat(tables, ignore_index=True)
 
 
-def to_dask(tasks: list[Task], work: WorkStore) -> Any:
-    require("pandas", "tables")
-    partition = plugins.carried(partial(_partition, work))
-    meta = next((table for table in map(partition, tasks) if len(table)), to_pandas([]))[:0]
-    return require("dask.dataframe", "tables").from_map(
-        partial(_like, meta, partition), tasks, meta=meta
-    )
+def to_dask(bag: "dask.bag.Bag") -> "dask.dataframe.DataFrame":
+    """Dask needs the columns beforehand, so the first shard that has any rows is computed now."""
+    require("pyarrow", "tables", load=False)
+    from dask.delayed import delayed
+
+    partitions = bag.to_delayed()
+    tables = (to_pandas(partition.compute(scheduler="sync")) for partition in partitions)
+    empty = next((table for table in tables if len(table)), to_pandas([]))[:0]
+    lazy_tables = [delayed(_table_like)(empty, partition) for partition in partitions]
+    dataframe = require("dask.dataframe", "tables")
+    return dataframe.from_delayed(lazy_tables, meta=empty, verify_meta=False)
 
 
-def _partition(work: WorkStore, task: Task) -> Any:
-    outcome = task(work, None, False)
-    for failure in outcome.failures:
-        logging.getLogger("segdask").warning(
-            f"Failed: {failure.file or failure.image}: {failure.cause}."
-        )
-    return to_pandas(outcome.value)
-
-
-def _like(meta: Any, partition: Any, task: Task) -> Any:
-    return table if len(table := partition(task)) else meta
+def _table_like(empty: "pandas.DataFrame", values: list[tuple[str, Any]]) -> "pandas.DataFrame":
+    table = to_pandas(values)
+    return table if len(table) else empty
 
 
 def gallery(
@@ -61,33 +85,25 @@ def gallery(
     results: dict[str, Any],
     classes: tuple[str, ...] | None,
 ) -> str:
-    from segdask.core.drawing import (  # here, as it wakes Numba
-        THUMBNAIL_PIXELS,
-        chip,
-        data_url,
-        overlay,
-    )
-
     figures = []
     for name, data in images.items():
         with suppress(ImageError):
-            pixels, value, caption = (
-                decode(data, THUMBNAIL_PIXELS // 2)[0],
-                results.get(name),
-                escape(name),
-            )
-            if value is not None and kind == "values":
-                caption += f": {escape(repr(value)[:100])}"
-            elif value is not None:
-                pixels = overlay(pixels, value, coloured=kind == "masks")
-                caption += (
-                    "<br>" + "".join(chip(classes[label], label) for label in np.unique(value))
-                    if classes
-                    else ""
-                )
-            figures.append(
-                f'<figure style="margin:4px;width:240px"><img src="{data_url(pixels)}" width="240">{caption}</figure>'
-            )
-    return (
-        f'<p>{escape(title)}</p><div style="display:flex;flex-wrap:wrap">{"".join(figures)}</div>'
-    )
+            figures.append(_figure(name, data, kind, results.get(name), classes))
+    row = f'<div style="display:flex;flex-wrap:wrap">{"".join(figures)}</div>'
+    return f"<p>{escape(title)}</p>{row}"
+
+
+def _figure(name: str, data: bytes, kind: str, value: Any, classes: tuple[str, ...] | None) -> str:
+    # This is imported here, as it loads Numba.
+    from segdask.core.imaging.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
+
+    pixels, _ = decode(data, THUMBNAIL_PIXELS // 2)
+    caption = escape(name)
+    if value is not None and kind == "values":
+        caption += f": {escape(repr(value)[:_LONGEST_VALUE])}"
+    elif value is not None:
+        pixels = overlay(pixels, value, coloured=kind == "masks")
+        if classes:
+            caption += "<br>" + "".join(chip(classes[label], label) for label in np.unique(value))
+    picture = f'<img src="{data_url(pixels)}" width="240">'
+    return f'<figure style="margin:4px;width:240px">{picture}{caption}</figure>'

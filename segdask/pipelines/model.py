@@ -8,9 +8,9 @@ import numpy as np
 
 from segdask.core.digests import digest
 from segdask.core.errors import DamageError, UsageError
-from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
-from segdask.core.runtime import computing
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
+from segdask.core.process.runtime import computing
 from segdask.core.settings import as_table, from_table
 from segdask.dataflow.summary import Summary
 from segdask.features.scans.planes import attach_scan

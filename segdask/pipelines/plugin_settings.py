@@ -12,7 +12,7 @@ from typing import Any
 
 from segdask.core import plugins
 from segdask.core.settings import Chosen, Settings, as_table, from_table
-from segdask.dataflow.fingerprint import fingerprint
+from segdask.dataflow.keys.fingerprint import fingerprint
 from segdask.pipelines.plugin_names import name_digest
 
 # The characters of the digest in a name such as `lambda-1a2b3c4d`. Model files hold such names.

@@ -13,13 +13,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from segdask.core.errors import LabelError, UsageError
-from segdask.core.graphs import sum_planes
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
+from segdask.core.imaging.resampling import overlaps
 from segdask.core.names import find_background, plain_name
-from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
-from segdask.core.resampling import overlaps
+from segdask.core.numerics.graphs import sum_planes
+from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Positive, Seed, Settings, Share, Weight, suggest
-from segdask.core.stopwatch import timed
 from segdask.core.types import VOID, Bytes, Doubles, Floats, Mask, Partition, void_of
 from segdask.features.scans.orientograms import BLOCK, describe_blocks
 from segdask.features.scans.planes import View, view_of
@@ -27,7 +27,7 @@ from segdask.features.scans.points import KINDS
 from segdask.recognition.classifiers.forest import Forest, boost, require_lightgbm
 from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.parts import Arrays, Part, flatten_parts
-from segdask.recognition.prediction import Prediction, Workings
+from segdask.recognition.prediction import Intermediates, Prediction
 from segdask.recognition.recogniser import Evidence, LearnVocabularies, Recogniser
 from segdask.recognition.training_set import Preprocessing, TrainingSet
 from segdask.segmentation.intersections import Intersections, intersect
@@ -163,7 +163,7 @@ class BuildingRecogniser(Recogniser[BuildingSettings]):
         superpixels = intersections.superpixels
         labels = (fused > settings.threshold).astype(np.uint8)
         scores = _as_scores(fused, settings.threshold)
-        workings = Workings(
+        workings = Intermediates(
             probabilities[grid.labels], camera[superpixels.labels], kinds[grid.labels]
         )
         return Prediction(self.classes, shape, superpixels, labels, scores, workings=workings)

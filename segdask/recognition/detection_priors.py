@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.pixels import Shape
+from segdask.core.imaging.pixels import Shape
 from segdask.core.types import Doubles, Floats, Partition
 from segdask.recognition.feature_extraction import RegionFeatures
 

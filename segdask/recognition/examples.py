@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.resampling import overlaps
+from segdask.core.imaging.resampling import overlaps
 from segdask.core.types import Floats, Mask, Partition, RegionGraph, RegionTable, void_of
 from segdask.recognition.feature_extraction import Layout, RegionFeatures
 from segdask.recognition.weak_labels.constraints import WeakLabels

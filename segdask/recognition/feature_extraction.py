@@ -8,12 +8,12 @@ import numpy as np
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from segdask.core.filters import blur, gradient_magnitude
-from segdask.core.graphs import region_graph, sum_rows
+from segdask.core.imaging.filters import blur, gradient_magnitude
+from segdask.core.imaging.picture import Picture
 from segdask.core.limits import MAX_PIXELS
-from segdask.core.picture import Picture
+from segdask.core.numerics.graphs import region_graph, sum_rows
+from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Settings
-from segdask.core.stopwatch import timed
 from segdask.core.types import Floats, Labels, Partition, RegionGraph, Vocabulary
 from segdask.features import AnyDescriptor, Backbone, Colours, Gradients, Planes, Surfaces, Textons
 from segdask.features.colours import count_colours
@@ -103,13 +103,17 @@ class FeatureExtractor(Settings, frozen=True):
         pairs = zip(self.descriptors, counterparts, strict=False)
         return replace(self, descriptors=tuple(kind.pinned(other) for kind, other in pairs))
 
-    def suited(self, thickness: Callable[[], float]) -> "FeatureExtractor":
+    def for_thickness(self, thickness: Callable[[], float]) -> "FeatureExtractor":
         """Return it with the settings filled in that depend on how thick the objects are."""
-        return replace(self, descriptors=tuple(kind.suited(thickness) for kind in self.descriptors))
+        return replace(
+            self, descriptors=tuple(kind.for_thickness(thickness) for kind in self.descriptors)
+        )
 
-    def essence(self) -> "FeatureExtractor":
+    def without_incidentals(self) -> "FeatureExtractor":
         """Return it without the settings that cannot affect a feature, such as a file's place."""
-        return replace(self, descriptors=tuple(kind.essence() for kind in self.descriptors))
+        return replace(
+            self, descriptors=tuple(kind.without_incidentals() for kind in self.descriptors)
+        )
 
     def sample(self, picture: Picture, count: int, seed: int) -> list[Floats]:
         """Return `count` random local descriptors for each vocabulary that is to be learned."""

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
 from segdask.core.extras import require
-from segdask.core.pieces import box_of
-from segdask.core.pixels import Shape, fit_within, shrink
-from segdask.core.resampling import enlarge, stretch
+from segdask.core.imaging.connected_components import box_of
+from segdask.core.imaging.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
+from segdask.core.imaging.pixels import Shape, fit_within, shrink
+from segdask.core.imaging.resampling import enlarge, stretch
 from segdask.core.types import Bytes, Floats, Mask, Partition
 from segdask.features.geometry import sum_positions
 
@@ -39,7 +39,7 @@ class Detection(NamedTuple):
     score: float
 
 
-class Workings(NamedTuple):
+class Intermediates(NamedTuple):
     """The steps towards a mask of buildings, as maps of the working size."""
 
     blocks: Floats  # each block's probability
@@ -74,7 +74,7 @@ class Prediction:
     superpixel_labels: Mask
     superpixel_scores: Floats  # (superpixels, classes)
     found: tuple[Instance, ...] = ()  # by a method that tells objects apart, the best first
-    workings: Workings | None = None
+    workings: Intermediates | None = None
     pixels: Bytes | None = None  # to show it on
 
     @cached_property

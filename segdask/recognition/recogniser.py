@@ -8,8 +8,8 @@ from typing import ClassVar, Generic, Protocol, Self, TypeVar
 import msgspec
 
 from segdask.core.errors import UsageError
-from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
 from segdask.core.settings import as_table
 from segdask.core.types import Floats, Mask, Vocabulary
 from segdask.recognition.examples import Example, make_example
@@ -103,7 +103,7 @@ class Recogniser(Generic[OwnSettings]):
         if settings == trained:
             return self
         free = self.may_change(settings)
-        if extractor.essence() == trained.extractor.essence():
+        if extractor.without_incidentals() == trained.extractor.without_incidentals():
             free.add("extractor")
         for field in msgspec.structs.fields(trained):
             differs = getattr(settings, field.name) != getattr(trained, field.name)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
 from segdask.core.settings import Count, Settings
 from segdask.core.types import Counts, Vocabulary
 

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.settings import Settings
 from segdask.core.types import Bytes, Floats, Mask
 from segdask.recognition.prediction import Prediction

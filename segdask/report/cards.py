@@ -15,11 +15,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from segdask.core.digests import digest
-from segdask.core.drawing import THUMBNAIL_PIXELS, data_url, heat, overlay
 from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.core.imaging.drawing import THUMBNAIL_PIXELS, data_url, heat, overlay
 from segdask.core.names import number_names, plain_name
 from segdask.core.types import VOID, Bytes, Mask, mask_type, void_of
-from segdask.dataflow.sources import list_source
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.images import decode
 from segdask.formats.labels.legend import Legend, read_mask
@@ -27,6 +26,7 @@ from segdask.formats.labels.masks import count_classes, decode_regions
 from segdask.pipelines.outputs.manifest import Manifest
 from segdask.pipelines.outputs.results import result_name
 from segdask.pipelines.outputs.run_record import Evaluation, Run
+from segdask.pipelines.sources.locations import list_source
 
 _RESULT_PARTS = ("mask", "regions", "confidence", "found", "voters", "workings")
 # The size of mined images, and how many of them are shown in a row; chosen by hand.

@@ -8,9 +8,8 @@ from itertools import islice
 import jinja2
 import numpy as np
 
-from segdask.core.drawing import colour_of
 from segdask.core.errors import SegdaskError
-from segdask.dataflow.sources import require_source
+from segdask.core.imaging.drawing import colour_of
 from segdask.evaluation.confusion import NO_CLASS, Scores
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, sample
@@ -18,6 +17,7 @@ from segdask.formats.text import read_table
 from segdask.pipelines.evaluation.evaluate import MEASURES
 from segdask.pipelines.outputs.results import list_output
 from segdask.pipelines.outputs.run_record import Evaluation, Run, RunRecord
+from segdask.pipelines.sources.locations import require_source
 from segdask.report.cards import Cards
 
 # These keep the page small; all are chosen by hand.

@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.mixture import Mixture, improve, monomials, split
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.mixture import Mixture, improve, monomials, split
 from segdask.core.settings import Positive, Size
 from segdask.core.types import Floats, Partition
 from segdask.segmentation.segmenter import Segmenter

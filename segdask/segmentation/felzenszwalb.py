@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from segdask.core.disjoint_sets import find, number_sets
-from segdask.core.filters import blur
-from segdask.core.jit import kernel
-from segdask.core.ordering import sorted_keys
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.disjoint_sets import find, number_sets
+from segdask.core.numerics.ordering import sorted_keys
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Deviation, Size, Weight
 from segdask.core.types import Counts, Floats, Labels, Partition
 from segdask.segmentation.segmenter import Segmenter

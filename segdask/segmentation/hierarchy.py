@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from segdask.core.filters import blur, gains, gradient_magnitude
-from segdask.core.graphs import region_graph, sum_planes
-from segdask.core.jit import kernel
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, gains, gradient_magnitude
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.graphs import region_graph, sum_planes
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Count, Deviation
 from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTree
 from segdask.segmentation.segmenter import Segmenter

@@ -1,6 +1,6 @@
 """Mean-shift filtering, then graph-based clustering of the modes (thesis, section 2.3)."""
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.settings import Weight
 from segdask.core.types import Partition
 from segdask.segmentation.felzenszwalb import cluster_pixels

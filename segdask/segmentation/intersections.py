@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Intersections, Labels, Partition
 
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.jit import kernel
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Size
 from segdask.core.types import Counts, Floats, Labels, Partition
 from segdask.segmentation.segmenter import Segmenter

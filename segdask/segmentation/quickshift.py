@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.settings import Deviation, Seed, Share, Weight
 from segdask.core.types import Partition
 from segdask.segmentation.segmenter import Segmenter

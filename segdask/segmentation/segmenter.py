@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from segdask.core.graphs import renumber
-from segdask.core.picture import Picture
-from segdask.core.resampling import enlarge
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.resampling import enlarge
+from segdask.core.numerics.graphs import renumber
 from segdask.core.settings import Seed, Settings
 from segdask.core.types import Partition
 

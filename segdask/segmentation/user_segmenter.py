@@ -5,7 +5,7 @@ import numpy as np
 
 from segdask.core import plugins
 from segdask.core.errors import UsageError
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Partition
 from segdask.segmentation.segmenter import Segmenter
 

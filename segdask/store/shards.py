@@ -17,9 +17,9 @@ from zarr.storage import MemoryStore, StorePath
 
 from segdask.core.digests import digest, digest_of
 from segdask.core.errors import DamageError, SegdaskError
-from segdask.core.stopwatch import timed
+from segdask.core.process.stopwatch import timed
 from segdask.formats import files
-from segdask.formats.dataset import Record
+from segdask.formats.dataset import Place, Record
 from segdask.store import metadata
 from segdask.store.metadata import JsonObject
 
@@ -68,6 +68,11 @@ class StoredShard:
     def has(self, row: int, part: str) -> bool:
         return part in self.digests and self.digests[part][row] is not None
 
+    def place(self, row: int) -> Place:
+        parts = (part for part in self.digests if self.has(row, part))
+        digests = {part: str(self.digests[part][row]) for part in parts}
+        return Place(self.url, row, digests)
+
     def read(self, rows: Sequence[int], parts: Sequence[str] | None = None) -> Iterator[Record]:
         """Yield records with the given parts, or with all. Each part takes one request."""
         stretches = {}
@@ -83,7 +88,7 @@ class StoredShard:
                 if self.has(row, part):
                     found[part] = self._cut_out(stretch, row, part)
                     origins[part] = f"{self.url}, {part} {self.names[row]}"
-            yield Record(self.names[row], found, origins, place=(self.url, row))
+            yield Record(self.names[row], found, origins, place=self.place(row))
 
     def is_whole(self) -> bool:
         try:

@@ -1,15 +1,17 @@
-"""The work store: results kept under their keys. Whatever is missing or damaged there is computed again."""
+"""The work store: results under their keys. Whatever is missing or damaged is computed again."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from segdask.core.digests import digest
+from segdask.core.digests import seal, unseal
 from segdask.formats import files
 from segdask.store import metadata
 from segdask.store.shards import StoredShard, open_if_done
-from segdask.store.values import pack, unpack
+from segdask.store.values import pack, unpack_as
+
+Value = TypeVar("Value")
 
 DEFAULT_WORK = "segdask-work"
 
@@ -19,7 +21,7 @@ class WorkStore(NamedTuple):
 
     @property
     def root(self) -> str:
-        """All that we write is in this one folder, so `clean` is safe wherever `--work` pointed."""
+        """All that we write is in this one folder, so `clean` is safe wherever `--work` points."""
         return f"{self.url}/segdask-work.zarr"
 
     def create(self) -> None:
@@ -31,18 +33,25 @@ class WorkStore(NamedTuple):
         names = sorted(item.name for item in files.listing(f"{self.root}/{folder}"))
         return filter(None, (open_if_done(f"{self.root}/{folder}/{name}") for name in names))
 
-    def recall(self, key: str) -> Any:
+    def recall(self, key: str, kind: type[Value]) -> Value | None:
         """Return the value kept under `key`, or None."""
-        mark, _, data = (files.read_if_present(f"{self.root}/{key}.value") or b"").partition(b"\n")
-        return unpack(data) if mark == digest(data).encode() else None
+        data = unseal(files.read_if_present(f"{self.root}/{key}.value") or b"")
+        return None if data is None else unpack_as(kind, data)
 
-    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+    def keep(self, key: str, value: object) -> bytes:
+        """Keep a value under `key`, and return it as it is stored."""
+        data = pack(value)
+        self.create()
+        files.write(f"{self.root}/{key}.value", seal(data))
+        return data
+
+    def remember(self, key: str, kind: type[Value], compute: Callable[[], Value]) -> Value:
         """Return the value kept under `key`, computing and keeping it if there is none."""
-        if (kept := self.recall(key)) is not None:
+        kept = self.recall(key, kind)
+        if kept is not None:
             return kept
-        data = pack(compute())
-        files.write(f"{self.root}/{key}.value", b"%s\n%s" % (digest(data).encode(), data))
-        return unpack(data)
+        # A new value is unpacked too, so that its arrays lie in memory as a recalled one's do.
+        return unpack_as(kind, self.keep(key, compute()))
 
     def clean(self) -> int:
         """Delete the store, and return the number of bytes that it held."""

@@ -9,8 +9,8 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 from numpy.typing import ArrayLike
 
-from segdask.core.centres import centre_sums, move, rough_kmeans
 from segdask.core.errors import UsageError, takes_arrays
+from segdask.core.numerics.centres import centre_sums, mini_batch_kmeans, move
 from segdask.core.types import Doubles, Floats
 from segdask.vocabulary.graph_steps import step
 
@@ -117,7 +117,7 @@ def _sample(block: np.ndarray, share: float, seed: list[int]) -> Floats:
 
 
 def _start(samples: list[Floats], k: int, seed: int) -> Floats:
-    return rough_kmeans(np.concatenate(samples), k, seed)
+    return mini_batch_kmeans(np.concatenate(samples), k, seed)
 
 
 def _block_sums(block: np.ndarray, centres: Floats) -> Doubles:

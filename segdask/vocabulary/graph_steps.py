@@ -8,7 +8,7 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 
 from segdask.core import plugins
-from segdask.core.runtime import computing
+from segdask.core.process.runtime import computing
 
 
 # The result is not typed as `Delayed`, whose indexing type checkers cannot see.

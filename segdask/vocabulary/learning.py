@@ -3,9 +3,9 @@
 import numpy as np
 from dask.delayed import Delayed
 
-from segdask.core.components import principal_components
-from segdask.core.graphs import sum_rows
-from segdask.core.nearest import nearest, project
+from segdask.core.numerics.graphs import sum_rows
+from segdask.core.numerics.nearest import nearest, project
+from segdask.core.numerics.pca import principal_components
 from segdask.core.types import Floats, Vocabulary
 from segdask.vocabulary.clustering import BLOCK_ROWS, lloyd_graph, start_graph
 from segdask.vocabulary.graph_steps import step

@@ -3,7 +3,7 @@
 import numpy as np
 
 import segdask
-from segdask.core.resampling import stretch
+from segdask.core.imaging.resampling import stretch
 from segdask.features.scans.points import class_points
 from tests.benchmarks.bench_main import MSRC, msrc_files
 from tests.benchmarks.harness import interleaved, ours, row

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 import segdask
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.mining import index
 from segdask.mining.duplicates import thumbnail
 from segdask.mining.gist import describe_image

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 import numpy as np
 import psutil
 from PIL import Image, ImageOps
+from segdask.dataflow.task import Job
 
 import segdask
-from segdask.dataflow.task import Job
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.recognition.windows import Span, label_tile
 from tests.benchmarks.bench_main import MSRC, msrc_files, trained

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 import segdask
-from segdask.core.mixture import monomials
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.mixture import monomials
 from segdask.evaluation import covering, probabilistic_rand, variation_of_information
 from segdask.formats.labels.bsds import decode_truths
 from segdask.segmentation import ExpectationMaximisation

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 import segdask
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.formats.images import read_image
 from tests.benchmarks.bench_main import MSRC, msrc_files
 from tests.benchmarks.harness import row

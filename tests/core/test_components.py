@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 
-from segdask.core import components
+from segdask.core.numerics import components
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from segdask.core import filters, graphs, resampling
-from segdask.core.colour import to_lab, to_luv
-from segdask.core.disjoint_sets import number_sets
-from segdask.core.nearest import nearest
-from segdask.core.ordering import ascending
+from segdask.core.imaging import filters, resampling
+from segdask.core.imaging.colour import to_lab, to_luv
+from segdask.core.numerics import graphs
+from segdask.core.numerics.disjoint_sets import number_sets
+from segdask.core.numerics.nearest import nearest
+from segdask.core.numerics.ordering import ascending
 from tests.naive import pixels, regions, words
 from tests.strategies import generators, random_partition, shapes
 

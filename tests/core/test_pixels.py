@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from segdask.core.errors import ImageError
-from segdask.core.pixels import as_rgb
+from segdask.core.imaging.pixels import as_rgb
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 import segdask
 from segdask.core import plugins
-from segdask.dataflow.fingerprint import fingerprint
+from segdask.dataflow.keys.fingerprint import fingerprint
 from segdask.pipelines.config import make_config
 from segdask.pipelines.plugin_settings import register, register_for, with_versions_of
 from tests.shared import ROOT
@@ -130,7 +130,7 @@ PyMODINIT_FUNC PyInit_native(void) { return PyModule_Create(&module); }
 PROBE = """
 import importlib, json, sys
 import numpy as np
-from segdask.dataflow.fingerprint import fingerprint
+from segdask.dataflow.keys.fingerprint import fingerprint
 sys.path.append("site-packages")
 functions = {name: importlib.import_module(f"by_{name}").f for name in sys.argv[2:]}
 if sys.argv[1] == "used":

@@ -65,7 +65,7 @@ def test_ctrl_c_at_start_up_says_one_line(scenes, n_processes):
 def test_ctrl_c_stops_code_that_swallows_every_exception(tmp_path):
     script = """if True:
         import time
-        from segdask.core.startup import stopping_at_ctrl_c
+        from segdask.core.process.startup import stopping_at_ctrl_c
         with stopping_at_ctrl_c():
             while True:
                 try:

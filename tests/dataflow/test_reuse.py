@@ -9,7 +9,7 @@ import pytest
 import threadpoolctl
 
 import segdask
-from segdask.dataflow.fingerprint import fingerprint
+from segdask.dataflow.keys.fingerprint import fingerprint
 from tests.tools import write_swatches
 
 

@@ -29,7 +29,7 @@ def test_a_scheduler_beyond_loopback_without_tls_is_neither_joined_nor_started(
     cli, scenes, monkeypatch
 ):
     monkeypatch.setattr(
-        "segdask.dataflow.session._cluster", lambda *_: pytest.fail("it was about to connect")
+        "segdask.dataflow.session.Session._start", lambda *_: pytest.fail("it was about to connect")
     )
     monkeypatch.setattr(os, "execv", lambda *_: pytest.fail("it was about to listen"))
     job = ("segment", scenes / "test", "-o", "out")

@@ -14,7 +14,7 @@ from skimage.exposure import equalize_hist
 
 import segdask
 from segdask.core.errors import SegdaskError
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.features import Backbone, Planes
 from segdask.features.network import checkpoint, transformer
 from segdask.features.network.backbone import _smooth_non_locally

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from segdask.core.graphs import region_graph
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.graphs import region_graph
 from segdask.core.types import Vocabulary
 from segdask.features import Colours, geometry, gradients, pooling
 from segdask.features.descriptor import pool_map

@@ -14,8 +14,8 @@ import pyarrow.parquet
 import pytest
 
 import segdask
-from segdask.dataflow.sources import list_source
 from segdask.formats.download import Download
+from segdask.pipelines.sources.locations import list_source
 from tests.tools import encode
 
 IMAGE = encode(np.full((4, 4), 7, np.uint8))

@@ -22,7 +22,7 @@ import segdask
 from segdask.evaluation.instances import box_fits, join, match
 from segdask.formats.labels.masks import decode_mask
 from segdask.formats.tools.objects.outlines import one_ring
-from segdask.formats.tools.objects.shapes import Shaped, rasterise
+from segdask.formats.tools.objects.shapes import AnnotatedObject, rasterise
 from tests.shared import DATA, needs_shared
 from tests.strategies import generators, shapes
 from tests.tools import listed, read, write_swatches
@@ -87,7 +87,7 @@ def test_one_ring_draws_the_mask_with_its_holes_and_islands(rng, shape):
     assume(blocks.any())
     mask = blocks.repeat(6, axis=0).repeat(6, axis=1)
     polygon = one_ring(mask).ravel().tolist()
-    drawn = rasterise(Shaped("", polygons=[polygon]), mask.shape, "")
+    drawn = rasterise(AnnotatedObject("", polygons=[polygon]), mask.shape, "")
     assert (drawn == mask).mean() > 0.98
 
 

@@ -11,7 +11,7 @@ import segdask
 from segdask.formats.labels.masks import is_ours
 from segdask.mining import index, tags
 from segdask.mining.duplicates import are_duplicates, thumbnail
-from segdask.mining.training_sets import plan_lesson
+from segdask.mining.training_sets import mine_set
 from segdask.pipelines.mining import indexing
 from segdask.pipelines.outputs.output import Output
 from segdask.pipelines.scenes import draw_scene
@@ -61,8 +61,8 @@ def test_tags_that_never_go_together_fall_into_sets_and_the_likelier_is_kept():
 def test_negatives_share_the_other_tags_and_are_fetched_if_no_neighbour_will_do():
     lists = lists_of([0, 1, 2], [0, 5], [0, 1, 2], [0, 1], [4], [1, 2], [1])
     job = np.arange(4), lists, lambda images: -images.astype(np.float32), (2, 1)
-    assert plan_lesson(2, None, *job)[1:] == ("object", [0, 2], [3])
-    assert plan_lesson(0, None, *job)[1:] == ("scene", [0, 1], [5])
+    assert mine_set(2, None, *job)[1:] == ("object", [0, 2], [3])
+    assert mine_set(0, None, *job)[1:] == ("scene", [0, 1], [5])
 
 
 def test_copies_are_near_duplicates_and_other_scenes_are_not():

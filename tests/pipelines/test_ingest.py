@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import segdask
-from segdask.dataflow.sources import list_source
+from segdask.pipelines.sources.locations import list_source
 from tests.tools import contents, encode, listed, read, table, write_swatches
 
 

@@ -94,7 +94,7 @@ def test_the_example_of_plugins_runs_on_a_cluster_and_its_model_runs_no_code_by_
     assert segdask.evaluate("out", scenes / "test").global_accuracy > 85
     assert (
         "The plug-in 'superpixels' is not here"
-        in cli("predict", "out/user_classifier.model", scenes / "test", "-o", "again", status=1).err
+        in cli("predict", "out/plugged.model", scenes / "test", "-o", "again", status=1).err
     )
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plyfile import PlyData, PlyElement
 
 import segdask
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.features.scans.neighbourhoods import shapes
 from segdask.features.scans.orientograms import describe_blocks, orientograms
 from segdask.features.scans.planes import attach_scan, project, view_of

@@ -12,7 +12,7 @@ from skimage import measure
 from sklearn.linear_model import Ridge
 
 import segdask
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.evaluation.instances import Matches, box_fits, mask_fits, match, roc_area
 from segdask.features import hog
 from segdask.pipelines.scenes import draw_scene

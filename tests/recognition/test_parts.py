@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import segdask
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Partition, RegionGraph
 from segdask.features import context
 from segdask.inference.smoothing import LearnedField

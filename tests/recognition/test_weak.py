@@ -13,7 +13,7 @@ from PIL import Image
 import segdask
 from segdask.formats.labels.masks import is_ours
 from segdask.inference.cuts import level_sets
-from segdask.recognition.weak_labels.constraints import Limits, constrain
+from segdask.recognition.weak_labels.constraints import Constraints, constrain
 from segdask.recognition.weak_labels.label_noise import learn_label_noise
 from segdask.recognition.weak_labels.likelihood_ratios import Tallies, score
 from tests.shared import DATA, needs_shared
@@ -135,7 +135,9 @@ def test_the_binary_field_is_solved_exactly_at_every_level(rng):
 def test_a_class_gets_its_share_where_it_is_likeliest_and_never_where_it_is_barred():
     scores = np.float32([[0.9, 0.1, 0], [0.99, 0.01, 0], [0.1, 0, 0.9]])
     areas = np.float32([0.4, 0.3, 0.3])
-    limits = Limits(prior=np.tile(np.float32([1, 1, 0]), (3, 1)), least=np.float32([0, 0.3, 0]))
+    limits = Constraints(
+        prior=np.tile(np.float32([1, 1, 0]), (3, 1)), least=np.float32([0, 0.3, 0])
+    )
     found = constrain(scores, areas, limits)
     assert found.argmax(1).tolist() == [1, 0, 0]
     assert_allclose(areas @ found, [0.7, 0.3, 0], atol=0.01)

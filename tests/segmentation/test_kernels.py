@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, ndimage, special
 from sklearn.mixture import GaussianMixture
 
-from segdask.core.graphs import sum_planes
-from segdask.core.mixture import monomials
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.graphs import sum_planes
+from segdask.core.numerics.mixture import monomials
 from segdask.pipelines.scenes import draw_scene
 from segdask.segmentation import Hierarchy
 from segdask.segmentation.em import ExpectationMaximisation

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import segdask
-from segdask.dataflow.sources import list_source
 from segdask.formats.images import decode
 from segdask.formats.labels.legend import read_mask
 from segdask.pipelines.scenes import draw_scene
+from segdask.pipelines.sources.locations import list_source
 from segdask.store.models import unpack_model
 from tests.patchwork import draw_patchwork
 

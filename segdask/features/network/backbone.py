@@ -9,9 +9,9 @@ import numpy as np
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Share, Weight
-from segdask.core.stopwatch import timed
 from segdask.core.types import Bytes, Floats, Vocabulary
 from segdask.features.descriptor import Descriptor
 from segdask.features.network.checkpoint import Checkpoint, find_checkpoint
@@ -83,7 +83,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     def checkpoint(self) -> Checkpoint:
         return find_checkpoint(self.model, self.revision, self.sha256)
 
-    def suited(self, thickness: Callable[[], float]) -> Self:
+    def for_thickness(self, thickness: Callable[[], float]) -> Self:
         if self.side:
             return self
         side = _PATCHES_ACROSS * self.checkpoint().patch_size / thickness()
@@ -100,7 +100,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
         # A config that names another network says where the trained model's weights are now.
         return replace(sized, revision="", sha256=like.sha256).pinned()
 
-    def essence(self) -> Self:
+    def without_incidentals(self) -> Self:
         return replace(self, model="", revision="")
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Counts, Doubles, Floats
 
 KEY_BITS = 21  # for each axis: three such fit in an int64

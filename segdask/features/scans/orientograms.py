@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from segdask.core.filters import blur, derivatives
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, derivatives
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Doubles, Floats
 
 BLOCK = 16  # pixels along each side, as in the thesis

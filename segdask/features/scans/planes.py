@@ -5,10 +5,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from segdask.core.errors import ImageError
-from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
+from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Weight
-from segdask.core.stopwatch import timed
 from segdask.core.types import Counts, Doubles, Floats, Scan, Vocabulary
 from segdask.features.descriptor import Descriptor
 from segdask.features.pooling import Membership, Pooled, count_pairs

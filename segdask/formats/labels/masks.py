@@ -12,8 +12,8 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from segdask.core.drawing import PALETTE
 from segdask.core.errors import ImageError, LabelError
+from segdask.core.imaging.drawing import PALETTE
 from segdask.core.limits import MAX_CLASSES, MAX_REGIONS
 from segdask.core.types import VOID, Bytes, Mask, Partition, void_of
 from segdask.formats.images import opened, turn_upright

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from segdask.core.errors import ImageError
 from segdask.core.limits import MAX_FILE_BYTES
-from segdask.core.stopwatch import timed
+from segdask.core.process.stopwatch import timed
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to_text
 from segdask.formats.images import SUFFIXES, without_suffix
@@ -155,8 +155,9 @@ def _add_images(
     if not masks and not reads_tables:
         # There is nothing to look up for each image, so the rows need not pass through Python.
         index.execute(
-            "INSERT INTO entries (name, size, image, lot) "
-            "SELECT name, size, CAST(? || path AS BLOB), lot(name) FROM images ORDER BY name",
+            "INSERT INTO entries (name, size, image, hash) "
+            "SELECT name, size, CAST(? || path AS BLOB), name_hash(name) "
+            "FROM images ORDER BY name",
             [to_bytes(f"{images}/")],
         )
         return dataset

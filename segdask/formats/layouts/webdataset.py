@@ -17,7 +17,7 @@ from itertools import groupby
 from typing import IO
 
 from segdask.core.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
-from segdask.core.stopwatch import timed
+from segdask.core.process.stopwatch import timed
 from segdask.formats import files
 from segdask.formats.dataset import Entry, Record
 from segdask.formats.images import SUFFIXES

@@ -9,16 +9,16 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from segdask.core.errors import ImageError, LabelError
+from segdask.core.imaging.pixels import Shape, require_within_limit
 from segdask.core.limits import MAX_FILE_BYTES
-from segdask.core.pixels import Shape, require_within_limit
 from segdask.formats.dataset import Dataset
 from segdask.formats.layouts.splits import NO_SPLIT, split_name
 from segdask.formats.layouts.top import Top
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.objects.annotated import AnnotatedImages
 from segdask.formats.tools.objects.shapes import (
+    AnnotatedObject,
     Annotation,
-    Shaped,
     bounding_box,
     box_corners,
     ellipse,
@@ -83,7 +83,7 @@ def _read_image(url: str, image: Element) -> Annotation:
         # Among scribbles, each point is a click on its class. Beside objects, it is a keypoint.
         if mark.tag == "points" and has_only_scribbles:
             for point in _points(mark).tolist():
-                objects.append(Shaped(mark.attrib["label"], stroke=point))
+                objects.append(AnnotatedObject(mark.attrib["label"], stroke=point))
         else:
             objects.append(_read_mark(mark, shape))
     tags = [tag.attrib["label"] for tag in image.iterfind("tag")]
@@ -92,26 +92,26 @@ def _read_image(url: str, image: Element) -> Annotation:
     return Annotation(url, objects, shape, tags=tags, split=split)
 
 
-def _read_mark(mark: Element, shape: Shape) -> Shaped:
+def _read_mark(mark: Element, shape: Shape) -> AnnotatedObject:
     label = mark.attrib["label"]
     match mark.tag:
         case "polygon":
-            return Shaped(label, polygons=[_points(mark).ravel().tolist()])
+            return AnnotatedObject(label, polygons=[_points(mark).ravel().tolist()])
         case "polyline":
-            return Shaped(label, stroke=_points(mark).ravel().tolist())
+            return AnnotatedObject(label, stroke=_points(mark).ravel().tolist())
         case "box":
             corners = box_corners(_numbers(mark, "xtl", "ytl", "xbr", "ybr"))
-            return Shaped(label, box=bounding_box(_rotated(corners, mark)))
+            return AnnotatedObject(label, box=bounding_box(_rotated(corners, mark)))
         case "ellipse":
             points = ellipse(_numbers(mark, "cx", "cy"), _numbers(mark, "rx", "ry"))
-            return Shaped(label, polygons=[_rotated(points, mark).ravel().tolist()])
+            return AnnotatedObject(label, polygons=[_rotated(points, mark).ravel().tolist()])
         case "mask":
             return _read_mask(mark, label, shape)
     # Keypoints, a skeleton or a cuboid will be counted among the objects with no area.
-    return Shaped(label)
+    return AnnotatedObject(label)
 
 
-def _read_mask(mark: Element, label: str, shape: Shape) -> Shaped:
+def _read_mask(mark: Element, label: str, shape: Shape) -> AnnotatedObject:
     """Its runs go along the rows of its own box, and the first of them is outside the object."""
     left, top, width, height = map(int, _numbers(mark, "left", "top", "width", "height"))
     runs = [int(run) for run in mark.attrib["rle"].split(",")]

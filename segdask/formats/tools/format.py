@@ -16,7 +16,7 @@ Files = Iterator[tuple[str, bytes]]
 """Each file's path under the output, and its bytes."""
 
 
-class Note(NamedTuple):
+class Exported(NamedTuple):
     """What is remembered of an image that has been written, as JSON values."""
 
     name: str
@@ -30,7 +30,7 @@ class Note(NamedTuple):
     own: object  # what the format's method `note` gave
 
 
-Notes = Callable[[], Iterable[Note]]
+AllExported = Callable[[], Iterable[Exported]]
 """Gives the notes of all images, as often as it is called, for one pass at a time."""
 
 
@@ -90,7 +90,7 @@ class Format:
         """Return what else `finish` needs to know of an image, as JSON values."""
         return None
 
-    def finish(self, notes: Notes) -> Files:
+    def finish(self, notes: AllExported) -> Files:
         """Yield the files that speak of all images."""
         if self.classes:
             yield "classes.txt", format_lines(self.classes)

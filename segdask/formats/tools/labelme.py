@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from segdask.core.errors import ImageError, LabelError
+from segdask.core.imaging.pixels import Shape, require_within_limit
 from segdask.core.names import plain_name
-from segdask.core.pixels import Shape, require_within_limit
 from segdask.formats.dataset import Dataset
 from segdask.formats.labels.masks import decode_mask
 from segdask.formats.layouts.top import Top
@@ -21,8 +21,8 @@ from segdask.formats.tools.objects.annotated import AnnotatedImages
 from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
 from segdask.formats.tools.objects.outlines import one_ring
 from segdask.formats.tools.objects.shapes import (
+    AnnotatedObject,
     Annotation,
-    Shaped,
     bounding_box,
     ellipse,
     place_patch,
@@ -160,17 +160,19 @@ def _add_file(url: str, images: AnnotatedImages) -> None:
     images.add(annotation, stem, path)
 
 
-def _read_marks(marks: list[_Mark], shape: Shape | None, url: str) -> list[Shaped]:
+def _read_marks(marks: list[_Mark], shape: Shape | None, url: str) -> list[AnnotatedObject]:
     objects = []
-    groups: dict[tuple[str, int | str], Shaped] = {}
+    groups: dict[tuple[str, int | str], AnnotatedObject] = {}
     has_only_scribbles = all(mark.kind in _SCRIBBLES for mark in marks)
     for mark in marks:
         if mark.kind in _POINTS:
             if has_only_scribbles:
-                objects += [Shaped(mark.label, stroke=list(point)) for point in mark.points]
+                objects += [
+                    AnnotatedObject(mark.label, stroke=list(point)) for point in mark.points
+                ]
             else:
                 # Beside objects these are keypoints. With no area, they are counted and left out.
-                objects.append(Shaped(mark.label))
+                objects.append(AnnotatedObject(mark.label))
             continue
 
         shaped = _read_geometry(mark, shape, url)
@@ -189,20 +191,20 @@ def _read_marks(marks: list[_Mark], shape: Shape | None, url: str) -> list[Shape
     return objects
 
 
-def _read_geometry(mark: _Mark, shape: Shape | None, url: str) -> Shaped:
+def _read_geometry(mark: _Mark, shape: Shape | None, url: str) -> AnnotatedObject:
     points = np.array(mark.points)
     match mark.kind:
         case "polygon" | "oriented rectangle":
-            return Shaped(mark.label, polygons=[points.ravel().tolist()])
+            return AnnotatedObject(mark.label, polygons=[points.ravel().tolist()])
         case "rectangle":
-            return Shaped(mark.label, box=bounding_box(points))
+            return AnnotatedObject(mark.label, box=bounding_box(points))
         case "line" | "linestrip":
-            return Shaped(mark.label, stroke=points.ravel().tolist())
+            return AnnotatedObject(mark.label, stroke=points.ravel().tolist())
         case "circle":
             centre = points[0]
             radius = float(np.linalg.norm(points[1] - centre))
             outline = ellipse(centre, (radius, radius))
-            return Shaped(mark.label, polygons=[outline.ravel().tolist()])
+            return AnnotatedObject(mark.label, polygons=[outline.ravel().tolist()])
         case "mask" if mark.mask and shape:
             require_within_limit(shape)
             x0, y0 = points.min(axis=0).astype(int).tolist()

@@ -11,7 +11,7 @@ import msgspec
 from segdask.formats.labels.annotations import BoxRow
 from segdask.formats.layouts.webdataset import OTHER_PARTS
 from segdask.formats.text import format_table
-from segdask.formats.tools.format import Files, Format, Note, Notes
+from segdask.formats.tools.format import AllExported, Exported, Files, Format
 from segdask.formats.tools.objects.items import Item
 
 _BOX_COLUMNS = ("image", "label", "x0", "y0", "x1", "y1")
@@ -35,7 +35,7 @@ class Folder(Format):
     def note(self, item: Item) -> list[BoxRow]:
         return boxes_of(item)
 
-    def finish(self, notes: Notes) -> Files:
+    def finish(self, notes: AllExported) -> Files:
         yield from super().finish(notes)
         if any("tags" in note.labels for note in notes()):
             yield "tags.csv", format_table(("image", "tags"), _tag_rows(notes))
@@ -46,23 +46,23 @@ class Folder(Format):
             yield "boxes.csv", format_table(_BOX_COLUMNS, _box_rows(notes))
 
 
-def _noted_boxes(note: Note) -> list[BoxRow]:
+def _noted_boxes(note: Exported) -> list[BoxRow]:
     return cast(list[BoxRow], note.own)
 
 
-def _tag_rows(notes: Notes) -> Iterator[tuple[str, str]]:
+def _tag_rows(notes: AllExported) -> Iterator[tuple[str, str]]:
     for note in notes():
         if "tags" in note.labels:
             yield note.path, "|".join(note.labels["tags"])
 
 
-def _box_rows(notes: Notes) -> Iterator[list[object]]:
+def _box_rows(notes: AllExported) -> Iterator[list[object]]:
     for note in notes():
         for box in _noted_boxes(note):
             yield [note.path, *box]
 
 
-def _box_rows_with_difficulty(notes: Notes) -> Iterator[list[object]]:
+def _box_rows_with_difficulty(notes: AllExported) -> Iterator[list[object]]:
     for row in _box_rows(notes):
         yield [*row, 0]
     for note in notes():

@@ -9,7 +9,7 @@ from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.names import plain_name
 from segdask.core.types import VOID
-from segdask.formats.dataset import Record
+from segdask.formats.dataset import Parts, Record
 from segdask.formats.images import verify
 from segdask.formats.labels.bsds import is_bsds
 from segdask.formats.labels.legend import Legend, read_mask
@@ -17,9 +17,10 @@ from segdask.formats.labels.masks import declares_void, decode_mask
 from segdask.store.shards import StoredShard
 from segdask.store.user_store import Held, Store
 
-KEPT = (
-    "kept"  # an empty part, which says that the store keeps a label that the source no longer has
-)
+
+class Admitted(NamedTuple):
+    parts: Parts  # to store: none if the store has all that the image has
+    keeps_more: bool = False  # the store keeps a label that the source no longer has
 
 
 class Admission(NamedTuple):
@@ -29,10 +30,9 @@ class Admission(NamedTuple):
     legend: Legend | None  # from the source's values to the store's classes
     overwrite: bool
 
-    def admit(self, record: Record) -> dict[str, bytes]:
-        """Return the parts to store: none if the store has all that the record has."""
+    def admit(self, record: Record) -> Admitted:
         try:
-            return self._admit(record) if record.parts else {}
+            return self._admit(record) if record.parts else Admitted({})
         except LabelError as error:
             raise ImageError(str(error).rstrip(".")) from None
 
@@ -43,7 +43,7 @@ class Admission(NamedTuple):
         held = self.held.get(name)
         return self.split if self.split or self.overwrite or not held else held.split
 
-    def _admit(self, record: Record) -> dict[str, bytes]:
+    def _admit(self, record: Record) -> Admitted:
         parts = dict(record.parts)
         has_values = "mask" in parts and not is_bsds(parts["mask"])
         is_renumbered = has_values and self.legend is not None and not self.legend.keeps_values
@@ -56,20 +56,20 @@ class Admission(NamedTuple):
             and stays_in_split
             and old.digests == {part: digest(data) for part, data in parts.items()}
         ):
-            return {}
+            return Admitted({})
         verify(parts["image"])
         if has_values and not is_renumbered:
             (self.legend.read if self.legend else read_mask)(record)
         if not old or self.overwrite:
-            return parts
+            return Admitted(parts)
         if old.digests["image"] != digest(parts["image"]):
             raise _conflict("another image", "rename this one, or give")
         if old.split and not stays_in_split:
             raise _conflict(f"it in the split {old.split}")
         stored = self.stored(old).parts
         merged, keeps_more = _merge(stored, parts)
-        news = {} if merged == stored and stays_in_split else merged
-        return news | {KEPT: b""} if keeps_more else news
+        is_known = merged == stored and stays_in_split
+        return Admitted({} if is_known else merged, keeps_more)
 
 
 def _conflict(what: str, remedy: str = "give") -> ImageError:

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from segdask.core.errors import ImageError, LabelError
 from segdask.core.names import BACKGROUND, plain_name
-from segdask.core.runtime import computing
+from segdask.core.process.runtime import computing
 from segdask.core.types import VOID, Bytes
-from segdask.dataflow.session import Session, current_session
+from segdask.dataflow.job import Job
+from segdask.dataflow.session import current_session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
 from segdask.formats.dataset import Dataset, Entry, Record, sample
 from segdask.formats.images import decode
 from segdask.formats.labels.annotations import Named
@@ -24,8 +24,8 @@ from segdask.formats.labels.masks import count_classes
 from segdask.formats.layouts.splits import TRAIN, without_split_folder
 from segdask.mining.duplicates import are_duplicates, thumbnail
 from segdask.pipelines.datasets.survey import read_legend
-from segdask.store.values import pack, unpack
 
+_PARTS = ("image", "mask", "labels")
 _MOST_IMAGES = 10_000  # that are looked at
 _RARE = 5  # images, the least to learn a class from
 _N_NAMED = 5  # in a message
@@ -46,7 +46,6 @@ def find_problems(dataset: Dataset) -> list[str]:
         name: dataset.in_splits(name) for name in sorted(names, key=lambda name: name != TRAIN)
     } or {None: dataset}
     with current_session() as session:
-        session.prepare(min(_MOST_IMAGES, len(dataset)) // 5, [dataset.url])
         drawn = sample([dataset], _MOST_IMAGES)[0]
         try:
             legend = read_legend(drawn, session)
@@ -58,16 +57,14 @@ def find_problems(dataset: Dataset) -> list[str]:
             legend = plain_legend(dataset.classes or tuple(map(str, range(VOID))))
         for name, split in splits.items():
             summary = Summary()
-            own = [
-                _Seen(name, *facts)
-                for facts in _look(session, split.where(drawn.condition), legend, summary)
-            ]
+            job = Job("check", split & drawn, _PARTS, partial(_look, legend, name))
+            own = [done.value for done in session.map(job, summary=summary)]
             faults = _faults(split, own, summary, teaches=name in (None, TRAIN))
             problems += [f"{name}: {fault}" if name else fault for fault in faults]
             seen += own
     if len(drawn) < len(dataset):
         problems.append(f"only {len(drawn):,} images, drawn by lot, were looked at")
-    has_labels = len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL"))
+    has_labels = len(dataset.with_masks() | dataset.with_annotations())
     return problems + list(_near_duplicates(seen) if seen and (names or has_labels) else ())
 
 
@@ -92,9 +89,9 @@ def _with_split(one: _Seen) -> str:
 
 def _faults(split: Dataset, seen: list[_Seen], summary: Summary, teaches: bool) -> Iterator[str]:
     wanted, bare = (
-        ("mask", split.where("mask IS NULL"))
+        ("mask", split.lacking_masks())
         if len(split.with_masks())
-        else ("label", split.where("labels IS NULL"))
+        else ("label", split - split.with_annotations())
     )
     if 0 < len(bare) < len(split):
         examples = [without_split_folder(entry) for entry in islice(bare, _N_NAMED + 1)]
@@ -123,16 +120,7 @@ def _some(names: list[str], between: str = ", ") -> str:
     return between.join(names[:_N_NAMED]) + " and more" * (len(names) > _N_NAMED)
 
 
-def _look(session: Session, dataset: Dataset, legend: Legend, summary: Summary) -> Iterator[Any]:
-    job = Job("check", ("image", "mask", "labels"), then=partial(_check, legend), finish=_facts)
-    return (
-        facts
-        for some in session.run(job.over(dataset), job.name, len(dataset), summary)
-        for facts in some
-    )
-
-
-def _check(legend: Legend, record: Record) -> dict[str, bytes]:
+def _look(legend: Legend, split: str | None, record: Record) -> _Seen:
     (pixels, shape), names = decode(record.parts["image"], 2**15), Named.of(record).names
     try:
         if "mask" in record.parts and not is_bsds(record.parts["mask"]):
@@ -141,11 +129,7 @@ def _check(legend: Legend, record: Record) -> dict[str, bytes]:
             names += [legend.classes[label] for label in count_classes(mask)]
     except LabelError as error:
         raise ImageError(str(error).rstrip(".")) from None
-    return {"value": pack([names, thumbnail(pixels)])}
-
-
-def _facts(records: list[Record]) -> list[list[Any]]:
-    return [[record.name, *unpack(record.parts["value"])] for record in records if not record.error]
+    return _Seen(split, record.name, names, thumbnail(pixels))
 
 
 def _duplicates(thumbnails: Bytes) -> Iterator[tuple[int, int]]:

@@ -8,10 +8,9 @@ import sqlite3
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,11 +18,11 @@ import msgspec
 from segdask.core.errors import ImageError, UsageError
 from segdask.core.names import find_background, number_names, plain_name, unite_names
 from segdask.core.settings import suggest
+from segdask.dataflow.job import Done, Job
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record, to_bytes
+from segdask.formats.dataset import Dataset, Entry, Record, Shard, to_bytes
 from segdask.formats.images import read_shape, suffix_of, upright_copy, verify
 from segdask.formats.labels.annotations import split_tags
 from segdask.formats.labels.legend import (
@@ -38,23 +37,23 @@ from segdask.formats.layouts.class_folders import tagged_by_folder
 from segdask.formats.layouts.splits import without_split_folder
 from segdask.formats.text import format_table, safe_name
 from segdask.formats.tools import FORMATS
-from segdask.formats.tools.format import Files, Format, Note, Notes
+from segdask.formats.tools.format import AllExported, Exported, Files, Format
 from segdask.formats.tools.objects.items import Item
-from segdask.formats.tools.objects.shapes import Shaped
+from segdask.formats.tools.objects.shapes import AnnotatedObject
 from segdask.pipelines import collection
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.datasets.new_folder import NewFolder
 from segdask.pipelines.datasets.survey import read_legend
+from segdask.pipelines.outputs.result_parts import CLASS_CONFIDENCES
 from segdask.pipelines.outputs.run_record import failure_table
 from segdask.pipelines.outputs.tables import file_suffix
-from segdask.pipelines.outputs.writing import CONFIDENCES
 
 _OF_THE_MODEL = (
     "found",
     "instances",
     "confidence",
 )  # parts that no longer hold once a result has been corrected
-_PARTS = ("image", "mask", "labels", "objects", "tags", CONFIDENCES, *_OF_THE_MODEL)
+_PARTS = ("image", "mask", "labels", "objects", "tags", CLASS_CONFIDENCES, *_OF_THE_MODEL)
 _SHARD_SIZE = 256
 _LONGEST_STEP = 240  # bytes of a file's name, which leaves room for a suffix within the usual 255
 _LOSSES = {
@@ -96,7 +95,7 @@ def export(
 def write_dataset(
     session: Session, dataset: Dataset, folder: NewFolder, kind: type[Format], wanted: Wanted = None
 ) -> Summary:
-    session.prepare(len(dataset) // 4, [dataset.url], [folder.url])
+    session.workers_for(len(dataset), [dataset.url], [folder.url])
     legend = _settle_classes(session, dataset, wanted)
     background = number_names(legend.classes).get(
         plain_name(dataset.background or ""), find_background(legend.classes)
@@ -104,28 +103,28 @@ def write_dataset(
     has_splits = len(dataset.splits()) > 1
     splits: list[str | None] = list(dataset.splits()) if has_splits else [None]
     format = kind(legend.classes, background, splits, dataset.category_ids)
-    job = Job("export", _PARTS, then=partial(_checked, legend, kind.heeds_orientation))
+    check = partial(_checked, legend, kind.heeds_orientation)
+    parts = [dataset.in_splits(split) if split else dataset for split in splits]
+    jobs = [Job("export", part, _PARTS, check, shard_size=_SHARD_SIZE) for part in parts]
     namer = _Namer(with_split_folder=has_splits and kind.has_split_folders)
     numbers = count()
 
-    def tasks() -> Iterator[Task]:
-        for split in splits:
-            for shard in (dataset.in_splits(split) if split else dataset).shards(_SHARD_SIZE):
-                names = {entry.name: namer.name(entry) for entry in shard.entries}
-                writer = _ShardWriter(
-                    format, folder, next(numbers), split, names, only_listed=wanted is not None
-                )
-                yield Task(replace(job, finish=writer.write), shard)
+    def writer(shard: Shard) -> Callable[[list[Done[Record]]], list[Exported]]:
+        split = shard.entries[0].split if has_splits else None
+        names = {entry.name: namer.name(entry) for entry in shard.entries}
+        only_listed = wanted is not None
+        return _ShardWriter(format, folder, next(numbers), split, names, only_listed).write
 
+    tasks = chain.from_iterable(job.tasks(writer) for job in jobs)
     summary = Summary()
     with tempfile.TemporaryFile("w+") as spill:
 
-        def notes() -> Iterator[Note]:
+        def notes() -> Iterator[Exported]:
             spill.seek(0)
             for line in spill:
-                yield Note(*json.loads(line))
+                yield Exported(*json.loads(line))
 
-        for some in session.run(tasks(), job.name, len(dataset), summary):
+        for some in session.run(tasks, *jobs, summary=summary):
             spill.writelines(f"{json.dumps(note)}\n" for note in some)
         summary.conclude()
         failures = [("failed.csv", failure_table(summary))] if summary.n_failed else []
@@ -178,18 +177,18 @@ class _Namer:
         return bool(self.taken.execute("INSERT OR IGNORE INTO taken VALUES (?)", [key]).rowcount)
 
 
-def _checked(legend: Legend, heeds_orientation: bool, record: Record) -> dict[str, bytes]:
+def _checked(legend: Legend, heeds_orientation: bool, record: Record) -> Record:
     verify(record.parts["image"])
     shape = read_shape(record.parts["image"])
     parts = dict(record.parts)
     if not heeds_orientation and (upright := upright_copy(parts["image"])):
         parts |= {"image": upright, "suffix": suffix_of(upright).encode()}
     if "mask" not in parts:
-        return parts
+        return record._replace(parts=parts)
     mask = legend.read(record)
     require_same_size(mask.shape, record.origins["mask"], shape, "its image")
     model_labelled = is_ours(parts["mask"])
-    if not model_labelled and (CONFIDENCES in parts or "found" in parts):
+    if not model_labelled and (CLASS_CONFIDENCES in parts or "found" in parts):
         parts = {part: data for part, data in parts.items() if part not in _OF_THE_MODEL}
     if "instances" in parts:
         try:
@@ -199,7 +198,8 @@ def _checked(legend: Legend, heeds_orientation: bool, record: Record) -> dict[st
         require_same_size(
             instances.shape, f"The map of instances of {record.name}", shape, "its image"
         )
-    return parts | {"mask": encode_mask(mask, model_labelled=model_labelled)}
+    parts["mask"] = encode_mask(mask, model_labelled=model_labelled)
+    return record._replace(parts=parts)
 
 
 class _ShardWriter(NamedTuple):
@@ -210,17 +210,16 @@ class _ShardWriter(NamedTuple):
     names: dict[str, str]  # of each image's files
     only_listed: bool  # tags and objects of other classes than the format's are left out
 
-    def write(self, records: list[Record]) -> list[Note]:
+    def write(self, images: list[Done[Record]]) -> list[Exported]:
         notes = []
 
         def items() -> Iterator[Item]:
-            for record in records:
-                if not record.error:
-                    item = self._item(record)
-                    yield item
-                    notes.append(self._note(item))
+            for done in images:
+                item = self._item(done.value)
+                yield item
+                notes.append(self._note(item))
 
-        if any(not record.error for record in records):
+        if images:
             self.folder.write(
                 str(self.number), list(self.format.write_shard(items(), self.number, self.split))
             )
@@ -248,16 +247,20 @@ class _ShardWriter(NamedTuple):
             item.mask = read_mask(record._replace(origins={"mask": record.name}))
             item.model_labelled = is_ours(parts["mask"])
         item.objects = (
-            msgspec.json.decode(parts["objects"], type=list[Shaped]) if "objects" in parts else None
+            msgspec.json.decode(parts["objects"], type=list[AnnotatedObject])
+            if "objects" in parts
+            else None
         )
         item.instances = decode_instances(parts["instances"]) if "instances" in parts else None
         item.detections = json.loads(parts["found"]) if "found" in parts else None
         item.confidence = decode_regions(parts["confidence"]) if "confidence" in parts else None
-        item.class_confidences = json.loads(parts[CONFIDENCES]) if CONFIDENCES in parts else None
+        item.class_confidences = (
+            json.loads(parts[CLASS_CONFIDENCES]) if CLASS_CONFIDENCES in parts else None
+        )
         item.keep_only(self.format.numbers, tags_too=self.only_listed)
         return item
 
-    def _note(self, item: Item) -> Note:
+    def _note(self, item: Item) -> Exported:
         has_scores = item.model_labelled or any(one.score is not None for one in item.objects or ())
         scored = item.things if has_scores and "scores" not in self.format.holds else []
         scores = [[one.label, *one.box, one.score] for one in scored if one.score is not None]
@@ -268,7 +271,7 @@ class _ShardWriter(NamedTuple):
         )
         lost = [key for key in _LOSSES if has[key] and key not in self.format.holds]
         own = self.format.note(item)
-        return Note(
+        return Exported(
             item.name,
             item.path,
             item.split,
@@ -281,7 +284,7 @@ class _ShardWriter(NamedTuple):
         )
 
 
-def _side_tables(format: Format, notes: Notes) -> Files:
+def _side_tables(format: Format, notes: AllExported) -> Files:
     """Yield a table of each thing that the format's own files have no place for."""
     if any(format.splits) and "splits" not in format.holds:
         yield (
@@ -296,7 +299,7 @@ def _side_tables(format: Format, notes: Notes) -> Files:
         yield "scores.csv", format_table(("image", "label", "x0", "y0", "x1", "y1", "score"), rows)
 
 
-def _caption_rows(note: Note) -> list[list[Any]]:
+def _caption_rows(note: Exported) -> list[list[Any]]:
     labels = note.labels
     captions = [labels.get("caption", ""), *labels.get("more_captions", ())]
     return [
@@ -304,6 +307,6 @@ def _caption_rows(note: Note) -> list[list[Any]]:
     ]
 
 
-def _tell_of_losses(notes: Notes) -> None:
+def _tell_of_losses(notes: AllExported) -> None:
     for key, n_images in Counter(key for note in notes() for key in note.lost).items():
         log.warning(f"{n_images:,} images have what this format has no place for: {_LOSSES[key]}.")

@@ -7,7 +7,6 @@ from typing import Any
 
 from segdask.core.errors import SegdaskError
 from segdask.core.settings import as_table
-from segdask.dataflow.sources import require_source
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
 from segdask.formats.images import SUFFIXES
@@ -16,6 +15,7 @@ from segdask.pipelines import collection
 from segdask.pipelines.datasets.dataset_check import find_problems
 from segdask.pipelines.model import load
 from segdask.pipelines.outputs.run_record import RunRecord
+from segdask.pipelines.sources.locations import require_source
 from segdask.store.metadata import FORMAT
 from segdask.store.user_store import Store
 from segdask.store.work import WorkStore
@@ -71,7 +71,7 @@ def info(path: files.Where, split: str | None = None) -> dict[str, Any]:
     with _warnings() as problems:
         dataset = collection.open(url, split).listing(annotated=True)
     if not contents:
-        facts["with tags or boxes"] = len(dataset.where("labels IS NOT NULL"))
+        facts["with tags or boxes"] = len(dataset.with_annotations())
     return facts | _count(dataset) | {"problems": problems + find_problems(dataset)}
 
 

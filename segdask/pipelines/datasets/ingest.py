@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,9 +13,9 @@ import msgspec
 from segdask.core.digests import digest, digest_of
 from segdask.core.errors import LabelError, SegdaskError
 from segdask.core.names import unite_names
+from segdask.dataflow.job import Done, ForEachShard, Job
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task
 from segdask.formats import files, scans
 from segdask.formats.dataset import Dataset, Entry, Reader, Record, Shard
 from segdask.formats.labels.legend import Legend
@@ -22,10 +23,11 @@ from segdask.formats.layouts.url_list import is_url_list, list_urls
 from segdask.formats.locks import locked
 from segdask.pipelines import collection
 from segdask.pipelines.config import Config, make_config
-from segdask.pipelines.datasets.admission import KEPT, Admission
+from segdask.pipelines.datasets.admission import Admission, Admitted
 from segdask.pipelines.datasets.statuses import Statuses
 from segdask.pipelines.datasets.survey import read_legend
 from segdask.pipelines.outputs.run_record import RunRecord
+from segdask.pipelines.sources.source import Location
 from segdask.store.user_store import Held, Holdings, Member, Store, without_rows, write_member
 
 _PARTS = ("image", "labels", "mask", "instances", "objects", *scans.PARTS)
@@ -55,7 +57,9 @@ def ingest(
         raise SegdaskError(
             f"{target.url} is, or holds, the source. Choose another place for the store."
         )
-    fetching = is_url_list(images.url) and images.upstream is None and images.split is None
+    fetching = (
+        is_url_list(images.url) and isinstance(images.source, Location) and images.split is None
+    )
     target.contents_for("images")
     with current_session() as session:
         download = make_config(config, changes).download
@@ -64,11 +68,7 @@ def ingest(
             notes = RunRecord.read(target.url)
             notes.require_writable("failed.csv")
             statuses = Statuses(notes, dataset) if fetching else None
-            session.prepare(
-                len(dataset) // (1 if fetching else 20),
-                [] if fetching else [images.url],
-                [target.url],
-            )
+            session.workers_for(len(dataset), written=[target.url])
             summary = _Appender(session, target, dataset, overwrite).run(statuses)
             if statuses:
                 statuses.write(summary)
@@ -106,7 +106,7 @@ class _Appender:
         n_kept = 0
         n_updated = 0
         committed_at = time.monotonic()
-        for added in self.session.run(self._tasks(statuses), "ingest", len(self.dataset), summary):
+        for added in self._run_tasks(statuses, summary):
             self.pending.append(added)
             summary.n_reused += added.n_known
             n_kept += added.n_kept
@@ -124,23 +124,32 @@ class _Appender:
             )
         return summary
 
-    def _tasks(self, statuses: Statuses | None) -> Iterator[Task]:
-        splits: list[str | None] = list(self.dataset.splits())
-        for split in splits or [None]:
-            for shard in self.dataset.in_splits(split).shards(
-                _URL_SHARD_SIZE if statuses else _SHARD_SIZE
-            ):
-                held = self.holdings.of(entry.name for entry in shard.entries)
-                admission = Admission(self.target, held, split, self.legend, self.overwrite)
-                if statuses:
-                    shard = Shard(
-                        list(map(statuses.recall, shard.entries)),
-                        partial(_fetch_new, shard.reader, admission),
-                    )
-                yield Task(
-                    Job("ingest", _PARTS, then=admission.admit, finish=partial(_append, admission)),
-                    shard,
-                )
+    def _run_tasks(self, statuses: Statuses | None, summary: Summary) -> Iterator[_Added]:
+        # Of a list of URLs, the workers need to see only the web.
+        dataset = replace(self.dataset, url="<list of URLs>") if statuses else self.dataset
+        size = _URL_SHARD_SIZE if statuses else _SHARD_SIZE
+        splits: list[str | None] = list(dataset.splits())
+        step = ForEachShard(lambda shard: self._admission(shard).admit)
+        jobs = [
+            Job("ingest", dataset.in_splits(split), _PARTS, step, shard_size=size)
+            for split in splits or [None]
+        ]
+
+        def append(shard: Shard) -> Callable[[list[Done[Admitted]]], _Added]:
+            return partial(_append, self._admission(shard))
+
+        tasks = (task for job in jobs for task in job.tasks(append))
+        if statuses:
+            tasks = (replace(task, shard=self._to_fetch(task.shard, statuses)) for task in tasks)
+        return self.session.run(tasks, *jobs, summary=summary)
+
+    def _admission(self, shard: Shard) -> Admission:
+        held = self.holdings.of(shard.names)
+        return Admission(self.target, held, shard.entries[0].split, self.legend, self.overwrite)
+
+    def _to_fetch(self, shard: Shard, statuses: Statuses) -> Shard:
+        entries = list(map(statuses.recall, shard.entries))
+        return Shard(entries, partial(_fetch_new, shard.reader, self._admission(shard)))
 
     def _commit(self, ends: bool = False) -> None:
         before = self.contents
@@ -216,13 +225,10 @@ def _fetch_new(
             yield record._replace(parts=record.parts | {"labels": labels})
 
 
-def _append(admission: Admission, records: list[Record]) -> _Added:
-    done = [record for record in records if not record.error]
-    n_kept = sum(record.parts.pop(KEPT, None) is not None for record in done)
-    new = sorted(
-        (record for record in done if record.parts),
-        key=lambda one: admission.split_of(one.name) or "",
-    )
+def _append(admission: Admission, done: list[Done[Admitted]]) -> _Added:
+    n_kept = sum(one.value.keeps_more for one in done)
+    new = [Record(one.name, one.value.parts, {}) for one in done if one.value.parts]
+    new.sort(key=lambda record: admission.split_of(record.name) or "")
     runs = groupby(new, lambda record: admission.split_of(record.name))
     shards = [(str(write_member(admission.store.shards, list(run))), split) for split, run in runs]
     superseded = [admission.held[record.name] for record in new if record.name in admission.held]

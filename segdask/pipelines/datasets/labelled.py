@@ -4,15 +4,13 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError, SegdaskError
+from segdask.dataflow.job import Job, beside_entries
 from segdask.dataflow.session import Session
-from segdask.dataflow.sources import list_source
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Reader, Record
 from segdask.formats.images import read_shape
@@ -21,9 +19,10 @@ from segdask.formats.layouts.folder import layout
 from segdask.formats.layouts.splits import settle_splits
 from segdask.formats.scans import PARTS as SCAN_PARTS
 from segdask.pipelines.outputs.manifest import Line, Manifest, origin_of
+from segdask.pipelines.outputs.result_parts import CLASS_CONFIDENCES
 from segdask.pipelines.outputs.results import list_output
 from segdask.pipelines.outputs.run_record import Run, RunRecord
-from segdask.pipelines.outputs.writing import CONFIDENCES
+from segdask.pipelines.sources.locations import list_source
 
 _OF_THE_SOURCE = ("image", "labels", *SCAN_PARTS)  # the parts that a mask does not replace
 
@@ -67,8 +66,10 @@ def _checked_against(record: Record, history: Sequence[Sequence[Any]]) -> Record
     if line and "image" in parts and digest(parts["image"]) != line.image:
         cause = "it has changed since its mask was made, or the mask was made after `map`; predict again, with --overwrite"
         return record._replace(parts={}, error=cause)
-    if line and CONFIDENCES in line.facts:
-        return record._replace(parts=parts | {CONFIDENCES: line.facts[CONFIDENCES].encode()})
+    if line and CLASS_CONFIDENCES in line.facts:
+        return record._replace(
+            parts=parts | {CLASS_CONFIDENCES: line.facts[CLASS_CONFIDENCES].encode()}
+        )
     return record
 
 
@@ -245,17 +246,7 @@ def read_names(
     session: Session, dataset: Dataset, use: Sequence[str] = ("tags", "boxes")
 ) -> Iterator[Named | None]:
     """Yield each image's tags and boxes, in order; nothing for one whose labels cannot be read."""
-    job = Job("read-labels", ("labels",), finish=partial(_names, use))
-    labelled = dataset.where("labels IS NOT NULL")
-    shards = (
-        session.run(job.over(labelled, 512), job.name, len(labelled), Summary())
-        if len(labelled)
-        else ()
-    )
-    found = chain.from_iterable(shards)
-    yield from (Named(None, [], []) if entry.labels is None else next(found) for entry in dataset)
-    yield from found  # nothing is left, but this ends the job
-
-
-def _names(use: Sequence[str], records: list[Record]) -> list[Named | None]:
-    return [None if record.error else Named.of(record, use) for record in records]
+    read = partial(Named.of, use=use)
+    job = Job("read-labels", dataset.with_annotations(), ("labels",), read, shard_size=512)
+    for entry, names in beside_entries(dataset, session.map(job)):
+        yield Named(None, [], []) if entry.labels is None else names

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,13 +10,11 @@ import numpy as np
 from segdask.core.errors import LabelError
 from segdask.core.names import BACKGROUND
 from segdask.core.types import VOID, Mask, void_of
+from segdask.dataflow.job import Job
 from segdask.dataflow.session import Session
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, results
 from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.labels.legend import Legend, plain_legend, read_mask
 from segdask.formats.labels.masks import count_values, declares_void
-from segdask.store.values import pack
 
 UNNAMED_BINARY = (BACKGROUND, "object")
 _N_NAMED = 3  # masks of each kind, in a message
@@ -43,11 +42,15 @@ class _Survey:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
 
-    def add(self, other: "_Survey") -> None:
-        self.values |= other.values
-        self.counts.update(other.counts)
-        for kind, files in other.examples.items():
-            self.examples[kind] = [*self.examples.get(kind, ()), *files][:_N_NAMED]
+    @classmethod
+    def total(cls, surveys: Sequence["_Survey"]) -> "_Survey":
+        total = cls()
+        for survey in surveys:
+            total.values |= survey.values
+            total.counts.update(survey.counts)
+            for kind, files in survey.examples.items():
+                total.examples[kind] = [*total.examples.get(kind, ()), *files][:_N_NAMED]
+        return total
 
     @property
     def is_mostly_white(self) -> bool:
@@ -71,11 +74,8 @@ def read_legend(dataset: Dataset, session: Session, only_present: bool = False) 
     is_glance = len(listed) > 2 and not cut_down
     if is_glance:
         masked = sample([masked], _N_GLANCED)[0]
-    survey = _Survey()
-    if len(masked):
-        job = Job("survey", ("mask",), then=_look, finish=_gather)
-        for some in session.run(job.over(masked), job.name, len(masked), Summary()):
-            survey.add(some)
+    job = Job("survey", masked, ("mask",), _look)
+    survey = session.reduce(job, combine=_Survey.total) or _Survey()
     if cut_down:
         return plain_legend(listed).of_values(survey.values)
     if is_glance and survey.is_mostly_white:
@@ -133,7 +133,7 @@ def _name_by_value(survey: _Survey) -> tuple[str, ...]:
     return tuple(map(str, range(values[-1] + 1)))
 
 
-def _look(record: Record) -> dict[str, bytes]:
+def _look(record: Record) -> _Survey:
     mask = read_mask(record)
     values = set(count_values(mask))
     whites = values & {VOID, void_of(mask)}
@@ -146,7 +146,7 @@ def _look(record: Record) -> dict[str, bytes]:
         kind = "mixed" if whites else "plain"
     else:
         kind = "white" if whites else "sure"
-    return {"value": pack([sorted(values - {void_of(mask)}), kind])}
+    return _Survey(values - {void_of(mask)}, Counter([kind]), {kind: [record.origins["mask"]]})
 
 
 def _has_soft_edges(mask: Mask, levels: set[int]) -> bool:
@@ -157,11 +157,3 @@ def _has_soft_edges(mask: Mask, levels: set[int]) -> bool:
     is_grey = np.isin(inner, list(levels))
     is_flat = (inner == mask[1:, :-1]) & (inner == mask[:-1, 1:])
     return bool(4 * (is_grey & is_flat).sum() < is_grey.sum())
-
-
-def _gather(records: list[Record]) -> _Survey:
-    survey = _Survey()
-    done = [record for record in records if not record.error]
-    for record, (values, kind) in zip(done, results(done), strict=True):
-        survey.add(_Survey(set(values), Counter([kind]), {kind: [record.origins["mask"]]}))
-    return survey

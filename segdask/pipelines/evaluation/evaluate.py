@@ -2,9 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,10 +13,9 @@ from segdask.core.digests import digest
 from segdask.core.errors import ImageError, LabelError, SegdaskError, UsageError
 from segdask.core.names import find_background, number_names, unite_names
 from segdask.core.types import VOID, void_of
+from segdask.dataflow.job import ForEachShard, Job, shard_size
 from segdask.dataflow.session import Session, current_session
-from segdask.dataflow.sources import require_finished, require_source
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task, shard_size
 from segdask.evaluation.confusion import Confusion, Scores, confusion
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record, Shard
@@ -39,8 +37,8 @@ from segdask.pipelines.evaluation.matching import Matching, match_results
 from segdask.pipelines.outputs.manifest import Manifest
 from segdask.pipelines.outputs.results import Counterparts, list_output, result_name
 from segdask.pipelines.outputs.run_record import Evaluation, RunRecord
+from segdask.pipelines.sources.locations import require_finished, require_source
 from segdask.store.user_store import Store
-from segdask.store.values import pack, unpack
 
 MEASURES = {
     "pixel_error": ("Mislabelled pixels, the mean of the images", "%.1f%%"),
@@ -104,7 +102,7 @@ def evaluate(
     rest count as background.
     """
     source = collection.dataset_of(truth, split)
-    is_lazy = isinstance(out, collection.Collection) and bool(out.steps)
+    is_lazy = isinstance(out, collection.Collection) and bool(out.operations)
     url = None if is_lazy else collection.open(out).url
     with current_session() as session:
         detects = (
@@ -129,7 +127,7 @@ def evaluate(
 def _run(lazy: collection.Collection) -> tuple[str, Dataset]:
     if lazy.holds == "images":
         raise UsageError("`evaluate` scores masks or regions, and this is a collection of images.")
-    return lazy.holds, lazy.results().where("error IS NULL")
+    return lazy.holds, lazy.results().without_errors()
 
 
 def _list_results(url: str, true: Dataset) -> tuple[str, Dataset]:
@@ -177,11 +175,16 @@ class _Tally:
         default_factory=Counter
     )  # for each of those measures, and of each doubtful kind
 
-    def add(self, other: "_Tally") -> None:
-        self.counts.update(other.counts)
-        self.worst = sorted(self.worst + other.worst)[:_N_WORST]
-        self.errors.update(other.errors)
-        self.n_images.update(other.n_images)
+    @classmethod
+    def total(cls, tallies: Sequence["_Tally"]) -> "_Tally":
+        total = cls()
+        for tally in tallies:
+            total.counts.update(tally.counts)
+            total.worst += tally.worst
+            total.errors.update(tally.errors)
+            total.n_images.update(tally.n_images)
+        total.worst = sorted(total.worst)[:_N_WORST]
+        return total
 
     def mean_error(self, measure: str) -> float | None:
         return self.errors[measure] / self.n_images[measure] if self.n_images[measure] else None
@@ -197,33 +200,22 @@ def _evaluate_masks(
 ) -> tuple[Result, Evaluation]:
     true, split, folders = matching
     n_missing = _count_missing(predicted, matching)
-    session.prepare(
-        len(true) // 10, [true.url, predicted.url]
-    )  # scoring is a tenth of the work of predicting
+    session.workers_for(len(true), read=[predicted.url])
     true_legend, predicted_legend = _match_classes(session, predicted, true, wanted)
     classes = true_legend.classes
 
-    def task(shard: Shard) -> Task:
-        names = [result_name(entry.name, folders) for entry in shard.entries]
-        images = (
-            {name: lines[-1].image for name, lines in manifest.histories(names).items()}
-            if manifest
-            else {}
-        )
-        comparison = _Comparison(
-            Counterparts(predicted, shard, folders), true_legend, predicted_legend, images
-        )
-        parts = ("mask", "image") if images else ("mask",)
-        return Task(
-            Job("evaluate", parts, then=comparison.compare, finish=partial(_total, folders)), shard
-        )
+    def compare(shard: Shard) -> Callable[[Record], _Tally]:
+        names = [result_name(name, folders) for name in shard.names]
+        histories = manifest.histories(names) if manifest else {}
+        images = {name: lines[-1].image for name, lines in histories.items()}
+        counterparts = Counterparts(predicted, shard, folders)
+        return _Comparison(counterparts, true_legend, predicted_legend, images).compare
 
+    parts = ("mask", "image") if manifest else ("mask",)
+    size = 4 * shard_size(len(true))  # scoring an image is quick
+    job = Job("evaluate", true, parts, ForEachShard(compare), shard_size=size)
     summary = Summary()
-    tally = _Tally()
-    for some in session.run(
-        map(task, true.shards(4 * shard_size(len(true)))), "evaluate", len(true), summary
-    ):
-        tally.add(some)
+    tally = session.reduce(job, combine=_Tally.total, summary=summary) or _Tally()
     summary.conclude()
     if not tally.counts:
         raise LabelError(
@@ -313,10 +305,12 @@ class _Comparison(NamedTuple):
         str, str
     ]  # the digest of the image that each prediction was made from, if that is known
 
-    def compare(self, record: Record) -> dict[str, bytes]:
+    def compare(self, record: Record) -> _Tally:
         truth = self.true_legend.read(record)
         labels = np.full_like(truth, void_of(truth))
-        doubts = ["model-labelled"] if is_ours(record.parts["mask"]) else []
+        tally = _Tally()
+        if is_ours(record.parts["mask"]):
+            tally.n_images["model-labelled"] = 1
         if found := self.predictions.get(record.name):
             try:
                 if found.error:
@@ -332,31 +326,20 @@ class _Comparison(NamedTuple):
             if found.name in self.images and self.images[found.name] != digest(
                 record.parts["image"]
             ):
-                doubts.append("other image")
-        return {"value": pack([list(confusion(truth, labels).items()), doubts])}
+                tally.n_images["other image"] = 1
+        tally.counts = confusion(truth, labels)
+        if tally.counts:
+            _add_accuracy(tally, result_name(record.name, self.predictions.folders))
+        return tally
 
 
-def add_counts(total: Confusion, counts: Iterable[Any]) -> None:
-    """Add the items of a confusion, as they come back from being packed."""
-    for (true, given), count in counts:
-        total[true, given] += count
-
-
-def _total(folders: tuple[str, str], records: list[Record]) -> _Tally:
-    tally = _Tally()
-    for record in records:
-        counts, doubts = ([], []) if record.error else unpack(record.parts["value"])
-        tally.n_images.update(doubts)
-        if counts:
-            add_counts(tally.counts, counts)
-            n_right = sum(count for (true, given), count in counts if true == given)
-            accuracy = 100 * n_right / sum(count for _, count in counts)
-            tally.worst.append((accuracy, result_name(record.name, folders)))
-            has_object = len({true for (true, _), _ in counts}) > 1
-            for measure in (
-                ("pixel_error", "pixel_error_with_object") if has_object else ("pixel_error",)
-            ):
-                tally.errors[measure] += 100 - accuracy  # type: ignore[assignment]
-                tally.n_images[measure] += 1
-    tally.worst = sorted(tally.worst)[:_N_WORST]
-    return tally
+def _add_accuracy(tally: _Tally, name: str) -> None:
+    """Complete one image's tally from its counts."""
+    n_right = sum(count for (true, given), count in tally.counts.items() if true == given)
+    accuracy = 100 * n_right / tally.counts.total()
+    tally.worst = [(accuracy, name)]
+    measures = ["pixel_error"]
+    if len({true for true, _ in tally.counts}) > 1:
+        measures.append("pixel_error_with_object")
+    tally.errors.update(dict.fromkeys(measures, 100 - accuracy))
+    tally.n_images.update(measures)

@@ -1,25 +1,23 @@
 """Scoring detections: their masks, their boxes, and how they rank the images."""
 
 import json
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from segdask.core.imaging.connected_components import true_instances
 from segdask.core.names import plain_name
-from segdask.core.pieces import true_instances
+from segdask.dataflow.job import ForEachShard, Job, shard_size
 from segdask.dataflow.session import Session
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task, results, shard_size
 from segdask.evaluation.instances import Matches, box_fits, join, mask_fits, match, roc_area
-from segdask.formats.dataset import Dataset, Record
+from segdask.formats.dataset import Dataset, Record, Shard
 from segdask.formats.labels.annotations import Named
 from segdask.formats.labels.legend import Legend
 from segdask.formats.labels.masks import decode_regions
 from segdask.pipelines.evaluation.matching import Matching
 from segdask.pipelines.outputs.results import Counterparts
-from segdask.store.values import pack
 
 
 class Judged(NamedTuple):
@@ -34,32 +32,22 @@ def evaluate_instances(
 ) -> dict[str, float | None]:
     """Return means over the classes `labels` that are in the truth. `found` has the parts "found" and "instances"."""
     true = matching.true
-    job = Job("evaluate-detections", ("mask", "labels"), finish=results)
-    tasks = (
-        Task(
-            replace(
-                job,
-                then=partial(
-                    _judge,
-                    Counterparts(found, shard, matching.folders, ("found", "instances")),
-                    legend,
-                    labels,
-                ),
-            ),
-            shard,
-        )
-        for shard in true.shards(4 * shard_size(len(true)))
-    )
-    images = [
-        image for some in session.run(tasks, job.name, len(true), Summary()) for image in some
-    ]
+
+    def judge(shard: Shard) -> Callable[[Record], list[Judged]]:
+        results = Counterparts(found, shard, matching.folders, ("found", "instances"))
+        return partial(_judge, results, legend, labels)
+
+    size = 4 * shard_size(len(true))  # judging an image is quick
+    job = Job("evaluate-detections", true, ("mask", "labels"), ForEachShard(judge), shard_size=size)
+    images = [done.value for done in session.map(job)]
     measures: dict[str, list[float]] = {
         "equal_error_rate": [],
         "box_average_precision": [],
         "roc_area": [],
     }
     for column in zip(*images, strict=True):
-        masks, boxes = ([Matches(*judged[kind]) for judged in column] for kind in (0, 1))
+        masks = [judged.masks for judged in column]
+        boxes = [judged.boxes for judged in column]
         with_it, without = (
             [max(m.scores, default=0) for m in masks if bool(m.n_true) == has]
             for has in (True, False)
@@ -73,7 +61,7 @@ def evaluate_instances(
 
 def _judge(
     results: Counterparts, legend: Legend, labels: list[int], record: Record
-) -> dict[str, bytes]:
+) -> list[Judged]:
     truth, judged = legend.read(record), []
     parts = result.parts if (result := results.get(record.name)) else {}
     rows, listed = json.loads(parts.get("found", b"[]")), Named.of(record).boxes
@@ -88,4 +76,4 @@ def _judge(
         scores, corners = [row[5] for row in own.values()], [row[1:5] for row in own.values()]
         fits = mask_fits([numbers == number for number in own], objects), box_fits(corners, boxes)
         judged.append(Judged(*(match(scores, fit) for fit in fits)))
-    return {"value": pack(judged)}
+    return judged

@@ -1,25 +1,26 @@
 """Scoring regions against people's: one pass for what to expect of any segmentation, then one for the measures."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from segdask.core.errors import ImageError
+from segdask.core.types import Counts, Floats
+from segdask.dataflow.job import ForEachShard, Job
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task, results, shard_size
 from segdask.evaluation.boundaries import boundary_counts, f_measure
 from segdask.evaluation.regions import joined_shares, region_measures
-from segdask.formats.dataset import Dataset, Record
+from segdask.formats.dataset import Dataset, Record, Shard
 from segdask.formats.labels.bsds import decode_truths, is_bsds
 from segdask.formats.labels.legend import require_same_size
 from segdask.formats.labels.masks import decode_regions
 from segdask.pipelines.evaluation.matching import Matching
 from segdask.pipelines.outputs.results import Counterparts
-from segdask.store.values import pack
 
 
 @dataclass(frozen=True)
@@ -35,34 +36,43 @@ class RegionScores:
         return "\n".join([*lines, f"\nOn {self.summary.n_done:,} images."])
 
 
+class _Sums(NamedTuple):
+    measures: Counter[str]
+    boundaries: Counts  # as `boundary_counts` gives them
+
+    @classmethod
+    def total(cls, sums: Sequence["_Sums"]) -> "_Sums":
+        measures: Counter[str] = Counter()
+        for own in sums:
+            measures.update(own.measures)
+        return cls(measures, np.sum([own.boundaries for own in sums], axis=0))
+
+
 def evaluate_regions(session: Session, found: Dataset, matching: Matching) -> RegionScores:
     true = matching.true
-    session.prepare(4 * len(true), [found.url, true.url])  # matching boundaries is slow
-    survey, summary = Summary(), Summary()
-    job = Job("expect", ("mask",), then=_shares, finish=_summed)
-    shares = sum(session.run(job.over(true, 16), job.name, len(true), survey))
-    if not survey.n_done:
-        survey.conclude()
+    session.workers_for(len(true), read=[found.url])
+    prior = _mean_shares(session, true)
 
-    def task(shard: Any) -> Task:
-        measure = partial(
-            _measure,
-            Counterparts(found, shard, matching.folders),
-            np.asarray(shares / survey.n_done, np.float32),
-        )
-        return Task(Job("evaluate", ("mask",), then=measure, finish=results), shard)
+    def measure(shard: Shard) -> Callable[[Record], _Sums]:
+        return partial(_measure, Counterparts(found, shard, matching.folders), prior)
 
-    totals: Counter[str] = Counter()
-    counts = np.zeros(4, np.int64)
-    for some in session.run(
-        map(task, true.shards(shard_size(len(true)))), "evaluate", len(true), summary
-    ):
-        for measures, some_counts in some:
-            totals.update(measures)
-            counts += some_counts
+    summary = Summary()
+    job = Job("evaluate", true, ("mask",), ForEachShard(measure))
+    sums = session.reduce(job, combine=_Sums.total, summary=summary)
     summary.conclude()
-    means = {name: total / summary.n_done for name, total in totals.items()}
-    return RegionScores(means | {"boundary_f": f_measure(counts)}, summary)
+    assert sums is not None
+    means = {name: total / summary.n_done for name, total in sums.measures.items()}
+    return RegionScores(means | {"boundary_f": f_measure(sums.boundaries)}, summary)
+
+
+def _mean_shares(session: Session, true: Dataset) -> Floats:
+    summary = Summary()
+    job = Job("expect", true, ("mask",), _shares, shard_size=16)
+    shares = session.reduce(job, combine=_sum, summary=summary)
+    if shares is None:
+        summary.conclude()
+    assert shares is not None
+    return np.asarray(shares / summary.n_done, np.float32)
 
 
 def read_truths(record: Record) -> list[np.ndarray]:
@@ -71,20 +81,19 @@ def read_truths(record: Record) -> list[np.ndarray]:
     return decode_truths(data, record.origins["mask"]) if is_bsds(data) else [decode_regions(data)]
 
 
-def _shares(record: Record) -> dict[str, bytes]:
-    return {"value": pack(joined_shares(read_truths(record)))}
+def _shares(record: Record) -> np.ndarray:
+    return joined_shares(read_truths(record))
 
 
-def _summed(records: list[Record]) -> Any:
-    return sum(results(records))
+def _sum(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return reduce(np.add, arrays)
 
 
-def _measure(counterparts: Counterparts, prior: np.ndarray, record: Record) -> dict[str, bytes]:
+def _measure(counterparts: Counterparts, prior: np.ndarray, record: Record) -> _Sums:
     if not (found := counterparts.get(record.name)) or found.error:
         raise ImageError(found.error if found else "there are no regions for it")
     ((part, data),) = found.parts.items()
     labels, truths = decode_regions(data), read_truths(record)
     require_same_size(labels.shape, found.origins[part], truths[0].shape, record.origins["mask"])
-    return {
-        "value": pack([region_measures(labels, truths, prior), boundary_counts(labels, truths)])
-    }
+    measures = region_measures(labels, truths, prior)
+    return _Sums(Counter(measures), boundary_counts(labels, truths))

@@ -11,16 +11,16 @@ import numpy as np
 
 from segdask.core.names import plain_name
 from segdask.core.types import Bytes, Counts, Floats, Labels, Vocabulary
+from segdask.dataflow.job import Done, Job
 from segdask.dataflow.session import Session
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Failure
-from segdask.formats.dataset import Dataset, Entry, Reader, to_bytes, to_text
+from segdask.dataflow.summary import Failure, Summary
+from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to_text
 from segdask.formats.labels.synonyms import Synonyms
 from segdask.mining.index import Index, Segment, build_segment
 from segdask.mining.space import Space
 from segdask.mining.tags import TagLists
 from segdask.pipelines.config import Config
-from segdask.pipelines.mining.image_vectors import vector_stage, vectors_of
+from segdask.pipelines.stages.vector_stage import ImageVector, vector_stage
 from segdask.store.values import pack, unpack
 
 
@@ -90,9 +90,7 @@ class Catalogue:
 
     @cached_property
     def index(self) -> Index:
-        return Index(
-            [Segment(*volume.points) for volume in self.volumes], self.config.mining.probes
-        )
+        return Index([volume.points for volume in self.volumes], self.config.mining.probes)
 
     @cached_property
     def names(self) -> list[str]:
@@ -142,11 +140,12 @@ class Catalogue:
         return Dataset(self.url, self.reader).add(self.image(number)[0] for number in numbers)
 
     def vectors(
-        self, session: Session, dataset: Dataset, summary: Summary
-    ) -> Iterator[tuple[Entry, Floats]]:
+        self, session: Session, dataset: Dataset, summary: Summary | None = None
+    ) -> Iterator[Done[Floats]]:
         """Yield the vectors of other images."""
-        stage = vector_stage(session, self.config, self.vocabularies)
-        return (
-            (entry, vector)
-            for entry, vector, _ in vectors_of(session, stage, dataset, "describe", summary)
-        )
+        stage = vector_stage(self.config, self.vocabularies, session.has_gpu)
+        return session.map(Job("describe", dataset, ("image",), _vector, (stage,)), summary=summary)
+
+
+def _vector(result: Record) -> Floats:
+    return ImageVector.of(result).vector

@@ -11,9 +11,10 @@ import numpy as np
 
 from segdask.core.errors import LabelError, UsageError
 from segdask.core.names import BACKGROUND, plain_name, unite_names
-from segdask.core.runtime import computing
+from segdask.core.process.runtime import computing
 from segdask.core.settings import suggest
 from segdask.core.types import Floats
+from segdask.dataflow.job import beside_entries
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
@@ -30,6 +31,7 @@ from segdask.pipelines.mining.miner import UNLIKE, Miner
 from segdask.pipelines.mining.search import duplicates_of, read_thumbnail
 from segdask.pipelines.outputs.writing import replace_if_ours
 from segdask.pipelines.predict import predict
+from segdask.pipelines.sources.source import Location
 from segdask.pipelines.training.train import train
 
 log = logging.getLogger("segdask")
@@ -77,7 +79,7 @@ def collect(
         with folder.writing():
             summary = write_dataset(session, _listing(catalogue, chosen, wanted), folder, Folder)
             if masks:
-                written = collections.Collection(folder.url, may_be_unfinished=True)
+                written = collections.Collection(Location(folder.url, may_be_unfinished=True))
                 _remove_earlier_masks(folder.url)
                 predict(train(written, "weak", settings), written, own_labels=True).write(
                     folder.url
@@ -121,8 +123,9 @@ def _described(
     if images is not None:
         dataset = collections.images_of(images).listing(labelled=False)
         summary = Summary()
-        for entry, vector in catalogue.vectors(session, dataset, summary):
-            yield read_thumbnail.__wrapped__(dataset.reader, entry, ""), vector
+        for entry, vector in beside_entries(dataset, catalogue.vectors(session, dataset, summary)):
+            if vector is not None:
+                yield read_thumbnail.__wrapped__(dataset.reader, entry, ""), vector
         summary.conclude()
 
 

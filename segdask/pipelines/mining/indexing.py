@@ -7,21 +7,22 @@ import logging
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 from segdask.core.digests import digest, digest_of
-from segdask.core.filters import wake
-from segdask.core.runtime import computing
+from segdask.core.extras import require
+from segdask.core.process.runtime import computing
 from segdask.core.settings import as_table
 from segdask.core.types import Vocabulary
+from segdask.dataflow.job import Job, beside_entries
+from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.session import Session
-from segdask.dataflow.stage import Stage, make_key, mark_of
+from segdask.dataflow.stage import Stage, input_digest
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Reader, Record, sample
 from segdask.formats.labels.synonyms import Synonyms, read_synonyms
@@ -33,7 +34,8 @@ from segdask.pipelines.collection import Collection
 from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.mining.catalogue import Catalogue, Indexed, Volume
-from segdask.pipelines.mining.image_vectors import vector_stage, vectors_of
+from segdask.pipelines.sources.source import Location
+from segdask.pipelines.stages.vector_stage import ImageVector, vector_stage
 from segdask.pipelines.training.vocabularies import learn_vocabularies
 from segdask.store.user_store import Contents, Member, Store, read_rows
 from segdask.store.values import pack
@@ -53,6 +55,12 @@ class _Part(NamedTuple):
     list: Callable[[], Dataset]
 
 
+class _Learned(NamedTuple):
+    vocabularies: list[Vocabulary]
+    space: Space
+    n_founders: int
+
+
 class _Source(NamedTuple):
     reader: Reader
     classes: tuple[str, ...] | None
@@ -64,6 +72,7 @@ def open_catalogue(
     session: Session, collection: Collection, config: Config, teaches: bool = True
 ) -> Catalogue:
     """Index what is new. A collection that `teaches` gives only its train split, unless another has been chosen."""
+    require("faiss", "mining", load=False)  # now, and not after an hour of indexing
     config = msgspec.structs.replace(config, extractor=config.extractor.pinned())
     synonyms = (
         read_synonyms(files.absolute(config.mining.synonyms))
@@ -71,7 +80,6 @@ def open_catalogue(
         else Synonyms({}, {})
     )
     session.work.create()
-    wake()
     source = _open_store(session, collection, teaches) or _open_any(session, collection, teaches)
     shaping = (
         as_table(config.extractor),
@@ -79,20 +87,17 @@ def open_catalogue(
         config.mining.cues,
         config.mining.dimensions,
     )
-    key = make_key("space", source.founders.mark, shaping, config.seed)
-    words, arrays, n_founders = session.work.remember(
-        key, lambda: _learn_space(session, source.founders.list(), config)
+    key = make_key("space", __name__, source.founders.mark, shaping, config.seed)
+    vocabularies, space, n_founders = session.work.remember(
+        key, _Learned, lambda: _learn_space(session, source.founders.list(), config)
     )
-    vocabularies = [Vocabulary(*own) for own in words]
-    space = Space(*arrays)
-    stage = vector_stage(session, config, vocabularies)
-    key = make_key("index", stage.key, digest(pack(space)))
+    stage = vector_stage(config, vocabularies, session.has_gpu)
+    key = make_key("index", __name__, stage.key, digest(pack(space)))
     volumes = []
     for part in source.parts:
+        part_key = make_key("index", __name__, key, part.mark, part.place)
         index = partial(_index, session, stage, space, part.list)
-        volumes += [
-            Volume(*own) for own in session.work.remember(make_key("index", key, *part[:2]), index)
-        ]
+        volumes += session.work.remember(part_key, list[Volume], index)
     contents = digest_of([part.mark for part in source.parts])
     return Catalogue(
         collection.url,
@@ -112,9 +117,8 @@ def open_catalogue(
 def _open_store(session: Session, collection: Collection, teaches: bool) -> _Source | None:
     """A store's list of shards tells what is new, so its images need not be read."""
     store = Store(collection.url)
-    is_plain = (
-        collection.upstream is None and collection.split is None and files.is_folder(store.url)
-    )
+    is_whole = isinstance(collection.source, Location) and collection.split is None
+    is_plain = is_whole and files.is_folder(store.url)
     contents = store.contents() if is_plain else None
     if not (contents and contents.kind == "images" and contents.complete):
         return None
@@ -124,10 +128,6 @@ def _open_store(session: Session, collection: Collection, teaches: bool) -> _Sou
         if not members:
             return None
         log.info(f"{store.url}: taking the split {TRAIN}; see --split.")
-    size = (
-        256 * len(members) if len(members) > 64 else sum(map(store.count_rows, members))
-    )  # a fair guess, if large
-    session.prepare(size // 2, [store.url], [session.work.root])
 
     def part(own: list[Member]) -> _Part:
         mark = digest_of([(member.shard, member.replaced, member.split) for member in own])
@@ -162,12 +162,8 @@ def _open_any(session: Session, collection: Collection, teaches: bool) -> _Sourc
     listing = collection.listing(annotated=True)
     if teaches and collection.split is None and (split := training_split(listing)):
         listing = choose_split(listing, split)
-    session.prepare(len(listing) // 2, [listing.url], [session.work.root])
-    job = Job("check", ("image", "labels"), finish=_marks)
-    marks = chain.from_iterable(
-        session.run(job.over(listing, 512), job.name, len(listing), Summary())
-    )
-    marked = zip(listing, marks, strict=True)
+    job = Job("check", listing, ("image", "labels"), _contents_digest, shard_size=512)
+    marked = beside_entries(listing, session.map(job))
     parts = []
     while run := list(islice(marked, SEGMENT_SIZE)):
         mark = digest_of([(entry.name, own) for entry, own in run])
@@ -183,31 +179,35 @@ def _same(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _marks(records: list[Record]) -> list[str]:
-    return ["failed" if record.error else mark_of(record) for record in records]
+def _contents_digest(record: Record) -> str:
+    return input_digest(record.digests())
 
 
-def _learn_space(
-    session: Session, dataset: Dataset, config: Config
-) -> tuple[list[Vocabulary], Space, int]:
-    vocabularies, summary = learn_vocabularies(session, [dataset], config), Summary()
+def _learn_space(session: Session, dataset: Dataset, config: Config) -> _Learned:
+    vocabularies = learn_vocabularies(session, [dataset], config)
     # A collection that is not much larger is described whole, in the shards that the index will then reuse.
     some = dataset if len(dataset) <= 4 * _SPACE_IMAGES else sample([dataset], _SPACE_IMAGES)[0]
-    described = vectors_of(
-        session, vector_stage(session, config, vocabularies), some, "index", summary
-    )
-    vectors = sorted(((mark, vector) for _, vector, mark in described), key=lambda pair: pair[0])
+    stage = vector_stage(config, vocabularies, session.has_gpu)
+    summary = Summary()
+    job = Job("index", some, ("image",), ImageVector.of, (stage,))
+    vectors = [done.value for done in session.map(job, summary=summary)]
+    vectors.sort(key=lambda one: one.image_digest)
     if not vectors:
         summary.conclude()
     with computing():
         space = learn_space(
-            np.array([v for _, v in vectors[:_SPACE_IMAGES]]), config.mining.dimensions
+            np.array([one.vector for one in vectors[:_SPACE_IMAGES]]), config.mining.dimensions
         )
-    return vocabularies, space, len(dataset)
+    return _Learned(vocabularies, space, len(dataset))
+
+
+def _point(space: Space, result: Record) -> ImageVector:
+    vector, image_digest = ImageVector.of(result)
+    return ImageVector(space.embed(vector), image_digest)
 
 
 def _index(
-    session: Session, stage: Stage, space: Space, listing: Callable[[], Dataset]
+    session: Session, stage: Stage[ImageVector], space: Space, listing: Callable[[], Dataset]
 ) -> list[Volume]:
     dataset = listing()
     by_folder = tagged_by_folder(dataset, strict=False)
@@ -216,9 +216,10 @@ def _index(
     )  # an image's boxes tell its tags too
     tags = {entry.name: own.names for entry, own in named if own}
     summary = Summary()
-    vectors = vectors_of(session, stage, dataset, "index", summary, space)
+    job = Job("index", dataset, ("image",), partial(_point, space), (stage,))
+    points = beside_entries(dataset, session.map(job, summary=summary))
     described = (
-        Indexed(entry, point, mark, tags.get(entry.name, [])) for entry, point, mark in vectors
+        Indexed(entry, *point, tags.get(entry.name, [])) for entry, point in points if point
     )
     volumes = []
     n_reported = 0

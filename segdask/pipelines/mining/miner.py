@@ -13,8 +13,9 @@ from segdask.core.names import BACKGROUND, find_background, number_names, plain_
 from segdask.core.types import Counts, Floats
 from segdask.mining import tags
 from segdask.mining.segmenting import LabelSet
-from segdask.mining.training_sets import Lesson, plan_lesson
+from segdask.mining.training_sets import MinedSet, mine_set
 from segdask.pipelines.mining.catalogue import Catalogue
+from segdask.pipelines.stages.mine_stage import QueryPlan
 from segdask.pipelines.training.supervision import FEW_TAGS
 
 UNLIKE = "unlike anything in the collection"
@@ -102,7 +103,7 @@ class Miner:
         """A score says more of a rare tag, since the neighbours would have a common one anyway."""
         return float(tagged.scores.get(tag, 0) / (self.frequencies[tag] + 1e-3) ** rarity)
 
-    def lessons(self, tagged: Tagged) -> list[Lesson]:
+    def lessons(self, tagged: Tagged) -> list[MinedSet]:
         scores, catalogue = (
             {tag: score for tag, score in tagged.scores.items() if tag in self.labels},
             self.catalogue,
@@ -118,7 +119,7 @@ class Miner:
             lambda images: catalogue.index.points(images) @ tagged.point,
         )
         return [
-            plan_lesson(tag, self.whole(tag), tagged.neighbours, self.lists, likeness, sizes)
+            mine_set(tag, self.whole(tag), tagged.neighbours, self.lists, likeness, sizes)
             for tag in chosen
         ]
 
@@ -126,7 +127,7 @@ class Miner:
         name = self.catalogue.synonyms.wholes.get(plain_name(self.catalogue.names[tag]), "")
         return self.catalogue.numbers.get(plain_name(name))
 
-    def plan(self, tagged: Tagged) -> tuple[dict[str, Any], list[int]]:
+    def plan(self, tagged: Tagged) -> tuple[QueryPlan, list[int]]:
         """Return all that a worker needs to label one query, and the images that it learns from."""
         lessons, catalogue = self.lessons(tagged), self.catalogue
         images = sorted(
@@ -162,17 +163,19 @@ class Miner:
             tag: self._telling(tagged, tag, self.settings.prior_rarity) + 1e-6 for tag in taught
         }
         sure = self.settings.sure * max(telling.values(), default=1)
-        plan = {
-            "images": [catalogue.image(i)[1] for i in images],
-            "syllabus": label_set,
-            "beliefs": [
-                round(min(1, telling.get(tag, 0) / sure) ** _SHARPNESS, 5) for tag in known
-            ],
-            "labels": [self.labels.get(tag, self.labels[-1]) for tag in (*known, -1)],
-        }
-        return plan | self._told(tagged, lessons), images
+        beliefs = [min(1, telling.get(tag, 0) / sure) ** _SHARPNESS for tag in known]
+        row, shown = self._told(tagged, lessons)
+        plan = QueryPlan(
+            images=[catalogue.image(i)[1] for i in images],
+            label_set=label_set,
+            beliefs=[round(belief, 5) for belief in beliefs],
+            labels=[self.labels.get(tag, self.labels[-1]) for tag in (*known, -1)],
+            tags=[row],
+            shown=shown,
+        )
+        return plan, images
 
-    def _told(self, tagged: Tagged, lessons: list[Lesson]) -> dict[str, Any]:
+    def _told(self, tagged: Tagged, lessons: list[MinedSet]) -> tuple[list[str], dict[str, object]]:
         """Return the query's row in tags.csv, and what the report shows of it."""
         names, listed = self.catalogue.names, self.listed(tagged)
         tags, scores = (
@@ -183,7 +186,7 @@ class Miner:
         def first(images: Any) -> list[str]:
             return [self.catalogue.image(i)[0].name for i in images[:_N_SHOWN]]
 
-        shown = {
+        shown: dict[str, object] = {
             "tags": ", ".join(map(" ".join, zip(tags, scores, strict=True))) or UNLIKE,
             "neighbours": first(tagged.neighbours),
             "lessons": [
@@ -191,7 +194,4 @@ class Miner:
                 for one in lessons
             ],
         }
-        return {
-            "tags": [["|".join(tags), "|".join(scores), "" if listed else UNLIKE]],
-            "shown": shown,
-        }
+        return ["|".join(tags), "|".join(scores), "" if listed else UNLIKE], shown

@@ -1,105 +1,58 @@
 """The regions of a collection's images, described only when an image is first retrieved."""
 
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
-from segdask.core.components import principal_components
-from segdask.core.digests import digest
-from segdask.core.errors import ImageError
-from segdask.core.runtime import computing
+from segdask.core.numerics.pca import principal_components
+from segdask.core.process.runtime import computing
 from segdask.core.types import Vocabulary
+from segdask.dataflow.job import Job
+from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.session import Session
-from segdask.dataflow.stage import make_key
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, results
 from segdask.formats.dataset import Record
-from segdask.mining import segmenting
-from segdask.mining.segmenting import SampledFeatures
 from segdask.pipelines.mining.catalogue import Catalogue
-from segdask.pipelines.pictures import read_picture
+from segdask.pipelines.stages.mine_stage import FeatureSampler
+from segdask.pipelines.stages.pictures import read_picture
 from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.weak_labels.self_training import Axes
-from segdask.store.values import pack
-from segdask.store.work import WorkStore
 
-_AXES_IMAGES, _AXES_ROWS = 64, 48
-
-
-class FeatureSampler(NamedTuple):
-    """Describes an image of the collection, or finds that it has been."""
-
-    key: str
-    work: WorkStore
-    extractor: FeatureExtractor
-    vocabularies: list[Vocabulary]
-    axes: Axes
-
-    def keep(self, record: Record) -> dict[str, bytes]:
-        def compute() -> SampledFeatures:
-            picture = read_picture(record, self.extractor)[0]
-            return segmenting.sample_features(
-                self.extractor(picture, self.vocabularies), self.axes, picture.random()
-            )
-
-        self.work.remember(f"{self.key}/{digest(record.parts['image'])}", compute)
-        return {}
+# The principal axes are learned from so many regions of so many images; chosen by hand.
+_AXES_IMAGES = 64
+_AXES_ROWS = 48
+_SHARD_SIZE = 8  # small, as one query may retrieve only a few dozen new images
 
 
 def sample_all(session: Session, catalogue: Catalogue, images: list[int]) -> FeatureSampler:
-    config, work = catalogue.config, session.work
-    dimensions = config.mining.region_dimensions
+    """Return the sampler, once it has the features of these images."""
+    extractor = catalogue.config.extractor
+    dimensions = catalogue.config.mining.region_dimensions
     n_founders = min(catalogue.n_founders, len(catalogue.index))
-    sample = np.unique(np.linspace(0, n_founders - 1, _AXES_IMAGES).astype(int)).tolist()
-    key = make_key("sketch", catalogue.key, dimensions, [catalogue.image(i)[1] for i in sample])
-    axes = Axes(
-        *work.remember(f"{key}/axes", partial(_learn_axes, session, catalogue, sample, dimensions))
-    )
-    sampler = FeatureSampler(key, work, config.extractor, catalogue.vocabularies, axes)
-    if missing := [i for i in images if work.recall(f"{key}/{catalogue.image(i)[1]}") is None]:
-        job, dataset = (
-            Job("describe-retrieved", ("image",), then=sampler.keep),
-            catalogue.dataset(missing),
-        )
-        for _ in session.run(job.over(dataset, 8), job.name, len(dataset), Summary()):
-            continue
+    for_axes = np.unique(np.linspace(0, n_founders - 1, _AXES_IMAGES).astype(int)).tolist()
+    digests = [catalogue.image(i)[1] for i in for_axes]
+    key = make_key("features", __name__, catalogue.key, dimensions, digests)
+    learn = partial(_learn_axes, session, catalogue, for_axes, dimensions)
+    axes = session.work.remember(f"{key}/axes", Axes, learn)
+
+    sampler = FeatureSampler(key, session.work, extractor, catalogue.vocabularies, axes)
+    missing = catalogue.dataset(i for i in images if not sampler.has(catalogue.image(i)[1]))
+    job = Job("describe-retrieved", missing, ("image",), sampler.keep, shard_size=_SHARD_SIZE)
+    for _ in session.map(job):
+        pass
     return sampler
 
 
-def _learn_axes(
-    session: Session, catalogue: Catalogue, numbers: list[int], dimensions: int
-) -> Axes:
-    rows = partial(_some_rows, catalogue.config.extractor, catalogue.vocabularies)
-    job, dataset = (
-        Job("describe-sample", ("image",), then=rows, finish=results),
-        catalogue.dataset(numbers),
-    )
-    tables = [
-        table
-        for some in session.run(job.over(dataset, 8), job.name, len(dataset), Summary())
-        for table in some
-    ]
+def _learn_axes(session: Session, catalogue: Catalogue, images: list[int], dimensions: int) -> Axes:
+    draw = partial(_some_rows, catalogue.config.extractor, catalogue.vocabularies)
+    job = Job("describe-sample", catalogue.dataset(images), ("image",), draw, (), _SHARD_SIZE)
+    rows = np.concatenate([done.value for done in session.map(job)], dtype=np.float32)
     with computing():
-        return Axes(*principal_components(np.concatenate(tables, dtype=np.float32), dimensions)[:2])
+        return Axes(*principal_components(rows, dimensions)[:2])
 
 
 def _some_rows(
     extractor: FeatureExtractor, vocabularies: list[Vocabulary], record: Record
-) -> dict[str, bytes]:
-    picture = read_picture(record, extractor)[0]
+) -> np.ndarray:
+    picture, _ = read_picture(record, extractor)
     rows = extractor(picture, vocabularies).table.rows
-    return {
-        "value": pack(
-            rows[picture.random().integers(len(rows), size=_AXES_ROWS)].astype(np.float16)
-        )
-    }
-
-
-@lru_cache(4096)
-def load_sampled_features(work: WorkStore, key: str) -> SampledFeatures:
-    if (kept := work.recall(key)) is None:
-        raise ImageError(
-            "an image that it learns from has changed, or cannot be read; run the command again"
-        )
-    return SampledFeatures(*kept)
+    return rows[picture.random().integers(len(rows), size=_AXES_ROWS)].astype(np.float16)

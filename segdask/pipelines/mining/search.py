@@ -7,8 +7,8 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from segdask.core.errors import ImageError, UsageError
-from segdask.core.picture import Picture
-from segdask.core.runtime import computing
+from segdask.core.imaging.picture import Picture
+from segdask.core.process.runtime import computing
 from segdask.core.types import Bytes, Floats
 from segdask.dataflow.session import current_session
 from segdask.formats import files

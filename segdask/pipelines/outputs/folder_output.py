@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError
 from segdask.core.names import starts_with, unite_names
+from segdask.dataflow.job import Done
 from segdask.formats import files
 from segdask.formats.dataset import Record
 from segdask.formats.images import without_suffix
@@ -126,7 +127,9 @@ class FolderOutput(Output):
         if self.run.classes and self.notes.owns("classes.txt"):
             self.notes.write("classes.txt", format_lines(self.run.classes))
 
-    def _write_with(self, writer: Writer, names: list[str]) -> Callable[[list[Record]], Written]:
+    def _write_with(
+        self, writer: Writer, names: list[str]
+    ) -> Callable[[list[Done[Record]]], Written]:
         return writer.to_folder
 
     def _commit(self, written: Iterable[Written]) -> None:

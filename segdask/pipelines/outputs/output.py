@@ -6,17 +6,16 @@ another image's, only with `overwrite`. One that someone has corrected is never 
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError
 from segdask.core.names import starts_with, unite_names
+from segdask.dataflow.job import IMAGE_DIGEST, Done, ForEachShard, Job
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, Task
-from segdask.formats.dataset import Dataset, Record, name_hash, to_bytes
+from segdask.formats.dataset import Dataset, Record, Shard, name_hash, to_bytes
 from segdask.formats.images import verify, without_suffix
 from segdask.formats.labels.legend import plain_legend
 from segdask.pipelines.outputs.manifest import Line, Manifest, line_of, origin_of
@@ -95,15 +94,13 @@ class Output:
         used = self.dataset.relisted(
             entry for entry in self.dataset if self.manifest.history(entry.name)
         )
-        job = Job("check", ("image",), finish=_changed)
 
-        def tasks() -> Iterator[Task]:
-            for task in job.over(used):
-                histories = self.manifest.histories(entry.name for entry in task.shard.entries)
-                yield replace(task, job=replace(job, then=partial(_digest_if_changed, histories)))
+        def compare(shard: Shard) -> Callable[[Record], str | None]:
+            return partial(_digest_if_changed, self.manifest.histories(shard.names))
 
-        if len(used):
-            yield from chain.from_iterable(session.run(tasks(), job.name, len(used), Summary()))
+        for done in session.map(Job("check", used, ("image",), ForEachShard(compare))):
+            if done.value:
+                yield done.name, done.value
 
     def check_images(self, images: Iterable[tuple[str, str]]) -> None:
         """Refuse if any of these images, each a name and a digest, would take the place of another one's result."""
@@ -145,7 +142,7 @@ class Output:
         self.notes.save()
         self._begin()
 
-    def writer(self, names: list[str]) -> Callable[[list[Record]], Written]:
+    def writer(self, names: list[str]) -> Callable[[list[Done[Record]]], Written]:
         """Return the function with which a task writes the results of these images."""
         source = self.run.sources.index(self.run.source)
         histories = self.manifest.histories(names)
@@ -267,26 +264,21 @@ class Output:
     def _begin(self) -> None:
         raise NotImplementedError
 
-    def _write_with(self, writer: Writer, names: list[str]) -> Callable[[list[Record]], Written]:
+    def _write_with(
+        self, writer: Writer, names: list[str]
+    ) -> Callable[[list[Done[Record]]], Written]:
         raise NotImplementedError
 
     def _commit(self, written: Iterable[Written]) -> None:
         raise NotImplementedError
 
 
-def _digest_if_changed(histories: dict[str, list[Line]], record: Record) -> dict[str, bytes]:
-    image = digest(record.parts["image"])
+def _digest_if_changed(histories: dict[str, list[Line]], record: Record) -> str | None:
+    is_whole = "image" in record.parts
+    image = digest(record.parts["image"]) if is_whole else record.parts[IMAGE_DIGEST].decode()
     if all(line.image == image for line in histories[record.name]):
-        return {}
-    verify(
-        record.parts["image"]
-    )  # a broken image replaces nothing: it will fail, and the run goes on
-    return {"digest": image.encode()}
-
-
-def _changed(records: list[Record]) -> list[tuple[str, str]]:
-    return [
-        (record.name, record.parts["digest"].decode())
-        for record in records
-        if "digest" in record.parts
-    ]
+        return None
+    if is_whole:
+        # A broken image replaces nothing: it will fail, and the run goes on.
+        verify(record.parts["image"])
+    return image

@@ -9,8 +9,7 @@ import msgspec
 
 from segdask.core.digests import digest
 from segdask.core.errors import DamageError, SegdaskError
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Failure
+from segdask.dataflow.summary import Failure, Summary
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
 from segdask.formats.labels.legend import Legend

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from segdask.core.digests import digest_of
+from segdask.dataflow.job import Done
 from segdask.formats.dataset import Record
 from segdask.pipelines.outputs.output import Output
 from segdask.pipelines.outputs.run_record import Run
@@ -37,7 +38,9 @@ class StoreOutput(Output):
     def _begin(self) -> None:
         self.store.begin(self.kind)
 
-    def _write_with(self, writer: Writer, names: list[str]) -> Callable[[list[Record]], Written]:
+    def _write_with(
+        self, writer: Writer, names: list[str]
+    ) -> Callable[[list[Done[Record]]], Written]:
         return partial(
             writer.to_store, {name: held.digests for name, held in self.holdings.of(names).items()}
         )

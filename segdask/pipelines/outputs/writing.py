@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError
-from segdask.core.stopwatch import timed
-from segdask.dataflow.task import TRACE
+from segdask.core.process.stopwatch import timed
+from segdask.dataflow.job import IMAGE_DIGEST, Done
 from segdask.formats import files
 from segdask.formats.dataset import Record
 from segdask.formats.labels.legend import Legend
@@ -15,12 +15,12 @@ from segdask.formats.labels.masks import is_ours
 from segdask.formats.layouts.walking import RESULT_FOLDERS
 from segdask.formats.scans import is_our_cloud
 from segdask.pipelines.outputs.manifest import Line, line_of, write_lines
+from segdask.pipelines.outputs.result_parts import CLASS_CONFIDENCES, RAW_CONFIDENCE
 from segdask.pipelines.outputs.tables import TABLES, file_name
 from segdask.store.user_store import Store, write_member
 
 MAIN_PARTS = {"masks": "mask", "regions": "regions", "values": "value"}
-CONFIDENCES = "class_confidences"  # the part that an export's scores come from
-_FACTS = (CONFIDENCES, *(table.part for table in TABLES.values()))
+_FACTS = (CLASS_CONFIDENCES, *(table.part for table in TABLES.values()))
 
 
 class Written(NamedTuple):
@@ -43,10 +43,10 @@ class Writer(NamedTuple):
     legend: Legend | None  # if the output numbers its classes otherwise than the model
     histories: dict[str, list[Line]]  # of this shard's names
 
-    def to_folder(self, records: list[Record]) -> Written:
+    def to_folder(self, results: list[Done[Record]]) -> Written:
         """Write each result whose place is free, or holds an unchanged result of ours."""
         with timed("write"):
-            done = list(self._ready(records))
+            done = list(self._ready(results))
             folders = RESULT_FOLDERS[self.kind]
             main = MAIN_PARTS[self.kind]
             olds = [
@@ -58,7 +58,7 @@ class Writer(NamedTuple):
                 for record, old in zip(done, olds, strict=True)
                 if self._may_replace(record, old)
             ]
-            self._note([record for record, _ in free])
+            self._note([record for record, _ in free], results)
             present = {
                 part for part, folder in folders.items() if files.is_folder(f"{self.url}/{folder}")
             }
@@ -75,16 +75,16 @@ class Writer(NamedTuple):
                     )
         return _written(done, len(done) - len(free), None, [])
 
-    def to_store(self, held: dict[str, dict[str, str]], records: list[Record]) -> Written:
+    def to_store(self, held: dict[str, dict[str, str]], results: list[Done[Record]]) -> Written:
         """Write a shard of the results that the store lacks. `held` has the digests of the parts that it has."""
-        done = list(self._ready(records))
-        self._note(done)
+        done = list(self._ready(results))
+        self._note(done, results)
         new = []
         for record in done:
             parts = {
                 part: data
                 for part, data in record.parts.items()
-                if part not in (TRACE, CONFIDENCES)
+                if part not in (IMAGE_DIGEST, CLASS_CONFIDENCES, RAW_CONFIDENCE)
             }
             if any(
                 digest(data) != held.get(record.name, {}).get(part) for part, data in parts.items()
@@ -94,14 +94,12 @@ class Writer(NamedTuple):
             done, 0, write_member(Store(self.url).shards, new), [record.name for record in new]
         )
 
-    def _ready(self, records: list[Record]) -> Iterator[Record]:
-        for record in records:
+    def _ready(self, results: list[Done[Record]]) -> Iterator[Record]:
+        for _, record, _ in results:
             if ".." in record.name.replace("\\", "/").split(
                 "/"
             ):  # a store's names may be anyone's text
                 raise SegdaskError(f"The image name {record.name!r} would lead out of {self.url}.")
-            if record.error:
-                continue
             if self.legend:
                 mask = self.legend.rewrite(record._replace(origins={"mask": record.name}))
                 record = record._replace(parts=record.parts | {"mask": mask})
@@ -114,12 +112,13 @@ class Writer(NamedTuple):
             return line_of(history, digest(old)) is not None
         return self.overwrite and is_ours(old)
 
-    def _note(self, records: list[Record]) -> None:
+    def _note(self, records: list[Record], results: list[Done[Record]]) -> None:
+        images = {done.name: done.image_digest for done in results}
         lines = []
         for record in records:
             history = self.histories.get(record.name, [])
             result = digest(record.parts[MAIN_PARTS[self.kind]])
-            image = record.parts[TRACE].decode()
+            image = images[record.name]
             facts = {part: record.parts[part].decode() for part in _FACTS if part in record.parts}
             if history and (history[-1].result, history[-1].image, history[-1].model) == (
                 result,

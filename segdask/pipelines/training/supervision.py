@@ -1,65 +1,32 @@
-"""What some datasets can teach: which images have labels, of which kinds, and what the classes are."""
+"""The classes that some datasets hold, and how their masks, tags and boxes are read."""
 
 import logging
 from collections import Counter
 from collections.abc import Container
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from segdask.core.errors import LabelError, SegdaskError, UsageError
+from segdask.core.errors import LabelError, UsageError
 from segdask.core.limits import MAX_CLASSES
 from segdask.core.names import BACKGROUND, find_background, number_names, plain_name, unite_names
 from segdask.core.settings import suggest
-from segdask.dataflow.session import Session, current_session
-from segdask.formats.dataset import Dataset, Record, sample
-from segdask.formats.labels.annotations import Named
+from segdask.dataflow.session import Session
+from segdask.formats.dataset import Dataset
 from segdask.formats.labels.legend import Legend, Wanted, choose_classes, unite
-from segdask.formats.layouts.class_folders import tagged_by_folder
-from segdask.formats.layouts.splits import choose_split, training_split
-from segdask.pipelines.collection import Collection
 from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.datasets.survey import UNNAMED_BINARY, read_legend
-from segdask.recognition.weak_labels.constraints import TagsAndBoxes
+from segdask.pipelines.stages.describe_stage import LabelReader
 
-WORK_PER_IMAGE = 2  # of training, as a multiple of predicting it
 FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there
 
 log = logging.getLogger("segdask")
-
-
-class Reading(NamedTuple):
-    """How the names in tags and boxes are read."""
-
-    numbers: dict[str, int]
-    use: tuple[str, ...]
-
-    def marks(self, record: Record) -> TagsAndBoxes:
-        tags, boxes, ignored = Named.of(record, self.use)
-        if tags is None and boxes and not any(plain_name(box[0]) in self.numbers for box in boxes):
-            tags = []  # its objects are all of other classes
-        numbers = (
-            None
-            if tags is None
-            else [self.numbers[key] for key in map(plain_name, tags) if key in self.numbers]
-        )
-        boxed = [
-            [self.numbers[key], *box[1:5]]
-            for box in boxes
-            if (key := plain_name(box[0])) in self.numbers
-        ]
-        return TagsAndBoxes(
-            numbers,
-            boxed,
-            [[self.numbers.get(plain_name(box[0]), -1), *box[1:5]] for box in ignored],
-        )
 
 
 @dataclass(frozen=True)
 class Supervision:
     datasets: list[Dataset]
     legends: list[Legend]
-    reading: Reading
+    label_reader: LabelReader
     background: int | None
 
     @property
@@ -68,98 +35,6 @@ class Supervision:
 
     def __len__(self) -> int:
         return sum(map(len, self.datasets))
-
-
-def select(
-    sources: list[Collection], settings: Config, split: str | None = None
-) -> tuple[str, list[Dataset]]:
-    """Return the method, and the images that it can learn from. Of a dataset with splits, those are one split's."""
-    if not sources:
-        raise UsageError("Training needs at least one dataset.")
-    use = settings.weak.labels
-    takes_weak_labels = settings.method == "auto" or settings.recogniser_type().takes_weak_labels
-    listings = [source.listing() for source in sources]
-    any_has_splits = any(listing.splits() for listing in listings)
-    datasets = []
-    n_masks = n_weakly_labelled = 0
-    for source, everything in zip(sources, listings, strict=True):
-        chosen = split if everything.splits() or not any_has_splits else None
-        if chosen is None and source.split is None:
-            chosen = training_split(everything)
-        everything = everything if chosen is None else choose_split(everything, chosen)
-        labelled = everything.with_masks()
-        if takes_weak_labels and ("masks" not in use or len(labelled) < len(everything)):
-            labelled = _list_annotated(use, source, chosen)
-        if not len(labelled):
-            wanted = "a mask, tags or a box" if takes_weak_labels else "a mask"
-            raise SegdaskError(
-                f"{source.url}: no image{f' of the split {chosen}' if chosen else ''} has {wanted}. A dataset holds "
-                "images/<name>.jpg, with masks/<name>.png, tags.csv or boxes.csv; or else a folder of images for each "
-                f"class.{' --split chooses another split.' if chosen else ''}"
-            )
-        if n_bare := len(everything) - len(labelled):
-            log.warning(
-                f"{source.url}: {n_bare:,} of {len(everything):,} images have no label, and are not learned from."
-            )
-        datasets.append(labelled)
-        n_masks += len(labelled.with_masks())
-        n_weakly_labelled += len(labelled) - len(labelled.with_masks())
-    method = (
-        ("weak" if n_weakly_labelled else "multiseg")
-        if settings.method == "auto"
-        else settings.method
-    )
-    counts = [
-        f"{n:,} with {what}"
-        for n, what in ((n_masks, "a mask"), (n_weakly_labelled, "only tags or boxes"))
-        if n
-    ]
-    log.info(f"Method: {method}, for {' and '.join(counts).replace(' ', ' images ', 1)}.")
-    if n_masks + n_weakly_labelled > (limit := settings.sampling.training_images):
-        log.warning(
-            f"Learning from {limit:,} of the {n_masks + n_weakly_labelled:,} images; sampling.training_images sets that."
-        )
-    return method, _sample_masks_first(datasets, limit)
-
-
-def list_weakly_labelled(use: tuple[str, ...], source: Collection) -> Dataset:
-    """List the images that have tags or boxes, and no mask."""
-    if not len(weakly_labelled := _list_annotated(use, source).where("mask IS NULL")):
-        raise SegdaskError(f"{source.url}: no image has tags or boxes and lacks a mask.")
-    return weakly_labelled
-
-
-def _list_annotated(use: tuple[str, ...], source: Collection, split: str | None = None) -> Dataset:
-    """List the images that have a mask, tags or boxes. A caption alone is no label."""
-    dataset = source.listing(annotated=True)
-    dataset = dataset if split is None else choose_split(dataset, split)
-    dataset = tagged_by_folder(dataset if "masks" in use else dataset.without_masks())
-    weakly_labelled = dataset.where("mask IS NULL AND labels IS NOT NULL")
-    if not len(weakly_labelled):
-        return dataset.with_masks()
-    with current_session() as session:
-        session.prepare(WORK_PER_IMAGE * len(dataset), [dataset.url])
-        names = read_names(session, weakly_labelled, use)
-        # Labels that cannot be read stay, so that their image is listed as failed.
-        useful = [own is None or own.is_labelled for own in names]
-    is_useful = iter(useful)
-    return dataset.relisted(
-        entry for entry in dataset if entry.mask or (entry.labels and next(is_useful))
-    )
-
-
-def _sample_masks_first(datasets: list[Dataset], limit: int) -> list[Dataset]:
-    masked = sample([dataset.with_masks() for dataset in datasets], limit)
-    room = limit - sum(map(len, masked))
-    weakly_labelled = (
-        sample([dataset.where("mask IS NULL") for dataset in datasets], room)
-        if room > 0
-        else masked
-    )
-    return [
-        replace(a, condition=f"(({a.condition}) OR ({b.condition}))")
-        for a, b in zip(masked, weakly_labelled, strict=True)
-    ]
 
 
 def supervise(
@@ -200,7 +75,7 @@ def supervise(
     if not census.has_masks:
         renamed = _settle_unlearnable(classes, numbers, census, datasets[0].url)
         legends = [legend._replace(classes=renamed) for legend in legends]
-    return Supervision(datasets, legends, Reading(numbers, use), background)
+    return Supervision(datasets, legends, LabelReader(numbers, use), background)
 
 
 class _Census:
@@ -214,9 +89,7 @@ class _Census:
         self.boxed: set[str] = set()
         self.has_masks = any(len(dataset.with_masks()) for dataset in datasets)
         named = (
-            own
-            for dataset in datasets
-            for own in read_names(session, dataset.where("mask IS NULL"), use)
+            own for dataset in datasets for own in read_names(session, dataset.lacking_masks(), use)
         )
         for own in (own for own in named if own and own.is_labelled):
             self.names |= {

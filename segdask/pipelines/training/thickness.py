@@ -1,49 +1,52 @@
 """How large the objects in some masks are, which decides how closely a network must look."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from segdask.core.types import Doubles, void_of
+from segdask.dataflow.job import Job
 from segdask.dataflow.session import Session
-from segdask.dataflow.summary import Summary
-from segdask.dataflow.task import Job, results
 from segdask.formats.dataset import Record, sample
 from segdask.formats.labels.legend import Legend
 from segdask.pipelines.training.supervision import Supervision
-from segdask.store.values import pack
 
-_MOST_MASKS = 256
+_MOST_MASKS = 256  # chosen by hand
+_TINY = 1e-3
 
 
 def measure_thickness(session: Session, supervision: Supervision) -> float:
-    """Return four times area over perimeter, as a share of the long side: the harmonic mean of the classes'.
+    """Return four times area over perimeter, as a share of the long side.
 
-    Without masks, objects are taken to be tiny.
+    It is the harmonic mean over the classes. Without masks, objects are taken to be tiny.
     """
-    sums = np.zeros((2, len(supervision.classes)))
-    for some, legend in zip(
-        sample([d.with_masks() for d in supervision.datasets], _MOST_MASKS),
-        supervision.legends,
-        strict=True,
-    ):
-        job = Job("measure", ("mask",), then=partial(_measure, legend), finish=_total)
-        sums += sum(session.run(job.over(some), job.name, len(some), Summary())) if len(some) else 0
+    masked = sample([dataset.with_masks() for dataset in supervision.datasets], _MOST_MASKS)
+    jobs = [
+        Job("measure", dataset, ("mask",), partial(_measure, legend))
+        for dataset, legend in zip(masked, supervision.legends, strict=True)
+    ]
+    sums = session.reduce(*jobs, combine=_sum)
+    if sums is None or not sums[0].any():
+        return _TINY
     areas, perimeters = sums[:, sums[0] > 0]
-    return float(4 / np.mean(perimeters / areas + 1e-3)) if len(areas) else 1e-3
+    return float(4 / np.mean(perimeters / areas + _TINY))
 
 
-def _measure(legend: Legend, record: Record) -> dict[str, bytes]:
+def _measure(legend: Legend, record: Record) -> Doubles:
+    """Return each class's area and perimeter, (2, classes), in units of the long side."""
     mask = legend.read(record)
-    sides = ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1]))
-    edges = np.concatenate(
-        [side[first != second] for first, second in sides for side in (first, second)]
-    )
-    areas, perimeters = (
-        np.bincount(v[v != void_of(mask)], minlength=len(legend.classes)) for v in (mask, edges)
-    )
-    return {"value": pack(np.array([areas / max(mask.shape) ** 2, perimeters / max(mask.shape)]))}
+    on_edges = []
+    for first, second in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
+        differs = first != second
+        on_edges += [first[differs], second[differs]]
+
+    def count(values: np.ndarray) -> np.ndarray:
+        return np.bincount(values[values != void_of(mask)], minlength=len(legend.classes))
+
+    side = max(mask.shape)
+    return np.array([count(mask) / side**2, count(np.concatenate(on_edges)) / side])
 
 
-def _total(records: list[Record]) -> Doubles | int:
-    return sum(results(records))
+def _sum(tables: Sequence[Doubles]) -> Doubles:
+    return np.sum(tables, axis=0)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.extras import require
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Doubles, Floats, Labels
 
 # Both sizes are the thesis's (section 7.4).

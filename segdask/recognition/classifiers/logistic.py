@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Count, Positive, Weight
 from segdask.core.types import Counts, Doubles, Floats
 from segdask.features.region_table import Table

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.settings import Count, Settings, Share
 from segdask.core.types import Doubles, Floats, Labels, RegionGraph
 from segdask.recognition.classifiers.classifier import NEVER, softmax

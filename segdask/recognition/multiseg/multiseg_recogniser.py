@@ -5,8 +5,8 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from segdask.core.pixels import Shape
-from segdask.core.stopwatch import timed
+from segdask.core.imaging.pixels import Shape
+from segdask.core.process.stopwatch import timed
 from segdask.core.types import Floats, mask_type
 from segdask.inference.smoothing import LearnedField
 from segdask.recognition.classifiers.classifier import Scorer

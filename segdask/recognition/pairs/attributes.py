@@ -5,7 +5,7 @@ None changes when the image is rotated or scaled.
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Counts, Doubles, Floats, Intersections, Labels
 
 _N_SECTORS = 8  # around a region's centre; `_count_sectors` finds octants

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.components import principal_components
-from segdask.core.filters import blur
-from segdask.core.mixture import Mixture, improve, monomials, split
+from segdask.core.imaging.filters import blur
+from segdask.core.numerics.mixture import Mixture, improve, monomials, split
+from segdask.core.numerics.pca import principal_components
 from segdask.core.types import Counts, Doubles, Floats, Labels
 from segdask.recognition.pairs.hough import Votes
 from segdask.recognition.pairs.poses import CENTRE, LOG_SIDES, look_up, to_object

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from segdask.core.errors import LabelError
-from segdask.core.pieces import split_instances
+from segdask.core.imaging.connected_components import split_instances
 from segdask.core.types import Bytes, Doubles, Floats, Mask
 from segdask.recognition.classifiers.logistic import fit_binary
 from segdask.recognition.pairs.dictionary import Scene, Words, learn_dictionary, learn_words

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Counts, Doubles
 
 # The window's deviations, and the number of steps, are chosen by hand.

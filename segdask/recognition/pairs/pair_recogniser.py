@@ -9,12 +9,12 @@ from typing import ClassVar, Self
 import numpy as np
 from msgspec.structs import replace
 
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
+from segdask.core.imaging.resampling import stretch
 from segdask.core.names import find_background
-from segdask.core.picture import Picture
-from segdask.core.pixels import Shape
-from segdask.core.resampling import stretch
+from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Seed, as_table
-from segdask.core.stopwatch import timed
 from segdask.core.types import Mask, mask_type
 from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.pairs.dictionary import Dictionary, Words

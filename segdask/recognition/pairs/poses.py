@@ -6,8 +6,8 @@ frame its upright box runs from −0.5 to 0.5 on both axes. Its log size is the 
 
 import numpy as np
 
-from segdask.core.jit import kernel
-from segdask.core.pieces import box_of
+from segdask.core.imaging.connected_components import box_of
+from segdask.core.process.jit import kernel
 from segdask.core.types import Doubles, Floats
 
 # The columns of a pose.

@@ -2,7 +2,7 @@
 
 import math
 
-from segdask.core.filters import blur, halve
+from segdask.core.imaging.filters import blur, halve
 from segdask.core.types import Doubles, Floats
 from segdask.features.hog import CELL, describe_cells
 from segdask.recognition.pairs.poses import crop

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.jit import kernel
+from segdask.core.process.jit import kernel
 from segdask.core.types import Counts, Doubles, Floats
 from segdask.features.hog import BINS, CHANNELS
 from segdask.recognition.pairs.poses import warp

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.ordering import ascending
+from segdask.core.numerics.ordering import ascending
 from segdask.core.types import Counts, Doubles, Floats
 from segdask.features.hog import CELL, CHANNELS
 from segdask.recognition.pairs.poses import (

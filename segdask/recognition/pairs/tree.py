@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segdask.core.filters import blur, gradient_magnitude
-from segdask.core.graphs import region_graph
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, gradient_magnitude
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.graphs import region_graph
 from segdask.core.types import (
     Counts,
     Doubles,

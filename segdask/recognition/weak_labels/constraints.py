@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.jit import kernel
-from segdask.core.pixels import Shape
+from segdask.core.imaging.pixels import Shape
+from segdask.core.process.jit import kernel
 from segdask.core.types import Counts, Floats, Partition
 from segdask.recognition.detection_priors import box_cover
 
@@ -40,7 +40,7 @@ class TagsAndBoxes(NamedTuple):
         return TagsAndBoxes(self.tags, flipped(self.boxes), flipped(self.ignored))
 
 
-class Limits(NamedTuple):
+class Constraints(NamedTuple):
     """Constraints on the labels of an image's superpixels."""
 
     prior: Floats  # (superpixels, classes), from 0 to 1
@@ -54,7 +54,7 @@ class WeakLabels(NamedTuple):
     tags: Counts
     boxed: Counts  # (b,) the classes that have a box
     cover: Floats  # (superpixels, b) the share of each superpixel that lies in a box of that class
-    outlying: Floats  # (superpixels,) 0 in the middle of the frame, about 1 at its rim
+    distance_from_centre: Floats  # (superpixels,) 0 in the middle of the frame, about 1 at its rim
     known: Floats  # (superpixels,) the share of each superpixel that may be learned from
 
     def limits(
@@ -64,7 +64,7 @@ class WeakLabels(NamedTuple):
         share: float,
         centring: float,
         beliefs: Floats | None = None,
-    ) -> Limits:
+    ) -> Constraints:
         """Return the constraints on superpixels whose `areas` sum to 1.
 
         `unmarked`, (2, classes), tells which classes need no box, and which need no tag. `beliefs`,
@@ -73,25 +73,31 @@ class WeakLabels(NamedTuple):
         is_free = unmarked[int(self.tagged)]
         if beliefs is None:
             beliefs = np.isin(np.arange(len(is_free)), self.tags).astype(np.float32)
-        prior, least = tag_limits(beliefs * ~is_free, is_free, self.outlying, share, centring)
+        prior, least = tag_constraints(
+            beliefs * ~is_free, is_free, self.distance_from_centre, share, centring
+        )
         prior[:, self.boxed] = self.cover**_COVER_POWER
         least[self.boxed] = _BOX_FILL * (areas @ self.cover)
-        return Limits(prior, least)
+        return Constraints(prior, least)
 
 
-def tag_limits(
-    beliefs: Floats, free: NDArray[np.bool_], outlying: Floats, share: float, centring: float
-) -> Limits:
+def tag_constraints(
+    beliefs: Floats,
+    free: NDArray[np.bool_],
+    distance_from_centre: Floats,
+    share: float,
+    centring: float,
+) -> Constraints:
     """Return the constraints from tags. The `free` classes, such as background, need no tag."""
     n_tags = beliefs.sum()
     has_background = free.any()
     # Tags cannot tell an object from what is always around it, as a road is around cars. But
     # photographers put the object in the middle.
     falloff = np.float32(centring * has_background / max(1, n_tags))
-    centrality = np.exp(-falloff * outlying)
+    centrality = np.exp(-falloff * distance_from_centre)
     prior = np.outer(centrality, beliefs + np.float32(1e-12)) + free
     least = share * np.square(beliefs) / max(1, n_tags + _BACKGROUND_TAGS * has_background)
-    return Limits(prior, least.astype(np.float32))
+    return Constraints(prior, least.astype(np.float32))
 
 
 def lay_weak_labels(superpixels: Partition, shape: Shape, labels: TagsAndBoxes) -> WeakLabels:
@@ -110,12 +116,12 @@ def lay_weak_labels(superpixels: Partition, shape: Shape, labels: TagsAndBoxes) 
         tags=np.array(sorted(set(labels.tags or ())), np.int64),
         boxed=np.array(boxed, np.int64),
         cover=covers.T,
-        outlying=outlying(superpixels),
+        distance_from_centre=distance_from_centre(superpixels),
         known=known,
     )
 
 
-def outlying(superpixels: Partition) -> Floats:
+def distance_from_centre(superpixels: Partition) -> Floats:
     """Return how far out each superpixel lies: 0 in the middle of the frame, about 1 at its rim."""
     labels = superpixels.labels
     # Squared distances from the centre along each axis, which are 1 at the frame's edge.
@@ -127,7 +133,7 @@ def outlying(superpixels: Partition) -> Floats:
     return (distances / (1 + _EDGE_PENALTY)).astype(np.float32)
 
 
-def constrain(scores: Floats, areas: Floats, limits: Limits) -> Floats:
+def constrain(scores: Floats, areas: Floats, limits: Constraints) -> Floats:
     """Return the probabilities nearest to `scores` under which each class covers what it must."""
     odds = np.ascontiguousarray(((scores + np.float32(1e-7)) * limits.prior).T)
     sinkhorn_scale(odds, areas, limits.least[None], np.array([0, len(areas)]))

@@ -12,9 +12,9 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from segdask.core.centres import rough_kmeans
-from segdask.core.graphs import contract
-from segdask.core.nearest import nearest
+from segdask.core.numerics.centres import mini_batch_kmeans
+from segdask.core.numerics.graphs import contract
+from segdask.core.numerics.nearest import nearest
 from segdask.core.settings import Settings, Share, Weight
 from segdask.core.types import Counts, Doubles, Floats, Labels
 from segdask.inference.cuts import level_sets
@@ -106,7 +106,7 @@ def learn_centres(examples: Sequence[Example], settings: Ratios, seed: int) -> F
     rows = sample_rows(examples, _CLUSTERED_IMAGES, _CLUSTERED_ROWS, np.random.default_rng(seed))
     centres = np.zeros((settings.clusters, spans.max()), np.float32)
     for start, stop in spans:
-        centres[:, start:stop] = rough_kmeans(rows[:, start:stop], settings.clusters, seed)
+        centres[:, start:stop] = mini_batch_kmeans(rows[:, start:stop], settings.clusters, seed)
     return centres
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.pixels import Shape
+from segdask.core.imaging.pixels import Shape
 from segdask.core.types import Floats, Mask, void_of
 from segdask.recognition.detection_priors import box_slices
 from segdask.recognition.feature_extraction import RegionFeatures

@@ -6,12 +6,12 @@ from typing import NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.nearest import project
+from segdask.core.numerics.nearest import project
 from segdask.core.types import Counts, Doubles, Floats, mask_type
 from segdask.features.colours import colour_likelihoods
 from segdask.recognition.classifiers.classifier import softmax
 from segdask.recognition.examples import Example, sample_rows
-from segdask.recognition.weak_labels.constraints import Limits, WeakLabels, constrain
+from segdask.recognition.weak_labels.constraints import Constraints, WeakLabels, constrain
 from segdask.recognition.weak_labels.label_noise import learn_label_noise
 from segdask.recognition.weak_labels.self_training import (
     Axes,
@@ -44,7 +44,7 @@ class _DrawnImage(NamedTuple):
     points: Floats  # theirs
     areas: Floats  # the share of the frame that each of them stands for
     shares: Floats  # of every superpixel
-    labels: WeakLabels | Limits  # the latter, if the image has a mask
+    labels: WeakLabels | Constraints  # the latter, if the image has a mask
     vector: Floats  # of the whole image
 
 
@@ -110,7 +110,7 @@ class PseudoLabelled(Sequence[Example]):
 
     def _draw(self, example: Example, count: int, rng: np.random.Generator) -> _DrawnImage:
         layout = example.layout
-        labels: WeakLabels | Limits
+        labels: WeakLabels | Constraints
         if example.weak_labels is None:
             labels = _mask_limits(example.superpixel_truth(self._presence.shape[1]))
             usable_areas = layout.shares
@@ -126,7 +126,7 @@ class PseudoLabelled(Sequence[Example]):
             prior, least = self._limits(index, image.labels, image.shares, image.vector)
         else:
             prior, least = image.labels
-        return Sample(image.points, image.areas, Limits(prior[image.superpixels], least))
+        return Sample(image.points, image.areas, Constraints(prior[image.superpixels], least))
 
     def _label(self, index: int, example: Example, weak_labels: WeakLabels) -> Floats:
         """Return each superpixel's probabilities, under the image's tags and boxes."""
@@ -150,7 +150,9 @@ class PseudoLabelled(Sequence[Example]):
         mean_row = weights.astype(np.float32) @ example.codes
         return project(mean_row, self._axes.mean, self._axes.projection)
 
-    def _limits(self, index: int, weak_labels: WeakLabels, areas: Floats, vector: Floats) -> Limits:
+    def _limits(
+        self, index: int, weak_labels: WeakLabels, areas: Floats, vector: Floats
+    ) -> Constraints:
         settings = self._settings
         beliefs = None
         if settings.label_noise and weak_labels.tagged:
@@ -161,10 +163,10 @@ class PseudoLabelled(Sequence[Example]):
         return weak_labels.limits(areas, self._unmarked, settings.share, settings.centring, beliefs)
 
 
-def _mask_limits(truth: Floats) -> Limits:
+def _mask_limits(truth: Floats) -> Constraints:
     """Allow each superpixel only the class that has most of its labelled pixels, if one does."""
     is_majority = truth > truth.sum(1, keepdims=True) / 2
-    return Limits(is_majority.astype(np.float32), np.zeros(truth.shape[1], np.float32))
+    return Constraints(is_majority.astype(np.float32), np.zeros(truth.shape[1], np.float32))
 
 
 def _stratified_order(presence: NDArray[np.bool_], rng: np.random.Generator) -> Counts:

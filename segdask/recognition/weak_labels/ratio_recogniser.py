@@ -5,8 +5,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from segdask.core.pixels import Shape
-from segdask.core.stopwatch import timed
+from segdask.core.imaging.pixels import Shape
+from segdask.core.process.stopwatch import timed
 from segdask.core.types import mask_type
 from segdask.recognition.feature_extraction import RegionFeatures
 from segdask.recognition.parts import Arrays, Part, flatten_parts

@@ -10,14 +10,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, field
 
-from segdask.core.centres import lloyd
-from segdask.core.components import principal_components
-from segdask.core.graphs import sum_rows
-from segdask.core.nearest import nearest, project
+from segdask.core.numerics.centres import lloyd
+from segdask.core.numerics.graphs import sum_rows
+from segdask.core.numerics.nearest import nearest, project
+from segdask.core.numerics.pca import principal_components
 from segdask.core.settings import Count, Positive, Settings, Share, Weight
 from segdask.core.types import Counts, Doubles, Floats, Labels
 from segdask.recognition.classifiers.classifier import softmax
-from segdask.recognition.weak_labels.constraints import Limits, sinkhorn_scale
+from segdask.recognition.weak_labels.constraints import Constraints, sinkhorn_scale
 from segdask.recognition.weak_labels.likelihood_ratios import log_ratios
 
 # All of these are chosen by hand.
@@ -43,7 +43,7 @@ _MOMENTUM = np.float32(0.7)
 class SelfTraining(Settings, tag_field="name", tag="alternation", frozen=True):
     starts: Count = 8
     """The first labels are the mean likelihood ratios of this many clusterings."""
-    turns: Count = 10
+    iterations: Count = field(default=10, name="turns")
     """How many iterations of labelling and refitting there are."""
     dimensions: Annotated[int, Meta(ge=2, le=1024)] = 96
     """How many principal components of the features the linear model sees."""
@@ -66,7 +66,7 @@ class Sample(NamedTuple):
 
     points: Floats  # (n, dimensions + 1); the last column is 1
     areas: Floats  # (n,) the share of the frame that each stands for
-    limits: Limits
+    limits: Constraints
 
 
 class Axes(NamedTuple):
@@ -134,7 +134,7 @@ def self_train(
     sharpness = np.float32(settings.sharpness)
     logits = _first_logits(points, masses, prior, range(seed, seed + settings.starts))
     model = _LinearModel(points, masses, len(prior), settings.decay)
-    for _ in range(settings.turns):
+    for _ in range(settings.iterations):
         targets = (softmax(sharpness * logits, 0) + np.float32(1e-7)) * prior
         sinkhorn_scale(targets, areas, least, starts)
         class_weights = (targets @ masses + np.float32(1e-4)) ** -_CLASS_BALANCE

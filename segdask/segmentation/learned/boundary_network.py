@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from segdask.core.filters import gains
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import gains
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Floats
 
 # These were chosen by hand, and the weights were trained with them.

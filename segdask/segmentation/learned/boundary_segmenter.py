@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.filters import blur, gradient_magnitude
-from segdask.core.graphs import region_graph, sum_areas, sum_planes
-from segdask.core.picture import Picture
-from segdask.core.resampling import stretch
+from segdask.core.imaging.filters import blur, gradient_magnitude
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.resampling import stretch
+from segdask.core.numerics.graphs import region_graph, sum_areas, sum_planes
 from segdask.core.settings import Count
 from segdask.core.types import Floats, Partition, RegionGraph
 from segdask.segmentation.learned.boundary_network import LAB_GAINS, detect

@@ -5,7 +5,7 @@ It is of the gPb-owt-ucm kind (Arbeláez, Maire, Fowlkes and Malik, 2011), built
 
 from functools import partial
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.settings import Count, Share, Size
 from segdask.core.types import Partition, RegionTree
 from segdask.segmentation.learned.border_classifier import boundary_probabilities

@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from segdask.core.graphs import sum_planes
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.graphs import sum_planes
 from segdask.core.settings import Positive
 from segdask.core.types import Doubles, Floats, Partition, RegionGraph
 from segdask.segmentation.learned.boundary_network import detect

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from segdask.core.disjoint_sets import number_sets
-from segdask.core.graphs import contract, sum_rows
-from segdask.core.jit import kernel
-from segdask.core.ordering import ascending
+from segdask.core.numerics.disjoint_sets import number_sets
+from segdask.core.numerics.graphs import contract, sum_rows
+from segdask.core.numerics.ordering import ascending
+from segdask.core.process.jit import kernel
 from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTree
 
 MergeCost = Callable[[RegionGraph, Floats], Floats]

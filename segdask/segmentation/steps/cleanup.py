@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from segdask.core.disjoint_sets import find, number_sets
-from segdask.core.graphs import contract, region_graph, sum_planes, sum_rows
-from segdask.core.jit import kernel
+from segdask.core.numerics.disjoint_sets import find, number_sets
+from segdask.core.numerics.graphs import contract, region_graph, sum_planes, sum_rows
+from segdask.core.process.jit import kernel
 from segdask.core.types import Floats, Labels, Partition
 from segdask.segmentation.steps.agglomeration import mean_distances
 

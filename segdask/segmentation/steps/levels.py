@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from segdask.core.picture import Picture
+from segdask.core.imaging.picture import Picture
 from segdask.core.types import Partition, RegionTree
 from segdask.segmentation.steps.agglomeration import cut
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from segdask.core.centres import lloyd
-from segdask.core.filters import blur, derivatives
-from segdask.core.nearest import nearest
-from segdask.core.picture import Picture
+from segdask.core.imaging.filters import blur, derivatives
+from segdask.core.imaging.picture import Picture
+from segdask.core.numerics.centres import lloyd
+from segdask.core.numerics.nearest import nearest
 from segdask.core.types import Doubles, Floats, Labels
 
 # These are the thesis's (section 2.1).

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from segdask.core.disjoint_sets import number_sets
-from segdask.core.jit import kernel
+from segdask.core.numerics.disjoint_sets import number_sets
+from segdask.core.process.jit import kernel
 from segdask.core.types import Floats, Labels, Partition
 
 

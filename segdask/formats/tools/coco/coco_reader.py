@@ -16,7 +16,7 @@ from segdask.formats.layouts.top import Top
 from segdask.formats.text import read_text, safe_name
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.objects.annotated import NO_SUCH_IMAGE, AnnotatedImages
-from segdask.formats.tools.objects.shapes import Annotation, RunLengths, Shaped
+from segdask.formats.tools.objects.shapes import AnnotatedObject, Annotation, RunLengths
 from segdask.formats.tools.sniffing import TEXT_HEAD_BYTES, sniff
 
 IMAGE_INFO = "image_info"
@@ -195,7 +195,7 @@ def _read_file(url: str, split: str | None, images: AnnotatedImages) -> list[_Ca
     return sorted(categories, key=lambda category: (isinstance(category.id, str), category.id))
 
 
-def _objects_by_image(file: _File, url: str) -> dict[_Id, list[Shaped]]:
+def _objects_by_image(file: _File, url: str) -> dict[_Id, list[AnnotatedObject]]:
     names = {category.id: category.name for category in file.categories}
     objects = defaultdict(list)
     for row in file.annotations:
@@ -241,7 +241,7 @@ def _without_project_name(categories: list[_Category], used_names: set[str]) -> 
     return [category for category in categories if not is_project(category)]
 
 
-def _annotation_of(image: _Image, objects: list[Shaped], url: str) -> Annotation:
+def _annotation_of(image: _Image, objects: list[AnnotatedObject], url: str) -> Annotation:
     annotation = Annotation(url, objects)
     if image.height and image.width and min(image.height, image.width) > 0:
         annotation.shape = (image.height, image.width)
@@ -257,20 +257,20 @@ def _annotation_of(image: _Image, objects: list[Shaped], url: str) -> Annotation
     annotation.is_exhaustive = not image.not_exhaustive_category_ids
     annotation.model_labelled = image.model_labelled is True
     if isinstance(image.void, dict):
-        annotation.objects.append(Shaped("", runs=image.void, void=True))
+        annotation.objects.append(AnnotatedObject("", runs=image.void, void=True))
     return annotation
 
 
 def _read_object(
     row: _Object, names: dict[_Id, str], url: str, segment: _Id | None = None
-) -> Shaped:
+) -> AnnotatedObject:
     """`segment` is the object's number in its panoptic image, if it is in one."""
     if row.category_id is None or row.category_id not in names:
         raise LabelError(
             f"{url}: an object has the category {row.category_id}, "
             "which is not among its categories."
         )
-    shaped = Shaped(names[row.category_id], difficult=bool(row.difficult), score=row.score)
+    shaped = AnnotatedObject(names[row.category_id], difficult=bool(row.difficult), score=row.score)
     # Our own files mark a difficult object as a crowd too, for the sake of other tools.
     shaped.crowd = bool(row.iscrowd) and not shaped.difficult
     if row.bbox and len(row.bbox) == 4:

@@ -5,7 +5,7 @@ from typing import TypedDict, cast
 
 from segdask.core.names import plain_name
 from segdask.formats.tools.coco.coco_reader import IMAGE_INFO
-from segdask.formats.tools.format import Files, Format, Note, Notes
+from segdask.formats.tools.format import AllExported, Exported, Files, Format
 from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
 from segdask.formats.tools.objects.shapes import encode_runs
 
@@ -29,7 +29,7 @@ class Coco(Format):
         objects = [(thing.label, _object_fields(thing)) for thing in item.things]
         return {"image": _image_fields(item), "objects": objects}
 
-    def finish(self, notes: Notes) -> Files:
+    def finish(self, notes: AllExported) -> Files:
         for split in self.splits:
             in_split = [note for note in notes() if note.split == split]
             labelled = [note for note in in_split if note.is_labelled]
@@ -40,7 +40,7 @@ class Coco(Format):
             if labelled and unlabelled:
                 yield _path(IMAGE_INFO, split), self._format_file(unlabelled)
 
-    def _format_file(self, notes: list[Note]) -> bytes:
+    def _format_file(self, notes: list[Exported]) -> bytes:
         category_ids = self._choose_category_ids()
         images = []
         annotations: list[_Fields] = []
@@ -82,7 +82,7 @@ class Coco(Format):
         return ids
 
 
-def _choose_image_ids(notes: list[Note]) -> list[object]:
+def _choose_image_ids(notes: list[Exported]) -> list[object]:
     """Keep the source's ids if each image has its own, so that its files can score the results."""
     ids: list[object] = [note.labels.get("coco_id") for note in notes]
     if None in ids or len(set(ids)) < len(ids):

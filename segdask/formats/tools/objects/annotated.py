@@ -21,7 +21,7 @@ from segdask.formats.layouts.splits import HELD_OUT, TRAIN, warn_of_overlap
 from segdask.formats.layouts.walking import report_strays
 from segdask.formats.tools.objects.annotated_records import DRAWN, read_annotated
 from segdask.formats.tools.objects.image_lookup import ImageLookup
-from segdask.formats.tools.objects.shapes import Annotation, Shaped, bounding_box
+from segdask.formats.tools.objects.shapes import AnnotatedObject, Annotation, bounding_box
 
 NO_SUCH_IMAGE = "name an image that is missing, or more than one"
 """A fault to give to `AnnotatedImages.skip`."""
@@ -157,7 +157,7 @@ class AnnotatedImages:
             self._n_in_two_splits += 1
         new.split = earlier.split
 
-    def _mend(self, shaped: Shaped, place: str) -> bool:
+    def _mend(self, shaped: AnnotatedObject, place: str) -> bool:
         """Drop an object's degenerate polygons and give it a box. Return whether to keep it."""
         if not (shaped.label.strip() or shaped.void):
             raise LabelError(f"{place}: an object has no name.")

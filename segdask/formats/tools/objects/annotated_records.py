@@ -7,14 +7,20 @@ import msgspec
 import numpy as np
 
 from segdask.core.errors import ImageError
-from segdask.core.pixels import Shape, require_within_limit
+from segdask.core.imaging.pixels import Shape, require_within_limit
 from segdask.formats import files
 from segdask.formats.dataset import Entry, Record
 from segdask.formats.images import read_shape
 from segdask.formats.labels.annotations import BoxRow
 from segdask.formats.labels.masks import decode_instances, encode_mask
 from segdask.formats.layouts.folder import read_files
-from segdask.formats.tools.objects.shapes import Annotation, Shaped, draw, encode_runs, in_pixels
+from segdask.formats.tools.objects.shapes import (
+    AnnotatedObject,
+    Annotation,
+    draw,
+    encode_runs,
+    in_pixels,
+)
 
 DRAWN = "drawn"
 """Stands in an entry for the address of a mask that is drawn from shapes."""
@@ -99,7 +105,7 @@ def _shape_of(annotation: Annotation, record: Record) -> Shape:
     return shape
 
 
-def _outline_segments(objects: list[Shaped], url: str) -> list[Shaped]:
+def _outline_segments(objects: list[AnnotatedObject], url: str) -> list[AnnotatedObject]:
     """Return the objects with run lengths in place of their numbers in a panoptic image."""
     numbers = decode_instances(files.read(url))
     return [
@@ -108,7 +114,7 @@ def _outline_segments(objects: list[Shaped], url: str) -> list[Shaped]:
     ]
 
 
-def _clip_boxes(objects: list[Shaped], shape: Shape) -> None:
+def _clip_boxes(objects: list[AnnotatedObject], shape: Shape) -> None:
     height, width = shape
     for shaped in objects:
         if shaped.box:
@@ -116,7 +122,7 @@ def _clip_boxes(objects: list[Shaped], shape: Shape) -> None:
             shaped.box = clipped.round(_BOX_DECIMALS).tolist()
 
 
-def _is_visible_object(shaped: Shaped) -> bool:
+def _is_visible_object(shaped: AnnotatedObject) -> bool:
     """A box that lay wholly outside the image has no area once it is clipped."""
     return shaped.is_object and (shaped.is_outlined or shaped.has_box_with_area)
 

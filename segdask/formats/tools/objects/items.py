@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.drawing import PALETTE
+from segdask.core.imaging.connected_components import box_of, true_instances
+from segdask.core.imaging.drawing import PALETTE
+from segdask.core.imaging.pixels import Shape
 from segdask.core.names import plain_name
-from segdask.core.pieces import box_of, true_instances
-from segdask.core.pixels import Shape
 from segdask.core.types import Bytes, Mask, void_of
 from segdask.evaluation.instances import box_fits
 from segdask.formats.labels.annotations import BoxRow, ImageLabels
 from segdask.formats.labels.masks import count_classes, encode_levels, encode_mask
 from segdask.formats.tools.objects.outlines import one_ring
-from segdask.formats.tools.objects.shapes import Shaped, rasterise
+from segdask.formats.tools.objects.shapes import AnnotatedObject, rasterise
 
 MODEL_LABELLED = "model-labelled by segdask"
 
@@ -59,7 +59,7 @@ class Item:
     labels: ImageLabels
     mask: Mask | None = None
     model_labelled: bool = False
-    objects: list[Shaped] | None = None  # as another tool gave them
+    objects: list[AnnotatedObject] | None = None  # as another tool gave them
     instances: np.ndarray | None = None  # each pixel's object, from 1
     detections: list[BoxRow] | None = None  # a scored box for each of those objects
     confidence: Bytes | None = None  # of each pixel, from 0 to 255
@@ -152,7 +152,7 @@ class Item:
             if label in self.classes:
                 yield Thing(label, [x0, y0, x1, y1], partial(np.equal, instances, number), score)
 
-    def _from_shapes(self, objects: list[Shaped]) -> Iterator[Thing]:
+    def _from_shapes(self, objects: list[AnnotatedObject]) -> Iterator[Thing]:
         for shaped in objects:
             mask = partial(rasterise, shaped, self.shape, self.name) if shaped.is_outlined else None
             box: Sequence[float] | None = shaped.box
@@ -231,7 +231,9 @@ class Item:
 def _split_class(name: str, pixels: np.ndarray, boxed: list[Thing]) -> Iterator[Thing]:
     """Yield a class's objects: as its boxes divide its pixels, or else as connected components."""
     of_class = _of_class(name, boxed)
-    numbers, boxes = true_instances(pixels, [list(thing.box) for thing in of_class], crumb=0)
+    numbers, boxes = true_instances(
+        pixels, [list(thing.box) for thing in of_class], min_area_share=0
+    )
     areas = np.bincount(numbers.ravel(), minlength=len(boxes) + 1)
     for number, box in enumerate(boxes, 1):
         mask = partial(np.equal, numbers, number) if areas[number] else None

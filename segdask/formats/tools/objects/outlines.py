@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from segdask.core.pieces import box_of
+from segdask.core.imaging.connected_components import box_of
 
 
 def outlines(mask: np.ndarray) -> list[list[np.ndarray]]:

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from segdask.core.errors import LabelError
+from segdask.core.imaging.pixels import Shape
 from segdask.core.names import BACKGROUND, number_names, plain_name
-from segdask.core.pixels import Shape
 from segdask.core.types import Mask, mask_type, void_of
 
 # These are chosen by hand.
@@ -22,7 +22,7 @@ RunLengths = dict[str, Any]
 """A mask in COCO's run-length encoding, with "size" and "counts". It is checked when drawn."""
 
 
-class Shaped(msgspec.Struct, omit_defaults=True):
+class AnnotatedObject(msgspec.Struct, omit_defaults=True):
     """One object, or one mark on an image. Stores hold these as JSON, by their fields' names."""
 
     label: str
@@ -61,7 +61,7 @@ class Annotation(msgspec.Struct, omit_defaults=True):
     """All that a tool says of one image."""
 
     origin: str  # the file that says it
-    objects: list[Shaped] = []
+    objects: list[AnnotatedObject] = []
     shape: tuple[int, int] | None = None
     relative: bool = False  # coordinates run from 0 to 1
     tags: list[str] = []
@@ -92,7 +92,7 @@ class Annotation(msgspec.Struct, omit_defaults=True):
         return msgspec.convert(json.loads(text), cls)
 
 
-def in_pixels(shaped: Shaped, shape: Shape) -> Shaped:
+def in_pixels(shaped: AnnotatedObject, shape: Shape) -> AnnotatedObject:
     """Return an object whose coordinates run from 0 to 1 with them in pixels."""
     height, width = shape
 
@@ -136,7 +136,7 @@ def draw(annotation: Annotation, shape: Shape, classes: Sequence[str]) -> Mask:
     return mask
 
 
-def rasterise(shaped: Shaped, shape: Shape, origin: str) -> np.ndarray:
+def rasterise(shaped: AnnotatedObject, shape: Shape, origin: str) -> np.ndarray:
     """Return an object's pixels, as booleans. One with only a box fills that."""
     try:
         if shaped.runs:
@@ -204,15 +204,17 @@ def encode_runs(mask: np.ndarray) -> RunLengths:
     return {"size": list(mask.shape), "counts": encoded["counts"].decode()}
 
 
-def place_patch(label: str, patch: np.ndarray, corner: tuple[int, int], shape: Shape) -> Shaped:
+def place_patch(
+    label: str, patch: np.ndarray, corner: tuple[int, int], shape: Shape
+) -> AnnotatedObject:
     """Return the object that a small mask shows, whose top left corner is at this x and y."""
     height, width = shape
     canvas = Image.new("1", (width, height))
     canvas.paste(Image.fromarray(patch > 0), corner)
     box = canvas.getbbox()
     if not box:
-        return Shaped(label)
-    return Shaped(label, box=list(map(float, box)), runs=encode_runs(np.asarray(canvas)))
+        return AnnotatedObject(label)
+    return AnnotatedObject(label, box=list(map(float, box)), runs=encode_runs(np.asarray(canvas)))
 
 
 def box_corners(box: Sequence[float]) -> np.ndarray:

@@ -19,7 +19,7 @@ from segdask.formats.text import read_classes
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.labelme import IGNORED
 from segdask.formats.tools.objects.annotated import AnnotatedImages
-from segdask.formats.tools.objects.shapes import Annotation, Shaped
+from segdask.formats.tools.objects.shapes import AnnotatedObject, Annotation
 from segdask.formats.tools.sniffing import FILES_SNIFFED, XML_HEAD_BYTES, sniff
 from segdask.formats.tools.xml_files import read_xml
 
@@ -127,11 +127,11 @@ def _files_by_stem(folder: str | None) -> dict[str, str]:
     return {without_suffix(path): f"{folder}/{path}" for path, _ in walk(folder, quiet=True)}
 
 
-def _read_objects(root: Element, url: str) -> list[Shaped]:
+def _read_objects(root: Element, url: str) -> list[AnnotatedObject]:
     return [_read_object(element, url) for element in root.findall("object")]
 
 
-def _read_object(element: Element, url: str) -> Shaped:
+def _read_object(element: Element, url: str) -> AnnotatedObject:
     def text_of(tag: str) -> str:
         return element.findtext(tag, "").strip()
 
@@ -139,7 +139,7 @@ def _read_object(element: Element, url: str) -> Shaped:
     # format do not.
     box = [read_number(text_of(f"bndbox/{corner}"), f"{url}: {corner}") for corner in CORNERS]
     is_difficult = text_of("difficult").lower() in ("1", "true")
-    shaped = Shaped(text_of("name"), box, difficult=is_difficult)
+    shaped = AnnotatedObject(text_of("name"), box, difficult=is_difficult)
     if text_of("score"):
         shaped.score = read_number(text_of("score"), f"{url}: score")
     return shaped

@@ -12,7 +12,7 @@ from segdask.formats.labels.class_tables import VOC_COLOURS, VOID_NAME, voc_colo
 from segdask.formats.labels.masks import encode_levels, encode_mask
 from segdask.formats.layouts.splits import NO_SPLIT
 from segdask.formats.text import format_lines
-from segdask.formats.tools.format import Files, Format, Notes
+from segdask.formats.tools.format import AllExported, Files, Format
 from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
 from segdask.formats.tools.voc.voc_reader import CORNERS
 
@@ -28,7 +28,7 @@ class Voc(Format):
             yield f"SegmentationClass/{item.name}.png", item.mask_file(VOC_COLOURS)
             yield f"SegmentationObject/{item.name}.png", _format_instances(item, item.mask)
 
-    def finish(self, notes: Notes) -> Files:
+    def finish(self, notes: AllExported) -> Files:
         yield from super().finish(notes)
         yield from _image_sets(notes, self.splits, ("Segmentation", "Main"))
 
@@ -44,7 +44,7 @@ class Cvat(Format):
             pixels = self._colours()[rows]
             yield f"SegmentationClass/{item.name}.png", encode_levels(pixels, item.model_labelled)
 
-    def finish(self, notes: Notes) -> Files:
+    def finish(self, notes: AllExported) -> Files:
         yield "labelmap.txt", self._format_labelmap()
         yield from _image_sets(notes, self.splits, ("Segmentation",))
 
@@ -68,7 +68,7 @@ class Cvat(Format):
         return format_lines(lines)
 
 
-def _image_sets(notes: Notes, splits: Sequence[str | None], tasks: Sequence[str]) -> Files:
+def _image_sets(notes: AllExported, splits: Sequence[str | None], tasks: Sequence[str]) -> Files:
     """Yield the list of each split's images, once for each of VOC's tasks."""
     for split in splits:
         names = format_lines(note.name for note in notes() if note.split == split)

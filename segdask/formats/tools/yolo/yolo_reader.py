@@ -14,7 +14,7 @@ from segdask.formats.layouts.walking import walk
 from segdask.formats.text import read_text
 from segdask.formats.tools.format import Format
 from segdask.formats.tools.objects.annotated import NO_SUCH_IMAGE, AnnotatedImages
-from segdask.formats.tools.objects.shapes import Annotation, Shaped
+from segdask.formats.tools.objects.shapes import AnnotatedObject, Annotation
 from segdask.formats.tools.sniffing import FILES_SNIFFED
 from segdask.formats.tools.yolo.yolo_config import YoloConfig, find_config, read_config
 from segdask.formats.tools.yolo.yolo_splits import with_described_splits
@@ -118,7 +118,7 @@ def _add_annotations(
             images.skip(NO_SUCH_IMAGE, urls[stem])
 
 
-def _read_objects(url: str, config: YoloConfig) -> list[Shaped]:
+def _read_objects(url: str, config: YoloConfig) -> list[AnnotatedObject]:
     text = read_text(url, _MAX_BYTES).replace("\x1a", "")  # DOS ends a file with Ctrl-Z
     objects = []
     for number, line in enumerate(text.splitlines(), 1):
@@ -127,7 +127,7 @@ def _read_objects(url: str, config: YoloConfig) -> list[Shaped]:
     return objects
 
 
-def _read_object(line: str, where: str, config: YoloConfig) -> Shaped:
+def _read_object(line: str, where: str, config: YoloConfig) -> AnnotatedObject:
     """After its class, a line has a box's centre and size, or a polygon; then perhaps a score."""
     try:
         label, *values = map(float, line.split())
@@ -144,7 +144,7 @@ def _read_object(line: str, where: str, config: YoloConfig) -> Shaped:
         raise LabelError(f"{where} needs a class, then four or more coordinates from 0 to 1.")
 
     number = int(label)
-    shaped = Shaped(config.names[number] if config.names else str(number))
+    shaped = AnnotatedObject(config.names[number] if config.names else str(number))
     if len(values) % 2 == 1:
         shaped.score = values.pop()
     if len(values) == 4:

@@ -7,7 +7,7 @@ import numpy as np
 from segdask.core.names import plain_name
 from segdask.formats.layouts.splits import TRAIN
 from segdask.formats.text import format_lines
-from segdask.formats.tools.format import Files, Format, Notes
+from segdask.formats.tools.format import AllExported, Files, Format
 from segdask.formats.tools.objects.items import MODEL_LABELLED, Item, Thing
 
 
@@ -26,7 +26,7 @@ class Yolo(Format):
         ring = thing.ring()
         return ring if len(ring) else _centre_and_size(thing)
 
-    def finish(self, notes: Notes) -> Files:
+    def finish(self, notes: AllExported) -> Files:
         places = {}
         for split in self.splits:
             labelled = [note.path for note in notes() if note.split == split and note.is_labelled]

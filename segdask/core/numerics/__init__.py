@@ -1,0 +1,1 @@
+"""Clustering, graphs and other numerical building blocks that all algorithms share."""

@@ -1,0 +1,1 @@
+"""How our code runs in a process: compiled kernels, threads, start-up and timing."""

@@ -1,0 +1,162 @@
+"""One image's fault costs no other image, be it an exception, a crash or a hang.
+
+Dask can only run a whole task again, so finding the image at fault is ours to do. A watchdog turns
+a hang into a crash. After a crash, the shard runs again with its steps in a child process, where
+the next crash points at its image.
+"""
+
+import faulthandler
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple, Self, TypeVar
+
+from segdask.core import plugins
+from segdask.core.errors import ImageError, SegdaskError
+from segdask.core.process.runtime import computing
+from segdask.formats.dataset import Record
+
+Value = TypeVar("Value")
+
+# Setting the watchdog starts a thread, so it is set this much too late and then left alone.
+_SLACK_SECONDS = 1
+
+
+class Attempt(NamedTuple):
+    """How a task is to guard its images."""
+
+    timeout: float | None = None  # seconds for one image; only a worker process can be given one
+    isolated: bool = False  # a worker has died under this task before
+
+
+class _Watchdog:
+    """Ends this process at the earliest deadline of any thread. A process has one such timer."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.deadlines: dict[int, float] = {}
+
+    def set(self, owner: int, deadline: float | None) -> None:
+        with self.lock:
+            if deadline is None:
+                del self.deadlines[owner]
+            else:
+                self.deadlines[owner] = deadline
+            faulthandler.cancel_dump_traceback_later()
+            if self.deadlines:
+                # This timer needs no GIL, which a stuck library may be holding.
+                seconds = max(0.01, min(self.deadlines.values()) - time.monotonic())
+                faulthandler.dump_traceback_later(seconds, exit=True, file=_null_device())
+
+
+_WATCHDOG = _Watchdog()
+
+
+@cache
+def _null_device() -> int:
+    return os.open(os.devnull, os.O_WRONLY)
+
+
+class Guard:
+    """Calls steps in this process. With a time limit, an image that takes longer ends the process."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self.timeout = timeout
+        self.deadline = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.deadline:
+            _WATCHDOG.set(id(self), None)
+
+    def call(self, step: Callable[[Record], Value], record: Record) -> Value:
+        """Return the step's value. Whatever is wrong with only this image is an `ImageError`."""
+        if self.timeout and self.deadline < time.monotonic() + self.timeout:
+            self.deadline = time.monotonic() + self.timeout + _SLACK_SECONDS
+            _WATCHDOG.set(id(self), self.deadline)
+        try:
+            return step(record)
+        except SegdaskError:
+            raise
+        except Exception as error:
+            raise ImageError(f"{type(error).__name__}: {error}") from None
+
+
+class IsolatedGuard(Guard):
+    """Calls steps in a child process, and starts another when an image has ended it."""
+
+    child: subprocess.Popen[bytes] | None = None
+
+    def __exit__(self, *error: object) -> None:
+        self._stop_child()
+
+    def call(self, step: Callable[[Record], Value], record: Record) -> Value:
+        import cloudpickle
+
+        request = cloudpickle.dumps((plugins.carried(step), record, self.timeout))
+        while True:
+            is_fresh = self.child is None
+            child = self.child = self.child or _start_child()
+            assert child.stdin and child.stdout
+            start = time.monotonic()
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
+                child.stdin.write(request)
+                child.stdin.flush()
+                value, error = pickle.load(child.stdout)
+                if error:
+                    raise error
+                return value
+            status = child.wait()
+            self._stop_child()
+            if self.timeout and time.monotonic() - start > self.timeout:
+                raise ImageError(f"it hung its worker: no result in {self.timeout:g} s")
+            if is_fresh:  # else an earlier image, or a kill from outside, may be to blame
+                raise ImageError(f"it crashed its worker (exit status {status})")
+
+    def _stop_child(self) -> None:
+        if self.child:
+            self.child.kill()
+            with suppress(OSError):
+                self.child.communicate()
+        self.child = None
+
+
+def guard_for(attempt: Attempt) -> Guard:
+    kind = IsolatedGuard if attempt.isolated else Guard
+    return kind(attempt.timeout)
+
+
+def _start_child() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+
+
+def _serve() -> None:
+    """Be the child process: answer each request with a value and an error, one of them None."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a step prints must not mix with the answers
+    with suppress(EOFError, BrokenPipeError), computing():
+        while True:
+            step, record, timeout = pickle.load(sys.stdin.buffer)
+            try:
+                with Guard(timeout) as guard:
+                    pickle.dump((guard.call(step, record), None), answers)
+            except SegdaskError as error:
+                pickle.dump((None, error), answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

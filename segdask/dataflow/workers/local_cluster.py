@@ -1,0 +1,176 @@
+"""A Dask cluster on this machine: one child process holds its scheduler and its workers' nannies.
+
+Dask sets environment variables and loggers in the process that starts a cluster, which is why that
+is not the user's. The child is a fork wherever that is safe. It then starts at once, has the user's
+modules as they are now, and needs no `__main__` guard in the user's script.
+"""
+
+import asyncio
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import dask
+import psutil
+from distributed import Nanny, Scheduler
+from tornado import web
+
+from segdask.core.process.runtime import computing
+from segdask.dataflow.deployments.deployment import DASK_CONFIG, WORKER_OPTIONS, Started
+from segdask.dataflow.workers.gpus import RESOURCE, local_gpus
+
+_LOOPBACK = "127.0.0.1"
+
+_inherited: list[object] = []
+
+
+def start_local(n_workers: int, owned: ExitStack) -> Started:
+    """Start so many workers, and one more for each GPU, for `owned` to stop."""
+    # The child answers with the scheduler's address. It ends when the lifeline closes, so it does
+    # not outlive this process even if that is killed.
+    answer_in, answer_out = os.pipe()
+    lifeline_in, lifeline_out = os.pipe()
+    owned.callback(os.close, lifeline_out)
+    if _can_fork():
+        child = _fork(n_workers, lifeline_in, answer_out, unused=(answer_in, lifeline_out))
+    else:
+        child = _launch(n_workers, lifeline_in, answer_out)
+    owned.callback(_stop, child)
+    os.close(lifeline_in)
+    os.close(answer_out)
+    with open(answer_in) as answer:
+        address = answer.readline().strip()
+    if not address.startswith("tcp://"):
+        raise OSError(address or "their process ended at once")
+    n_slots = n_workers + len(local_gpus())
+    return Started(address, n_slots, n_slots, is_local=True)
+
+
+def _can_fork() -> bool:
+    """Neither macOS's system libraries nor CUDA, once it is loaded, work in a fork."""
+    return sys.platform == "linux" and b"libcuda.so" not in Path("/proc/self/maps").read_bytes()
+
+
+def _fork(n_workers: int, lifeline: int, answer: int, unused: tuple[int, ...]) -> psutil.Process:
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        stream.flush()  # or else the child would print the same again
+    # The child inherits both: BLAS has one thread there, and Ctrl-C is left to this process.
+    signals = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        # Python warns of forking beside other threads. Zarr and fsspec start theirs anew.
+        with computing(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pid = os.fork()
+            if pid == 0:
+                for descriptor in unused:
+                    os.close(descriptor)
+                _serve(n_workers, lifeline, answer, "fork")
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, signals)
+    return psutil.Process(pid)
+
+
+def _launch(n_workers: int, lifeline: int, answer: int) -> psutil.Process:
+    # Without warnings, since stopping these workers leaves semaphores for Python to clear away.
+    command = [sys.executable, "-W", "ignore", "-m", __name__]
+    return psutil.Popen(
+        [*command, str(n_workers), str(lifeline), str(answer)],
+        stdin=subprocess.DEVNULL,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        pass_fds=(lifeline, answer),
+        start_new_session=True,
+    )
+
+
+def _stop(child: psutil.Process) -> None:
+    """Whatever the workers are doing can be resumed, so they are not waited for."""
+    with suppress(psutil.Error):
+        _kill([child, *child.children(recursive=True)])
+        child.wait()
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoReturn:
+    """Be the child process."""
+    try:
+        # Nothing inherited may be finalised here: that would close the parent's own connections.
+        _inherited.extend(gc.get_objects())
+        gc.freeze()
+        sys.stdout = sys.__stdout__
+        sys.stderr = sys.__stderr__
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        multiprocessing.current_process().daemon = False  # a daemon may have no children
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        dask.config.set(DASK_CONFIG | {"distributed.worker.multiprocessing-method": start_method})
+        # In a new thread, as a notebook's own event loop is still marked as running in this one.
+        threading.Thread(target=asyncio.run, args=[_run(n_workers, answer)], daemon=True).start()
+        os.read(lifeline, 1)
+        _kill(psutil.Process().children(recursive=True))
+    finally:
+        os._exit(0)
+
+
+async def _run(n_workers: int, answer: int) -> None:
+    try:
+        scheduler = await Scheduler(
+            host=_LOOPBACK, port=0, dashboard=False, dashboard_address=f"{_LOOPBACK}:0"
+        )
+        _offer_dashboard(scheduler)
+        nannies = [_nanny(scheduler) for _ in range(n_workers)]
+        for device in local_gpus():
+            nannies.append(_nanny(scheduler, RESOURCE, {"CUDA_VISIBLE_DEVICES": device}))
+        await asyncio.gather(*nannies)
+    except Exception as error:
+        os.write(answer, f"{error!r}\n".encode())
+    else:
+        os.write(answer, f"{scheduler.address}\n".encode())
+        await scheduler.finished()
+        _kill([*psutil.Process().children(recursive=True), psutil.Process()])
+
+
+def _nanny(
+    scheduler: Scheduler, resources: dict[str, int] | None = None, env: dict[str, str] | None = None
+) -> Nanny:
+    return Nanny(
+        scheduler.address,
+        host=_LOOPBACK,
+        nthreads=1,
+        memory_limit=0,  # an equal share would refuse a large image that the machine has room for
+        silence_logs=logging.CRITICAL + 1,
+        resources=resources,
+        env=env,
+        **WORKER_OPTIONS,
+    )
+
+
+def _offer_dashboard(scheduler: Scheduler) -> None:
+    """Load the dashboard when someone first opens it: importing Bokeh takes most of a second."""
+    routes = scheduler.http_application
+
+    class FirstVisit(web.RequestHandler):
+        def get(self) -> None:
+            from distributed.dashboard.scheduler import connect
+
+            routes.applications.remove(placeholder)
+            connect(routes, scheduler.http_server, scheduler)
+            self.redirect("/" + self.request.path.lstrip("/\\"))
+
+    placeholder = web.Application([(r".*", FirstVisit)])
+    routes.add_application(placeholder)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), "spawn")

@@ -1,0 +1,1 @@
+"""Where a collection's images come from: files, patterns, lists, arrays and Dask collections."""

@@ -1,0 +1,147 @@
+"""The stage that turns each labelled image into a training example."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from segdask.core.digests import digest
+from segdask.core.errors import ImageError
+from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape
+from segdask.core.names import plain_name
+from segdask.core.types import Mask
+from segdask.dataflow.keys.versions import make_key
+from segdask.dataflow.stage import Stage
+from segdask.formats.dataset import Parts, Record
+from segdask.formats.labels.annotations import Named
+from segdask.formats.labels.legend import Legend, require_same_size
+from segdask.formats.labels.masks import count_classes
+from segdask.pipelines.stages.pictures import network_on_gpu, read_picture
+from segdask.recognition.feature_extraction import FeatureExtractor
+from segdask.recognition.methods import AnyRecogniser
+from segdask.recognition.training_set import Preprocessing
+from segdask.recognition.weak_labels.constraints import TagsAndBoxes
+from segdask.store.values import VALUE, pack, unpack_as
+
+FACTS = "facts"  # the part of a stored example that the client reads
+
+# Areas are whole numbers of this fraction of the frame, so their sum does not depend on its order.
+_AREA_UNITS = 2**20
+
+
+class LabelReader(NamedTuple):
+    """How the names in tags and boxes are read."""
+
+    numbers: dict[str, int]  # of the classes, by their plain names
+    use: tuple[str, ...]  # the kinds of label that count
+
+    def tags_and_boxes(self, record: Record) -> TagsAndBoxes:
+        tags, boxes, ignored = Named.of(record, self.use)
+        own_boxes = [[self._number(box[0]), *box[1:5]] for box in boxes if self._knows(box[0])]
+        own_tags = None
+        if tags is not None:
+            own_tags = [self._number(tag) for tag in tags if self._knows(tag)]
+        elif boxes and not own_boxes:
+            own_tags = []  # its objects are all of other classes
+        own_ignored = [[self._number(box[0]), *box[1:5]] for box in ignored]
+        return TagsAndBoxes(own_tags, own_boxes, own_ignored)
+
+    def _knows(self, name: str) -> bool:
+        return plain_name(name) in self.numbers
+
+    def _number(self, name: str) -> int:
+        return self.numbers.get(plain_name(name), -1)
+
+
+class Facts(NamedTuple):
+    """The little that the client needs to know of an example."""
+
+    image: int  # a checksum of its pixels, which its mirrored copy shares
+    shape: Shape
+    areas: dict[int, int]  # of its mask's classes
+    tagged: list[int]  # if it has no mask, the classes in its tags
+    boxed: list[int]  # and those in its boxes
+    is_labelled: bool
+
+    @classmethod
+    def of(cls, result: Record) -> "Facts":
+        return unpack_as(cls, result.parts[FACTS])
+
+
+class Described(NamedTuple):
+    example: object  # of the method's own type
+    facts: Facts
+
+
+class Describer(NamedTuple):
+    """Makes the stage for each kind of label."""
+
+    method: type[AnyRecogniser]
+    extractor: FeatureExtractor
+    preprocessing: Preprocessing
+    has_gpu: Callable[[], bool]
+    mirrored: bool
+    # Stored examples are large, so they are read, and so checked, only if this is set.
+    checked: bool
+
+    def stage(self, labels: Legend | LabelReader) -> Stage[Described]:
+        meaning: object = labels
+        if isinstance(labels, Legend):
+            meaning = [sorted(labels.meanings.items()), labels.white, len(labels.classes)]
+        key = make_key(
+            "describe",
+            __name__,
+            self.method.preprocessing.__qualname__,
+            self.preprocessing.depends_on,
+            digest(pack(self.preprocessing.vocabularies)),
+            meaning,
+            self.mirrored,
+        )
+        function = partial(
+            _describe, self.extractor, self.preprocessing.describe, labels, self.mirrored
+        )
+        wanted = None if self.checked else (FACTS,)
+        batched = network_on_gpu(self.has_gpu, self.extractor, self.mirrored)
+        return Stage(key, function, _encode, wanted, batched)
+
+
+def _describe(
+    extractor: FeatureExtractor,
+    make_example: Callable[[Picture, Shape, Mask | TagsAndBoxes], object],
+    labels: Legend | LabelReader,
+    mirrored: bool,
+    record: Record,
+) -> Described:
+    picture, shape = read_picture(record, extractor, mirrored)
+    original = Picture(picture.pixels[:, ::-1]) if mirrored else picture
+    if isinstance(labels, Legend):
+        mask = labels.read(record)
+        require_same_size(mask.shape, record.origins["mask"], shape, "its image")
+        areas = _class_areas(mask)
+        example = make_example(picture, shape, mask[:, ::-1] if mirrored else mask)
+        return Described(example, Facts(original.checksum(), shape, areas, [], [], bool(areas)))
+    weak = labels.tags_and_boxes(record)
+    _require_inside(weak, shape)
+    example = make_example(picture, shape, weak.mirrored(shape[1]) if mirrored else weak)
+    boxed = [int(box[0]) for box in weak.boxes]
+    is_labelled = weak.tags is not None or bool(boxed)
+    facts = Facts(original.checksum(), shape, {}, weak.tags or [], boxed, is_labelled)
+    return Described(example, facts)
+
+
+def _class_areas(mask: Mask) -> dict[int, int]:
+    """Areas are rounded up, so no class that is there has none."""
+    counts = count_classes(mask)
+    return {label: -(-count * _AREA_UNITS // mask.size) for label, count in counts.items()}
+
+
+def _require_inside(weak: TagsAndBoxes, shape: Shape) -> None:
+    height, width = shape
+    for _, *corners in weak.boxes:
+        x0, y0, x1, y1 = corners
+        if x0 >= width or y0 >= height or min(x1, y1) <= 0:
+            raise ImageError(f"its box {corners} lies outside its {width}×{height} pixels")
+
+
+def _encode(described: Described) -> Parts:
+    return {VALUE: pack(described.example), FACTS: pack(described.facts)}
