@@ -10,7 +10,7 @@ from segdask.core.numerics import graphs
 from segdask.core.numerics.disjoint_sets import number_sets
 from segdask.core.numerics.nearest import nearest
 from segdask.core.numerics.ordering import ascending
-from tests.naive import pixels, regions, words
+from tests.naive import descriptors, pixels, regions
 from tests.strategies import generators, random_partition, shapes
 
 
@@ -75,7 +75,7 @@ def test_sets_are_numbered_in_order_of_appearance():
 def test_the_nearest_centre_is_found(rng, n, k):
     points = rng.integers(-9, 9, (n, 3)).astype(np.float32)
     centres = rng.integers(-9, 9, (k, 3)).astype(np.float32)
-    assert_array_equal(nearest(points, centres)[-20:], words.nearest(points[-20:], centres))
+    assert_array_equal(nearest(points, centres)[-20:], descriptors.nearest(points[-20:], centres))
 
 
 @given(generators, st.integers(1, 60))

@@ -12,7 +12,7 @@ from segdask.features.descriptor import pool_map
 from segdask.features.region_table import describe_regions
 from segdask.features.words import patches
 from segdask.segmentation.intersections import intersect
-from tests.naive import words as naive
+from tests.naive import descriptors as naive
 from tests.strategies import generators, random_partition, shapes
 
 
