@@ -48,6 +48,7 @@ def test_the_python_examples_run():
     images, masks = (sorted(Path("scenes/test", kind).iterdir()) for kind in ("images", "masks"))
     labels = read(masks[0])
     names = {
+        "__name__": "example",
         "image": images[0],
         "images": images,
         "masks": masks,
@@ -56,8 +57,21 @@ def test_the_python_examples_run():
         "truths": [labels],
     }
     for block in (*blocks(DOCS / "python.md", "python"), *blocks(DOCS / "outputs.md", "python")):
-        exec(block, names := names | {"__name__": "example"})
+        exec(block, names)
     assert names["image"].size == labels.shape[::-1]
+
+
+def test_every_setting_has_a_description():
+    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", (DOCS / "reference.md").read_text(), re.M)
+    assert len(rows) > 250
+    assert [key for key, description in rows if not description.strip()] == []
+
+
+def test_every_file_that_the_architecture_names_exists():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (DOCS / "architecture.md").read_text())
+    assert len(paths) > 50
+    roots = (ROOT / "segdask", ROOT)
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
 
 
 def test_the_reference_is_current_and_links_lead_somewhere():

@@ -40,7 +40,7 @@ def unseal(sealed: bytes) -> bytes | None:
 
 @cache
 def package_version() -> str:
-    """Return a digest of all the package's code and weights, which a cluster's members must share."""
+    """Return a digest of all our code and weights, which a cluster's members must share."""
     root = Path(__file__).parents[1]
     paths = sorted(path for path in root.glob("*/**/*.*") if path.suffix in (".py", ".npz"))
     return digest(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in paths))

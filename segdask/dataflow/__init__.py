@@ -1,1 +1,1 @@
-"""Runs functions of one image over collections of any size: stored, resumable and in bounded memory."""
+"""Runs functions of one image over collections of any size, resumably and in bounded memory."""

@@ -78,7 +78,7 @@ class Job(Generic[Value]):
 def beside_entries(
     dataset: Dataset, values: Iterator[Done[Value]]
 ) -> Iterator[tuple[Entry, Value | None]]:
-    """Yield every entry with its value from a job over some of them, or with None if it has none."""
+    """Yield every entry with its value from a job over some of them, or else with None."""
     ahead = next(values, None)
     for entry in dataset:
         if ahead and ahead.name == entry.name:

@@ -130,7 +130,7 @@ class Session:
     def reduce(
         self, *jobs: Job[Value], combine: Combine[Value], summary: Summary | None = None
     ) -> Value | None:
-        """Combine all images' values, in a tree on the workers. Return None if there is no value."""
+        """Combine all images' values in a tree on the workers. Without any, return None."""
         finish = partial(_combine_done, combine)
         combine_any = partial(_combine_present, combine)
         tasks = chain.from_iterable(job.tasks(lambda shard: finish) for job in jobs)

@@ -1,4 +1,4 @@
-"""A listing of images, whatever their source. It spills to a file, so its length costs no memory."""
+"""A listing of images, from any source. It spills to a file, so its length costs no memory."""
 
 import json
 import sqlite3

@@ -8,7 +8,7 @@ import urllib.request
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, SchedulerPlugin, get_task_stream
 
 import segdask
 from tests.tools import COMMAND, contents, markers, wait_until
@@ -40,6 +40,35 @@ def test_a_users_function_reaches_the_workers(cluster, many):
     with Client(cluster):
         means = segdask.open(many).map(lambda image: image.mean((0, 1))).compute()
     assert np.allclose(means["250"], segdask.pipelines.scenes.draw_scene(250)[0].mean((0, 1)))
+
+
+def test_the_scheduler_sees_a_reduction_as_a_tree_over_the_shards(cluster, many):
+    class Edges(SchedulerPlugin):
+        def __init__(self):
+            self.names = set()
+
+        def transition(self, key, start, finish, *arguments, **options):
+            task = cluster.scheduler.tasks.get(key)
+            for needed in task.dependencies if task else ():
+                self.names.add((needed.prefix.name, task.prefix.name))
+
+    edges = Edges()
+    cluster.scheduler.add_plugin(edges, name="edges")
+    with Client(cluster):
+        assert segdask.evaluate(many.parent, many.parent).mean_iou == 100
+    cluster.scheduler.remove_plugin("edges")
+    assert ("evaluate", "combine-evaluate") in edges.names
+
+
+def test_a_bag_of_a_collection_runs_on_the_users_client(cluster, many, model_path):
+    masks = segdask.predict(model_path, many)
+    with Client(cluster):
+        bag = masks.to_bag()
+        assert not markers()
+        n_pixels = bag.map(lambda pair: pair[1].size).sum().compute()
+        assert n_pixels == sum(mask.size for mask in masks.compute().values())
+    assert masks.summary.n_reused == 160
+    assert bag.npartitions == len(markers())
 
 
 def test_a_joined_scheduler_gives_the_same_masks(cluster, cli, model_path, many, undisturbed):

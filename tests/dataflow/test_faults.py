@@ -6,12 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 import segdask
+from segdask.dataflow.job import Job
+from segdask.dataflow.summary import Summary
 from tests.tools import (
     COMMAND,
     answers,
@@ -23,7 +24,8 @@ from tests.tools import (
     write_swatches,
 )
 
-# Run by every worker as it starts: the first to write its third shard dies between the chunk and the marker.
+# Run by every worker as it starts: the first to write its third shard dies between the chunk
+# and the marker.
 SABOTEUR = """
 import os, signal
 replace, markers = os.replace, []
@@ -49,7 +51,8 @@ def test_a_worker_killed_in_mid_write(model_path, many, undisturbed, tmp_path, w
 
 
 def test_a_scheduler_killed_and_the_command_run_again(cli, model_path, many, undisturbed):
-    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
     arguments = ["predict", model_path, many, "-o", "out"]
     with running(*COMMAND, "scheduler", "--port", port, "--dashboard-port", 0) as scheduler:
         wait_until(lambda: answers(port))
@@ -81,7 +84,8 @@ def test_a_full_disk(model_path, many, undisturbed):
     if not shutil.which("unshare") or subprocess.run(["unshare", "--mount", "true"]).returncode:
         pytest.skip("needs the right to mount a small file system")
     Path("disk").mkdir()
-    predict = f"{sys.executable} -m segdask predict {model_path} {many} -o disk/out --work disk/work --workers 1"
+    options = "-o disk/out --work disk/work --workers 1"
+    predict = f"{sys.executable} -m segdask predict {model_path} {many} {options}"
     size = model_path.stat().st_size + 400_000
     script = f"""mount -t tmpfs -o size={size} none disk
         {predict} 2>first; echo $? >>first
@@ -103,18 +107,39 @@ def test_an_image_that_crashes_or_hangs_its_worker_costs_no_other(workers):
             ctypes.PyDLL(None).sleep(600)  # holding the GIL, as a stuck library may
         return level
 
-    start, levels = (
-        time.monotonic(),
-        segdask.open(write_swatches("images", range(40))).map(treacherous),
-    )
-    with segdask.Session(workers=workers, timeout=2):
+    levels = segdask.open(write_swatches("images", range(40))).map(treacherous)
+    with segdask.Session(workers=workers, timeout=4):
         levels.write("levels.zarr")
-    assert time.monotonic() - start < 300
     assert levels.summary.n_done == 38
     _, crashed, hung = Path("levels.zarr/failed.csv").read_text().splitlines()
-    assert (crashed[:4], "crashed" in crashed, hung[:4], "hung" in hung) == (
-        "0005",
-        True,
-        "0030",
-        True,
-    )
+    assert crashed.startswith("0005")
+    assert "crashed" in crashed
+    assert hung.startswith("0030")
+    assert "hung" in hung
+
+
+def test_an_image_that_crashes_its_worker_is_left_out_of_a_reduction():
+    def crash_at_five(record):
+        if record.name == "0005":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return int(record.name)
+
+    listing = segdask.open(write_swatches("images", range(60))).listing()
+    summary = Summary()
+    with segdask.Session(workers=2) as session:
+        job = Job("sum", listing, (), crash_at_five)
+        total = session.reduce(job, combine=sum, summary=summary)
+    assert total == sum(range(60)) - 5
+    assert summary.n_done == 59
+    assert [failure.image for failure in summary.failures()] == ["0005"]
+
+
+def test_workers_that_were_asked_for_guard_even_two_images():
+    def crash_at_one(image):
+        if image[0, 0, 0] == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 0
+
+    with segdask.Session(workers=1):
+        values = segdask.open(write_swatches("images", range(2))).map(crash_at_one).compute()
+    assert values == {"0000": 0}

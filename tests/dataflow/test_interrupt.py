@@ -29,7 +29,7 @@ def members(group):
 
 
 def interrupt(command, ready):
-    """Press Ctrl-C twice when `ready(pid)`, and return the status and the lines that are not of progress."""
+    """Press Ctrl-C twice when `ready(pid)`. Return the status, and all lines but progress."""
     # A shell's background job passes on that it ignores SIGINT.
     heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with running(*command, stderr=subprocess.PIPE, text=True, **heed) as process:
@@ -39,7 +39,7 @@ def interrupt(command, ready):
             time.sleep(0.05)
         lines = process.communicate(timeout=10)[1].splitlines()
         wait_until(lambda: not members(process.pid), seconds=2)
-    progress = ("Dashboard:", "Method:", "Compiling", "predict:")
+    progress = ("Dashboard:", "Method:", "Compiling", "predict:", "survey:")
     return process.returncode, [line for line in lines if not line.startswith(progress)]
 
 
@@ -56,7 +56,7 @@ def test_ctrl_c_in_mid_run_says_one_line_and_the_rerun_finishes(
     assert contents("out") == undisturbed
 
 
-@pytest.mark.parametrize("n_processes", [3, 4], ids=["imports", "cluster"])
+@pytest.mark.parametrize("n_processes", [2, 4], ids=["scheduler", "workers"])
 def test_ctrl_c_at_start_up_says_one_line(scenes, n_processes):
     command = [*COMMAND, "train", scenes / "train", "-o", "m.model", "--workers", 2]
     assert interrupt(command, lambda pid: len(members(pid)) >= n_processes) == (130, [STOPPED])

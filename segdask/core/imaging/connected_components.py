@@ -15,7 +15,8 @@ def split_instances(
 ) -> tuple[Labels, int]:
     """Number a mask's connected components from 1; also return their count.
 
-    A component with less than `min_area_share` times the largest one's area joins the nearest larger one.
+    A component with less than `min_area_share` times the largest one's area joins the nearest
+    larger one.
     """
     from scipy import ndimage
 

@@ -61,7 +61,7 @@ _NOTICE = _SayWhyWeWait()
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, without fastmath, whose results differ between processors."""
+    """Compile `function` on first use. There is no fastmath: its results vary by processor."""
     config: Any = numba.config
     if config.DISABLE_JIT:
         return function

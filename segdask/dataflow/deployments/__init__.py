@@ -1,4 +1,4 @@
-"""The kinds of cluster that a config's `[cluster]` table can start. A new one is added to `AnyDeployment`."""
+"""The kinds of cluster that a config can start. A new one is added to `AnyDeployment`."""
 
 from segdask.dataflow.deployments.deployment import Deployment, Local
 from segdask.dataflow.deployments.kubernetes import Kubernetes

@@ -37,7 +37,7 @@ class Started(NamedTuple):
 
 class Deployment(Settings, tag_field="name", frozen=True):
     certificates: str = ""
-    """The folder of the TLS certificates; by default it is the one that `segdask certificates` writes."""
+    """The folder of the TLS certificates; by default it is where `segdask certificates` writes."""
     insecure: bool = False
     """Lets --scheduler join a scheduler beyond loopback that has no TLS."""
     wait: Positive = 3600.0

@@ -64,7 +64,7 @@ def _null_device() -> int:
 
 
 class Guard:
-    """Calls steps in this process. With a time limit, an image that takes longer ends the process."""
+    """Calls steps in this process. An image that is past the time limit ends the process."""
 
     def __init__(self, timeout: float | None) -> None:
         self.timeout = timeout

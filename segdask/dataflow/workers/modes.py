@@ -1,4 +1,4 @@
-"""What a session asks of the place where its tasks run, and the simpler of the two: this process."""
+"""What a session asks of the place where tasks run, and the simpler of the two: this process."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar

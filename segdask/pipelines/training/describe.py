@@ -1,4 +1,4 @@
-"""Describing the training images. The examples stay in the work store, and the client keeps facts."""
+"""Describing the training images. The examples stay in the work store; the client has facts."""
 
 import math
 from collections.abc import Callable

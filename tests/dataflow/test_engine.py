@@ -1,0 +1,217 @@
+"""Where a job runs, how its work is fed to the workers, and what it leaves behind."""
+
+import importlib
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import threadpoolctl
+from distributed import get_worker
+
+import segdask
+from segdask.dataflow import session as sessions
+from segdask.dataflow.job import Job
+from segdask.dataflow.workers import local_cluster, window
+from tests.tools import wait_until, write_swatches
+
+
+def swatches(n_images):
+    return segdask.open(write_swatches(f"{n_images} images", range(n_images)))
+
+
+def where(image):
+    try:
+        return get_worker().address
+    except ValueError:
+        return "here"
+
+
+def places(n_images):
+    return set(swatches(n_images).map(where, version=time.time()).compute().values())
+
+
+def test_a_handful_of_images_runs_here_and_more_on_dask_workers():
+    assert places(sessions.HANDFUL) == {"here"}
+    assert all(place.startswith("tcp://127.0.0.1:") for place in places(sessions.HANDFUL + 1))
+
+
+def test_a_small_first_job_does_not_limit_a_large_second_one(monkeypatch):
+    monkeypatch.setattr(sessions, "count_cores", lambda: 5)
+    with segdask.Session(workers="all") as session:
+        assert [session.workers_for(n).slots() for n in (3, 20, 10**6, 20)] == [1, 3, 5, 5]
+
+
+def test_no_process_outlives_a_job():
+    before = psutil.Process().children(recursive=True)
+    with segdask.Session(workers=2):
+        places(20)
+        started = set(psutil.Process().children(recursive=True)) - set(before)
+    assert len(started) == 3
+    wait_until(lambda: not any(one.is_running() and one.status() != "zombie" for one in started), 5)
+
+
+def test_one_slow_image_idles_no_other_worker():
+    """The first image waits until nearly all the others are done, which is far past the window."""
+    Path("seen").mkdir()
+
+    def wait_for_the_others(image):
+        number = int(image[0, 0, 0]) + 256 * int(image[0, 0, 1])
+        Path(f"seen/{number}").touch()
+        if number == 0:
+            wait_until(lambda: len(os.listdir("seen")) > 550, seconds=60)
+        return number
+
+    with segdask.Session(workers=2):
+        values = [value for _, value in swatches(690).map(wait_for_the_others)]
+    assert values == list(range(690))
+
+
+def settled_count():
+    """Return the number of calls, once it has stopped growing."""
+    counts = [-1, 0]
+    while counts[-1] != counts[-2]:
+        time.sleep(0.7)
+        counts.append(Path("calls").stat().st_size)
+    return counts[-1]
+
+
+def test_only_a_window_of_shards_is_submitted():
+    def count(record):
+        with open("calls", "a") as calls:
+            calls.write("x")
+
+    job = Job("count", swatches(690).listing(), (), count, shard_size=4)
+    with segdask.Session(workers=1) as session:
+        values = session.map(job)
+        next(values)
+        most_per_shard = 8
+        assert settled_count() <= 2 * window.TASKS_PER_SLOT * most_per_shard
+        assert len(list(values)) == 689
+
+
+def test_results_that_wait_behind_a_slow_image_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(window, "MAX_WAITING_BYTES", 100_000)
+
+    def large(record):
+        with open("calls", "a") as calls:
+            calls.write("x")
+        return settled_count() if record.name == "0000" else bytes(10_000)
+
+    job = Job("large", swatches(690).listing(), (), large, shard_size=4)
+    with segdask.Session(workers=2) as session:
+        first, *others = session.map(job)
+    assert first.value < 120
+    assert len(others) == 689
+
+
+def test_a_reduction_is_a_tree_on_the_workers_whose_sum_has_one_order():
+    def leaf(record):
+        return [record.name], 1 / (1 + int(record.name)), set()
+
+    def combine(values):
+        names, numbers, processes = zip(*values, strict=True)
+        joined = [name for some in names for name in some]
+        return joined, sum(numbers), {os.getpid()}.union(*processes)
+
+    job = Job("sum", swatches(300).listing(), (), leaf, shard_size=2)
+    totals = []
+    for n_workers in (1, 3):
+        with segdask.Session(workers=n_workers) as session:
+            names, total, processes = session.reduce(job, combine=combine)
+        assert names == [f"{number:04}" for number in range(300)]
+        assert processes - {os.getpid()}
+        totals.append(total)
+    assert totals[0] == totals[1] == pytest.approx(sum(1 / n for n in range(1, 301)))
+
+
+def test_workers_see_the_users_module_as_it_is_at_each_job(monkeypatch, tmp_path):
+    Path("gains.py").write_text("GAIN = 1\ndef scaled(image): return GAIN * int(image[0, 0, 0])")
+    monkeypatch.syspath_prepend(tmp_path)
+    gains = importlib.import_module("gains")
+    images = swatches(20)
+    with segdask.Session(workers=2):
+        for gain in (2, 3):
+            gains.GAIN = gain
+            assert images.map(gains.scaled).compute()["0007"] == 7 * gain
+    del sys.modules["gains"]
+
+
+def test_a_job_can_start_while_another_is_being_iterated():
+    with segdask.Session(workers=1):
+        outer = iter(swatches(300).map(np.max))
+        next(outer)
+        assert len(swatches(20).map(np.min).compute()) == 20
+        assert len(list(outer)) == 299
+
+
+def test_workers_that_cannot_be_forked_are_started_afresh(monkeypatch):
+    monkeypatch.setattr(local_cluster, "_can_fork", lambda: False)
+    with segdask.Session(workers=1):
+        values = swatches(20).map(lambda image: "pytest" in sys.modules).compute()
+    assert list(values.values()) == [False] * 20
+
+
+def test_a_job_can_run_in_a_process_pool():
+    def count():
+        Path("count").write_text(str(len(swatches(20).map(np.max).compute())))
+
+    process = multiprocessing.get_context("fork").Process(target=count, daemon=True)
+    process.start()
+    process.join()
+    assert Path("count").read_text() == "20"
+
+
+# It has no `__main__` guard, and it runs inside an event loop as a notebook's cells do.
+SCRIPT = """
+import asyncio, gc, json, logging, os, signal, sys, warnings
+import dask, distributed, numba, numpy, threadpoolctl, zarr
+
+def state():
+    threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()][:1]
+    loggers = [logging.getLogger(name) for name in ("", "distributed", "distributed.client")]
+    return repr([
+        dict(os.environ), warnings.filters, gc.get_threshold(), threads, numba.config.CACHE_DIR,
+        [(logger.level, logger.handlers) for logger in loggers], dask.config.config,
+        signal.getsignal(signal.SIGINT), signal.pthread_sigmask(signal.SIG_BLOCK, []),
+    ])
+
+async def main():
+    before = state()
+    import segdask
+    print("started")
+    summary = segdask.predict(sys.argv[1], sys.argv[2]).write("out")
+    print(json.dumps([summary.n_done, before, state()]))
+
+asyncio.run(main())
+"""
+
+
+def test_a_plain_script_runs_on_workers_and_its_process_is_left_as_it_was(model_path, scenes):
+    Path("script.py").write_text(SCRIPT)
+    command = [sys.executable, "script.py", model_path, scenes / "train"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    started, result = ran.stdout.splitlines()
+    n_done, before, after = json.loads(result)
+    assert (started, n_done, ran.stderr) == ("started", 20, "")
+    assert after == before
+
+
+def test_blas_gets_its_threads_back_after_calls_from_many_threads(model_path, many):
+    def threads():
+        pools = threadpoolctl.threadpool_info()
+        return [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
+
+    model = segdask.load(model_path)
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threads()
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(model.predict, sorted(many.iterdir())[:12]))
+        assert threads()[: len(before)] == before
