@@ -180,7 +180,7 @@ def state():
     return repr([
         dict(os.environ), warnings.filters, gc.get_threshold(), threads, numba.config.CACHE_DIR,
         [(logger.level, logger.handlers) for logger in loggers], dask.config.config,
-        signal.getsignal(signal.SIGINT), signal.pthread_sigmask(signal.SIG_BLOCK, []),
+        id(signal.getsignal(signal.SIGINT)), signal.pthread_sigmask(signal.SIG_BLOCK, []),
     ])
 
 async def main():

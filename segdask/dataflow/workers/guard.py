@@ -5,16 +5,15 @@ a hang into a crash. After a crash, the shard runs again with its steps in a chi
 the next crash points at its image.
 """
 
-import faulthandler
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import NamedTuple, Self, TypeVar
 
 from segdask.core import plugins
@@ -23,9 +22,6 @@ from segdask.core.process.runtime import computing
 from segdask.formats.dataset import Record
 
 Value = TypeVar("Value")
-
-# Setting the watchdog starts a thread, so it is set this much too late and then left alone.
-_SLACK_SECONDS = 1
 
 
 class Attempt(NamedTuple):
@@ -48,46 +44,41 @@ class _Watchdog:
                 del self.deadlines[owner]
             else:
                 self.deadlines[owner] = deadline
-            faulthandler.cancel_dump_traceback_later()
+            seconds = 0.0  # which stops the timer
             if self.deadlines:
-                # This timer needs no GIL, which a stuck library may be holding.
                 seconds = max(0.01, min(self.deadlines.values()) - time.monotonic())
-                faulthandler.dump_traceback_later(seconds, exit=True, file=_null_device())
+            # SIGALRM ends the process without the GIL, which a stuck library may be holding.
+            signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 _WATCHDOG = _Watchdog()
-
-
-@cache
-def _null_device() -> int:
-    return os.open(os.devnull, os.O_WRONLY)
 
 
 class Guard:
     """Calls steps in this process. An image that is past the time limit ends the process."""
 
     def __init__(self, timeout: float | None) -> None:
-        self.timeout = timeout
-        self.deadline = 0.0
+        self.timeout = timeout if hasattr(signal, "setitimer") else None  # Windows has none
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self.deadline:
-            _WATCHDOG.set(id(self), None)
+        """Only the guard with a child process has anything to stop."""
 
     def call(self, step: Callable[[Record], Value], record: Record) -> Value:
         """Return the step's value. Whatever is wrong with only this image is an `ImageError`."""
-        if self.timeout and self.deadline < time.monotonic() + self.timeout:
-            self.deadline = time.monotonic() + self.timeout + _SLACK_SECONDS
-            _WATCHDOG.set(id(self), self.deadline)
+        if self.timeout:
+            _WATCHDOG.set(id(self), time.monotonic() + self.timeout)
         try:
             return step(record)
         except SegdaskError:
             raise
         except Exception as error:
             raise ImageError(f"{type(error).__name__}: {error}") from None
+        finally:
+            if self.timeout:
+                _WATCHDOG.set(id(self), None)
 
 
 class IsolatedGuard(Guard):

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,29 +24,30 @@ import psutil
 from distributed import Nanny, Scheduler
 from tornado import web
 
-from segdask.core.process.runtime import computing
 from segdask.dataflow.deployments.deployment import DASK_CONFIG, WORKER_OPTIONS, Started
 from segdask.dataflow.workers.gpus import RESOURCE, local_gpus
 
 _LOOPBACK = "127.0.0.1"
 
+_starting = threading.Lock()  # or else two children could each inherit the other's lifeline
 _inherited: list[object] = []
 
 
 def start_local(n_workers: int, owned: ExitStack) -> Started:
     """Start so many workers, and one more for each GPU, for `owned` to stop."""
-    # The child answers with the scheduler's address. It ends when the lifeline closes, so it does
+    # The child answers with the scheduler's address. It ends when its lifeline closes, so it does
     # not outlive this process even if that is killed.
-    answer_in, answer_out = os.pipe()
-    lifeline_in, lifeline_out = os.pipe()
-    owned.callback(os.close, lifeline_out)
-    if _can_fork():
-        child = _fork(n_workers, lifeline_in, answer_out, unused=(answer_in, lifeline_out))
-    else:
-        child = _launch(n_workers, lifeline_in, answer_out)
-    owned.callback(_stop, child)
-    os.close(lifeline_in)
-    os.close(answer_out)
+    with _starting:
+        answer_in, answer_out = os.pipe()
+        lifeline_in, lifeline_out = os.pipe()
+        owned.callback(os.close, lifeline_out)
+        if _can_fork():
+            child = _fork(n_workers, lifeline_in, answer_out, unused=(answer_in, lifeline_out))
+        else:
+            child = _launch(n_workers, lifeline_in, answer_out)
+        owned.callback(_stop, child)
+        os.close(lifeline_in)
+        os.close(answer_out)
     with open(answer_in) as answer:
         address = answer.readline().strip()
     if not address.startswith("tcp://"):
@@ -63,29 +64,34 @@ def _can_fork() -> bool:
 def _fork(n_workers: int, lifeline: int, answer: int, unused: tuple[int, ...]) -> psutil.Process:
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         stream.flush()  # or else the child would print the same again
-    # The child inherits both: BLAS has one thread there, and Ctrl-C is left to this process.
+    # The child inherits this, and so leaves Ctrl-C to this process from its first instruction.
     signals = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         # Python warns of forking beside other threads. Zarr and fsspec start theirs anew.
-        with computing(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with _compiler_lock(), warnings.catch_warnings(action="ignore"):
             pid = os.fork()
-            if pid == 0:
-                for descriptor in unused:
-                    os.close(descriptor)
-                _serve(n_workers, lifeline, answer, "fork")
+        if pid == 0:
+            for descriptor in unused:
+                os.close(descriptor)
+            _serve(n_workers, lifeline, answer, "fork")
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, signals)
     return psutil.Process(pid)
 
 
+def _compiler_lock() -> AbstractContextManager[object]:
+    """If another thread held Numba's lock during the fork, no worker could ever load a kernel."""
+    module = sys.modules.get("numba.core.compiler_lock")
+    return module.global_compiler_lock if module else nullcontext()
+
+
 def _launch(n_workers: int, lifeline: int, answer: int) -> psutil.Process:
     # Without warnings, since stopping these workers leaves semaphores for Python to clear away.
-    command = [sys.executable, "-W", "ignore", "-m", __name__]
     return psutil.Popen(
-        [*command, str(n_workers), str(lifeline), str(answer)],
-        stdin=subprocess.DEVNULL,
+        [sys.executable, "-W", "ignore", "-m", __name__, str(n_workers)],
+        stdin=lifeline,
+        stdout=answer,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        pass_fds=(lifeline, answer),
         start_new_session=True,
     )
 
@@ -111,7 +117,9 @@ def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoR
         gc.freeze()
         sys.stdout = sys.__stdout__
         sys.stderr = sys.__stderr__
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in signal.valid_signals() - {signal.SIGINT}:
+            if callable(signal.getsignal(number)):  # a handler of the user's program
+                signal.signal(number, signal.SIG_DFL)
         multiprocessing.current_process().daemon = False  # a daemon may have no children
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         dask.config.set(DASK_CONFIG | {"distributed.worker.multiprocessing-method": start_method})
@@ -173,4 +181,6 @@ def _offer_dashboard(scheduler: Scheduler) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), "spawn")
+    answer = os.dup(1)
+    os.dup2(2, 1)  # what a worker prints must not mix with the answer
+    _serve(int(sys.argv[1]), lifeline=0, answer=answer, start_method="spawn")
