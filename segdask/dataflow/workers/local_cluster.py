@@ -11,7 +11,6 @@ import logging
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import threading
 import warnings
@@ -71,6 +70,7 @@ def _fork(n_workers: int, lifeline: int, answer: int, unused: tuple[int, ...]) -
         with _compiler_lock(), warnings.catch_warnings(action="ignore"):
             pid = os.fork()
         if pid == 0:
+            _starting.release()
             for descriptor in unused:
                 os.close(descriptor)
             _serve(n_workers, lifeline, answer, "fork")
