@@ -1,3 +1,5 @@
+"""The fixtures that all tests share. Those that last for the session must only be read."""
+
 import logging
 import os
 import sys
@@ -40,6 +42,7 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model_path(scenes):
+    """A model of the scenes, with the default config."""
     with segdask.Session(work=scenes / "work"):
         segdask.train(scenes / "train").save(scenes / "scenes.model")
     return scenes / "scenes.model"
@@ -55,12 +58,15 @@ def other_model_path(patchwork):
 
 @pytest.fixture(scope="session")
 def many(tmp_path_factory):
-    write_scenes(str(folder := tmp_path_factory.mktemp("many")), range(200, 360))
+    """A folder of 160 scenes, which are enough for several shards."""
+    folder = tmp_path_factory.mktemp("many")
+    write_scenes(str(folder), range(200, 360))
     return folder / "images"
 
 
 @pytest.fixture(scope="session")
 def undisturbed(many, model_path, tmp_path_factory):
+    """The files that `predict` writes for `many`, on one worker and with no fault."""
     folder = tmp_path_factory.mktemp("undisturbed")
     with segdask.Session(workers=1, work=folder / "work"):
         segdask.predict(model_path, many).write(folder / "out")
@@ -68,21 +74,26 @@ def undisturbed(many, model_path, tmp_path_factory):
 
 
 class Ran(NamedTuple):
-    status: int
+    """A command's exit status, and what it printed."""
+
+    status: int | str | None
     out: str
     err: str
 
 
 @pytest.fixture
 def cli(capfd, monkeypatch):
-    """Run the command line in this process. An exception that would show as a traceback fails the test."""
+    """Run the command line in this process, and check its exit status.
+
+    An exception that would show as a traceback fails the test.
+    """
 
     def run(*arguments, status=0):
         capfd.readouterr()
-        for attribute in ("handlers", "propagate"):  # so that they are put back
-            monkeypatch.setattr(
-                logger := logging.getLogger("segdask"), attribute, getattr(logger, attribute)
-            )
+        # The command changes these, and `monkeypatch` puts them back after the test.
+        logger = logging.getLogger("segdask")
+        monkeypatch.setattr(logger, "handlers", logger.handlers)
+        monkeypatch.setattr(logger, "propagate", logger.propagate)
         monkeypatch.setattr(sys, "argv", ["segdask", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
@@ -95,11 +106,10 @@ def cli(capfd, monkeypatch):
 
 @pytest.fixture(scope="session")
 def patchwork(tmp_path_factory):
-    """A folder with train/ and test/, which have masks, and tagged/, which has train's images with only tags."""
+    """A folder with train/ and test/, which have masks, and tagged/: train's images, with tags."""
     folder = tmp_path_factory.mktemp("patchwork")
     write_patchwork(folder / "test", range(100, 108))
-    write_tags(
-        without_masks(write_patchwork(folder / "train", range(48)), folder / "tagged"),
-        folder / "train/masks",
-    )
+    write_patchwork(folder / "train", range(48))
+    without_masks(folder / "train", folder / "tagged")
+    write_tags(folder / "tagged", folder / "train/masks")
     return folder

@@ -1,26 +1,38 @@
-"""The commands."""
+"""The command `segdask`, and those of its subcommands that take images from folder to report.
+
+A subcommand that computes returns its number of failed images, which decides the exit status.
+"""
 
 import json
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import click
 
 import segdask as api
-from segdask.cli import steps
-from segdask.cli.members import certificates, scheduler, worker
-from segdask.cli.mining import collect, mine, search
+from segdask.cli import actions
+from segdask.cli.cluster_commands import certificates, scheduler, worker
+from segdask.cli.mining_commands import collect, mine, search
 from segdask.cli.options import (
     Options,
     classes_option,
     computes,
+    new_folder_option,
+    output_option,
     overwrite_option,
     split_option,
     work_option,
 )
 from segdask.cli.progress import show_messages
+
+_SOME_IMAGES_FAILED = 3  # the exit status that `segdask --help` lists
+
+# The seeds of the demo's scenes. Chosen by hand.
+_DEMO_TRAIN_SEEDS = range(40)
+_DEMO_TEST_SEEDS = range(100, 112)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,8 +40,8 @@ from segdask.cli.progress import show_messages
 def segdask() -> None:
     """Find objects in images, pixel by pixel. Try `segdask demo`.
 
-    \b
-    Exit status: 0 all done; 1 the job could not be done; 2 wrong usage; 3 done, but some images failed.
+    Exit status: 0 all done; 1 the job could not be done; 2 wrong usage; 3 done, but some images
+    failed.
     """
     show_messages()
 
@@ -40,7 +52,7 @@ for command in (certificates, collect, mine, scheduler, search, worker):
 
 @segdask.result_callback()
 def _exit(n_failed: int | None) -> None:
-    sys.exit(3 if n_failed else 0)
+    sys.exit(_SOME_IMAGES_FAILED if n_failed else 0)
 
 
 @segdask.command()
@@ -53,16 +65,13 @@ def demo(options: Options, out: str, overwrite: bool) -> int:
     from segdask.pipelines.config import Plan
     from segdask.pipelines.scenes import write_scenes
 
-    train, test = f"{out}/scenes/train", f"{out}/scenes/test"
+    train = f"{out}/scenes/train"
+    test = f"{out}/scenes/test"
+    plan = Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out)
     with options.session():
-        write_scenes(files.absolute(train), range(40))
-        write_scenes(files.absolute(test), range(100, 112))
-        return steps.follow(
-            Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out),
-            options.config(),
-            (),
-            overwrite,
-        )
+        write_scenes(files.absolute(train), _DEMO_TRAIN_SEEDS)
+        write_scenes(files.absolute(test), _DEMO_TEST_SEEDS)
+        return actions.follow(plan, options.config(), changes=(), overwrite=overwrite)
 
 
 @segdask.command()
@@ -78,23 +87,13 @@ def demo(options: Options, out: str, overwrite: bool) -> int:
 def ingest(options: Options, source: str, store: str, split: str | None, overwrite: bool) -> int:
     """Copy images and their labels into a Zarr store, or add them to one."""
     with options.session():
-        return steps.announce(
-            api.ingest(source, store, options.config(), split, overwrite),
-            f"The store is {store}.",
-            os.path.join(store, "failed.csv"),
-        )
+        summary = api.ingest(source, store, options.config(), split, overwrite)
+    return actions.announce(summary, f"The store is {store}.", store)
 
 
 @segdask.command()
 @click.argument("images")
-@click.option(
-    "-o",
-    "--output",
-    "out",
-    metavar="OUT",
-    required=True,
-    help="A folder, or a store ending in .zarr.",
-)
+@output_option
 @click.option(
     "--segmenter", metavar="NAME", help="Such as felzenszwalb; --set scale=300 then adjusts it."
 )
@@ -110,19 +109,27 @@ def segment(
     overwrite: bool,
 ) -> int:
     """Cut images into regions: OUT/regions/<name>.png."""
+    options = replace(options, assignments=_for_segmenter(segmenter, options.assignments))
+    with options.session():
+        regions = api.open(images, split).segment(options.config().segmenter)
+        summary = regions.write(out, overwrite)
+    return actions.announce(summary, f"The regions are in {out}.", out)
+
+
+def _for_segmenter(name: str | None, assignments: Mapping[str, object]) -> dict[str, object]:
+    """Choose the segmenter, and give it each assignment whose key is not one of a config's own."""
     from segdask.pipelines.config import Config
 
-    assignments = {"segmenter": segmenter.lower().replace("-", "_")} if segmenter else {}
-    for key, value in options.assignments.items():
-        assignments[
-            key
-            if key.partition(".")[0] in Config.__struct_fields__ and key != "seed"
-            else f"segmenter.{key}"
-        ] = value
-    options = replace(options, assignments=assignments)
-    with options.session():
-        summary = api.open(images, split).segment(options.config().segmenter).write(out, overwrite)
-    return steps.announce(summary, f"The regions are in {out}.", os.path.join(out, "failed.csv"))
+    # A config's own seed is for training, so here "seed" means the segmenter's.
+    config_keys = set(Config.__struct_encode_fields__) - {"seed"}
+    changes: dict[str, object] = {}
+    if name:
+        changes["segmenter"] = name.lower().replace("-", "_")
+    for key, value in assignments.items():
+        table = key.partition(".")[0]
+        full_key = key if table in config_keys else f"segmenter.{key}"
+        changes[full_key] = value
+    return changes
 
 
 @segdask.command()
@@ -131,7 +138,8 @@ def segment(
 @click.option(
     "--method",
     metavar="NAME",
-    help="multiseg (the default from masks), weak (if some images have only tags or boxes), pairs or orientogram.",
+    help="multiseg (the default from masks), weak (if some images have only tags or boxes), "
+    "pairs or orientogram.",
 )
 @click.option(
     "--labels",
@@ -158,38 +166,36 @@ def train(
     overwrite: bool,
 ) -> int:
     """Learn from datasets with masks, boxes or tags, and write one model file."""
-    choices: dict[str, Any] = {"split": split, "classes": classes or None}
     with options.session():
+        config = options.config()
         if validate:
-            click.echo(
-                f"Cross-validated:\n{api.validate(data, method, options.config(), **choices)}\n"
-            )
-        n_failed = steps.train(data, model, method, options.config(), **choices)
-        for i, source in enumerate(data if labels_out else ()):
-            out = os.path.join(str(labels_out), str(i + 1)) if len(data) > 1 else str(labels_out)
-            n_failed += steps.predict(
-                model,
-                source,
-                out,
-                (),
-                overwrite,
-                own_labels=True,
-                split=split if len(data) == 1 else None,
-            )
+            scores = api.validate(data, method, config, split=split, classes=classes or None)
+            click.echo(f"Cross-validated:\n{scores}\n")
+        n_failed = actions.train(data, model, method, config, split, classes)
+        if labels_out:
+            n_failed += _write_pseudo_labels(model, data, labels_out, split, overwrite)
         return n_failed
+
+
+def _write_pseudo_labels(
+    model: str, data: tuple[str, ...], out: str, split: str | None, overwrite: bool
+) -> int:
+    """Label the training images. Several datasets each get a numbered folder, and all splits."""
+    if len(data) == 1:
+        return actions.predict(
+            model, data[0], out, overwrite=overwrite, split=split, own_labels=True
+        )
+    n_failed = 0
+    for number, source in enumerate(data, start=1):
+        folder = os.path.join(out, str(number))
+        n_failed += actions.predict(model, source, folder, overwrite=overwrite, own_labels=True)
+    return n_failed
 
 
 @segdask.command()
 @click.argument("model")
 @click.argument("images")
-@click.option(
-    "-o",
-    "--output",
-    "out",
-    metavar="OUT",
-    required=True,
-    help="A folder, or a store ending in .zarr.",
-)
+@output_option
 @click.option(
     "--detections",
     metavar="CSV",
@@ -203,22 +209,41 @@ def train(
 @split_option("all")
 @overwrite_option
 @computes
-def predict(options: Options, model: str, images: str, out: str, **own: Any) -> int:
+def predict(
+    options: Options,
+    model: str,
+    images: str,
+    out: str,
+    detections: str | None,
+    confidence: bool,
+    split: str | None,
+    overwrite: bool,
+) -> int:
     """Label images: OUT/masks/<name>.png and OUT/classes.txt."""
     with options.session():
-        return steps.predict(model, images, out, options.changes(), **own)
+        return actions.predict(
+            model,
+            images,
+            out,
+            changes=options.changes(),
+            overwrite=overwrite,
+            split=split,
+            detections=detections,
+            confidence=confidence,
+        )
 
 
 @segdask.command()
 @click.argument("source")
-@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A new folder.")
+@new_folder_option
 @click.option(
     "-f",
     "--format",
     "name",
     metavar="NAME",
     default="folder",
-    help="folder (the default), coco, voc, cvat, yolo, yolo-boxes, labelme, webdataset, parquet or geojson.",
+    help="folder (the default), coco, voc, cvat, yolo, yolo-boxes, labelme, webdataset, "
+    "parquet or geojson.",
 )
 @split_option("all, kept apart")
 @classes_option
@@ -229,7 +254,7 @@ def export(
     """Write a dataset, a store or a run's results, with their images, in another tool's format."""
     with options.session():
         summary = api.export(source, out, name, split, classes or None)
-    return steps.announce(summary, f"The export is {out}.", os.path.join(out, "failed.csv"))
+    return actions.announce(summary, f"The export is {out}.", out)
 
 
 @segdask.command()
@@ -249,7 +274,7 @@ def evaluate(
 ) -> int:
     """Score the results in OUT against the truth in DATA."""
     with options.session():
-        return steps.evaluate(out, data, as_json, split=split, classes=classes or None)
+        return actions.evaluate(out, data, split, classes, as_json)
 
 
 @segdask.command()
@@ -259,9 +284,9 @@ def evaluate(
     metavar="OTHER",
     help="The output of another run on the same images, to show beside it.",
 )
-def report(out: str, compare: str | None) -> int:
+def report(out: str, compare: str | None) -> None:
     """Write OUT/report.html: overlays, scores, failures and times."""
-    return steps.report(out, compare)
+    actions.report(out, compare)
 
 
 @segdask.command()
@@ -275,7 +300,7 @@ def run(options: Options, config: str, split: str | None, overwrite: bool) -> in
     settings = options.config()
     plan = settings.run.resolved(config)
     with options.session():
-        return steps.follow(plan, settings, options.changes(), overwrite, split)
+        return actions.follow(plan, settings, options.changes(), overwrite, split)
 
 
 @segdask.command()
@@ -290,16 +315,26 @@ def info(path: str, as_json: bool, split: str | None) -> None:
     if as_json:
         click.echo(json.dumps(facts, indent=2))
         return
-    for key, value in (facts | facts.pop("settings", {})).items():
-        if key == "problems":
-            click.echo(
-                "\n".join(f"problem: {problem}" for problem in value) or "problems: none found"
-            )
-            continue
-        if isinstance(value, dict):
-            value = json.dumps(value)
-        if value is not None and key != "settings":
-            click.echo(f"{key}: {', '.join(value) if isinstance(value, list | tuple) else value}")
+    for line in _as_lines(facts):
+        click.echo(line)
+
+
+def _as_lines(facts: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a line for each fact, for each problem, and for each of a model's settings."""
+    flat = dict(facts)
+    settings = flat.pop("settings", {})
+    flat.update(settings)
+    for key, value in flat.items():
+        if key == "problems" and not value:
+            yield "problems: none found"
+        elif key == "problems":
+            yield from (f"problem: {problem}" for problem in value)
+        elif isinstance(value, dict):
+            yield f"{key}: {json.dumps(value)}"
+        elif isinstance(value, list | tuple):
+            yield f"{key}: {', '.join(value)}"
+        elif value is not None:
+            yield f"{key}: {value}"
 
 
 @segdask.command()
@@ -309,4 +344,5 @@ def clean(work: str) -> None:
     from segdask.formats import files
     from segdask.store.work import WorkStore
 
-    click.echo(f"Freed {WorkStore(files.absolute(work)).clean() / 1e6:,.1f} MB in {work}.")
+    n_bytes = WorkStore(files.absolute(work)).clean()
+    click.echo(f"Freed {n_bytes / 1e6:,.1f} MB in {work}.")

@@ -1,10 +1,10 @@
-"""The options of every command that computes."""
+"""The options that several commands share."""
 
 import functools
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,6 +14,22 @@ if TYPE_CHECKING:
     from segdask.dataflow.session import Session
     from segdask.pipelines.config import Config
 
+# A command's function. It returns the number of images that failed, if any can.
+Command = Callable[..., int | None]
+
+_SESSION_KEYS = ("cluster", "timeout")  # the settings that a `Session` takes
+
+output_option = click.option(
+    "-o",
+    "--output",
+    "out",
+    metavar="OUT",
+    required=True,
+    help="A folder, or a store ending in .zarr.",
+)
+new_folder_option = click.option(
+    "-o", "--output", "out", metavar="OUT", required=True, help="A new folder."
+)
 work_option = click.option(
     "--work",
     metavar="PATH|URL",
@@ -34,7 +50,8 @@ classes_option = click.option(
 )
 
 
-def split_option(default: str) -> Callable[..., Any]:
+def split_option(default: str) -> Callable[[Command], Command]:
+    """Return the option --split. `default` is for its help, and says what is taken without it."""
     return click.option(
         "--split",
         metavar="NAME",
@@ -44,13 +61,15 @@ def split_option(default: str) -> Callable[..., Any]:
 
 @dataclass(frozen=True)
 class Options:
+    """The options of every command that computes."""
+
     configs: tuple[str, ...]
-    assignments: dict[str, Any]
+    assignments: dict[str, object]  # from --set
     workers: int | None
     scheduler: str | None
     work: str
 
-    def changes(self) -> list[dict[str, Any]]:
+    def changes(self) -> list[dict[str, object]]:
         """Return what each config overrides, then what --set does."""
         from segdask.pipelines.config import read_changes
 
@@ -65,25 +84,28 @@ class Options:
         from segdask.dataflow.session import Session
         from segdask.pipelines.config import make_config
 
-        # The other settings may only make sense on top of a model's own.
-        own = ("cluster", "timeout")
-        changes = (
-            {key: some[key] for key in some if key.strip().lower().startswith(own)}
-            for some in self.changes()
-        )
-        config = make_config(None, *changes)
+        # The other settings are left out, since they may only make sense on top of a model's own.
+        config = make_config(None, *map(_session_settings, self.changes()))
         return Session(
-            self.workers or "all",
-            self.scheduler,
-            self.work,
-            config.cluster,
-            config.timeout,
-            progress,
+            workers=self.workers or "all",
+            scheduler=self.scheduler,
+            work=self.work,
+            cluster=config.cluster,
+            timeout=config.timeout,
+            progress=progress,
         )
 
 
-def computes(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command the shared options, as its first argument."""
+def _session_settings(changes: Mapping[str, object]) -> dict[str, object]:
+    return {
+        key: value
+        for key, value in changes.items()
+        if key.strip().lower().startswith(_SESSION_KEYS)
+    }
+
+
+def computes(command: Command) -> Command:
+    """Give a command the shared options, which it takes as an `Options` in its first argument."""
 
     @click.option(
         "--config",
@@ -110,20 +132,20 @@ def computes(command: Callable[..., Any]) -> Callable[..., Any]:
         workers: int | None,
         scheduler: str | None,
         work: str,
-        **own: Any,
-    ) -> Any:
+        **own_options: object,
+    ) -> int | None:
         if workers and scheduler:
             raise click.UsageError(
                 "--workers counts cores on this machine, so it does not go with --scheduler."
             )
-        return command(
-            Options(configs, dict(map(_parse, assignments)), workers, scheduler, work), **own
-        )
+        settings = dict(map(_parse_assignment, assignments))
+        return command(Options(configs, settings, workers, scheduler, work), **own_options)
 
     return with_options
 
 
-def _parse(assignment: str) -> tuple[str, Any]:
+def _parse_assignment(assignment: str) -> tuple[str, object]:
+    """Return the key and the value of KEY=VALUE. The value is TOML, or text without quotes."""
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
         raise click.UsageError(
@@ -131,5 +153,5 @@ def _parse(assignment: str) -> tuple[str, Any]:
         )
     try:
         return key, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:  # a word without quotes
+    except tomllib.TOMLDecodeError:
         return key, text.strip()

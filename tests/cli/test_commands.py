@@ -12,9 +12,10 @@ from tests.tools import contents, read
 
 def test_the_demo_does_the_whole_job(cli):
     ran = cli("demo", "-o", "demo")
-    assert float(re.search(r"mean IoU ([\d.]+)", ran.out)[1]) > 80
+    mean_iou = re.findall(r"mean IoU ([\d.]+)", ran.out)[0]
+    assert float(mean_iou) > 80
     assert re.search(r"predict: 12/12 images, [\d.,]+ a second", ran.err)
-    assert "\x1b" not in ran.err
+    assert "\x1b" not in ran.err  # a log gets no terminal codes
     page = Path("demo/report.html").read_text()
     for heading in (
         "Legend",
@@ -25,7 +26,8 @@ def test_the_demo_does_the_whole_job(cli):
         "Time in each",
     ):
         assert f"<h2>{heading}" in page
-    assert all(url.startswith("data:") for url in re.findall(r'(?:src|href)="([^"]*)', page))
+    urls = re.findall(r'(?:src|href)="([^"]*)', page)
+    assert all(url.startswith("data:") for url in urls)
     assert page.count("<img") == 12 * 2  # each image, predicted and true
 
 
@@ -35,37 +37,32 @@ def test_run_follows_a_config_with_paths_relative_to_it(cli, scenes):
     Path("job/job.toml").write_text(f"[smoothing]\nstrength = 1\n[run]\n{plan}")
     assert "mean IoU" in cli("run", "job/job.toml", "--config", "fast").out
     settings = json.loads(cli("info", "job/m.model", "--json").out)["settings"]
-    assert (settings["smoothing"]["strength"], settings["description"]["max_pixels"]) == (1, 32_000)
+    assert settings["smoothing"]["strength"] == 1  # from the file
+    assert settings["description"]["max_pixels"] == 32_000  # from `fast`
     assert Path("job/out/report.html").exists()
 
 
 def test_segment_writes_sixteen_bit_regions_with_the_settings_given(cli, scenes):
     image = scenes / "test/images/100.png"
-    cli(
-        "segment",
-        image,
-        "-o",
-        "out",
-        "--segmenter",
-        "felzenszwalb",
-        "--set",
-        "scale=1",
-        "--set",
-        "min_size=2",
-    )
+    settings = ["--set", "scale=1", "--set", "min_size=2"]
+    cli("segment", image, "-o", "out", "--segmenter", "felzenszwalb", *settings)
     regions = read("out/regions/100.png")
     assert regions.max() > 255
     assert (regions == segdask.segment(image, "felzenszwalb", scale=1, min_size=2)).all()
 
 
-def test_predict_takes_other_smoothing_but_no_other_description(cli, model_path, scenes):
+def test_segment_leaves_the_keys_of_a_config_to_the_config(cli, scenes):
+    image = scenes / "test/images/100.png"
+    cli("segment", image, "-o", "out", "--set", "description.max_pixels=32000")
+    assert (read("out/regions/100.png") == segdask.segment(image)).all()
+
+
+def test_predict_takes_other_smoothing_but_no_other_feature_extractor(cli, model_path, scenes):
     cli("predict", model_path, scenes / "test", "-o", "plain")
     cli("predict", model_path, scenes / "test", "-o", "smooth", "--set", "smoothing.strength=5000")
     assert contents("plain") != contents("smooth")
-    assert (
-        "Train again"
-        in cli("predict", model_path, scenes / "test", "-o", "x", "--config", "fast", status=2).err
-    )
+    refused = cli("predict", model_path, scenes / "test", "-o", "x", "--config", "fast", status=2)
+    assert "Train again" in refused.err
 
 
 def test_info_counts_and_clean_frees_only_the_work_store(cli, scenes):
@@ -75,7 +72,8 @@ def test_info_counts_and_clean_frees_only_the_work_store(cli, scenes):
     cli("segment", "test.zarr", "-o", "out", "--work", ".")
     assert "segment" in cli("info", ".").out
     cli("clean", "--work", ".")
-    assert contents(".") == before | {f"out/{name}": data for name, data in contents("out").items()}
+    output = {f"out/{name}": data for name, data in contents("out").items()}
+    assert contents(".") == before | output
 
 
 @pytest.mark.parametrize(
@@ -97,10 +95,9 @@ def test_a_mistake_gets_one_message_and_its_status(cli, arguments, status, messa
 
 
 def test_help_imports_nothing_heavy():
-    imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "segdask", "--help"],
-        capture_output=True,
-        text=True,
-    )
-    assert "predict" in imports.stdout
-    assert not re.search(r"\| +(numpy|numba|dask|zarr|rich)$", imports.stderr, re.MULTILINE)
+    command = [sys.executable, "-X", "importtime", "-m", "segdask", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert "predict" in ran.stdout
+    assert "click" in imported
+    assert not imported & {"numpy", "numba", "dask", "distributed", "zarr", "rich", "msgspec"}

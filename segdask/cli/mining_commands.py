@@ -1,14 +1,21 @@
 """The commands that draw on a tagged collection."""
 
 import json
-import os
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
 import segdask as api
-from segdask.cli import steps
-from segdask.cli.options import Options, computes, overwrite_option, split_option
+from segdask.cli import actions
+from segdask.cli.options import (
+    Options,
+    computes,
+    new_folder_option,
+    output_option,
+    overwrite_option,
+    split_option,
+)
 
 synonyms_option = click.option(
     "--synonyms", metavar="CSV", help="A table tag,label[,relation] of synonyms, kinds and parts."
@@ -18,14 +25,7 @@ synonyms_option = click.option(
 @click.command()
 @click.argument("collection")
 @click.argument("images")
-@click.option(
-    "-o",
-    "--output",
-    "out",
-    metavar="OUT",
-    required=True,
-    help="A folder, or a store ending in .zarr.",
-)
+@output_option
 @synonyms_option
 @split_option("all of the images, and train of the collection")
 @overwrite_option
@@ -39,14 +39,11 @@ def mine(
     split: str | None,
     overwrite: bool,
 ) -> int:
-    """Tag and label images from those like them in a tagged collection: OUT/tags.csv and OUT/masks/."""
+    """Tag and label images from similar ones in a tagged collection: OUT/tags.csv, OUT/masks/."""
     with options.session():
-        summary = api.mine(collection, images, options.config(), split, **_table(synonyms)).write(
-            out, overwrite
-        )
-    return steps.announce(
-        summary, f"The tags and masks are in {out}.", os.path.join(out, "failed.csv")
-    )
+        masks = api.mine(collection, images, options.config(), split, **_as_settings(synonyms))
+        summary = masks.write(out, overwrite)
+    return actions.announce(summary, f"The tags and masks are in {out}.", out)
 
 
 @click.command()
@@ -66,21 +63,23 @@ def search(
     synonyms: str | None,
     split: str | None,
 ) -> None:
-    """List the images of a collection that are most like IMAGE, with their likeness and tags."""
+    """List the images of a collection that are most like IMAGE, with their similarity and tags."""
     with options.session():
-        found = api.search(collection, image, count, options.config(), split, **_table(synonyms))
-    lines = (
-        f"{one.name}\t{one.likeness:.3f}\t{'|'.join(one.tags)}" + "\tnear-duplicate" * one.duplicate
-        for one in found
-    )
-    click.echo(
-        json.dumps([one._asdict() for one in found], indent=2) if as_json else "\n".join(lines)
-    )
+        config = options.config()
+        neighbours = api.search(collection, image, count, config, split, **_as_settings(synonyms))
+    if as_json:
+        click.echo(json.dumps([neighbour._asdict() for neighbour in neighbours], indent=2))
+        return
+    for name, similarity, tags, is_duplicate in neighbours:
+        columns = [name, f"{similarity:.3f}", "|".join(tags)]
+        if is_duplicate:
+            columns.append("near-duplicate")
+        click.echo("\t".join(columns))
 
 
 @click.command()
 @click.argument("collection")
-@click.option("-o", "--output", "out", metavar="OUT", required=True, help="A new folder.")
+@new_folder_option
 @click.option("--tags", metavar="A,B", multiple=True, help="The tags to collect.")
 @click.option(
     "--like",
@@ -105,17 +104,36 @@ def collect(
     collection: str,
     out: str,
     tags: tuple[str, ...],
+    like: str | None,
+    count: int,
+    exclude: str | None,
+    masks: bool,
     synonyms: str | None,
-    **own: Any,
+    split: str | None,
 ) -> int:
     """Write a balanced training set, with hard negatives and without near-duplicates."""
-    names = [name for some in tags for name in some.replace("|", ",").split(",") if name.strip()]
     with options.session():
         summary = api.collect(
-            collection, out, names, config=options.config(), **own, **_table(synonyms)
+            collection,
+            out,
+            _split_tags(tags),
+            like=like,
+            count=count,
+            exclude=exclude,
+            masks=masks,
+            config=options.config(),
+            split=split,
+            **_as_settings(synonyms),
         )
-    return steps.announce(summary, f"The training set is {out}.", os.path.join(out, "failed.csv"))
+    return actions.announce(summary, f"The training set is {out}.", out)
 
 
-def _table(synonyms: str | None) -> dict[str, Any]:
+def _split_tags(values: Iterable[str]) -> list[str]:
+    """Return the tags of every --tags, in which they are joined by commas or by bars."""
+    tags = ",".join(values).replace("|", ",").split(",")
+    return [tag for tag in tags if tag.strip()]
+
+
+def _as_settings(synonyms: str | None) -> dict[str, Any]:
+    """Return the keywords that --synonyms stands for."""
     return {"mining": {"synonyms": synonyms}} if synonyms else {}
