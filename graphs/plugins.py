@@ -19,11 +19,13 @@ def superpixels(image, count=150):
 
 
 def roughness(image):
-    """A descriptor takes an RGB array, and gives a map of features: here colour, and detail at two scales."""
+    """A descriptor takes an RGB array, and gives a map of features: here colour and detail."""
     grey = image.mean(2)
-    details = [
-        abs(grey - ndimage.gaussian_filter(grey, sigma)) / 20 for sigma in ((0, 2), (2, 0), 4)
-    ]
+    details = []
+    # The blurs go across, down, and both ways. They and the divisor were chosen by hand.
+    for sigma in ((0, 2), (2, 0), 4):
+        blurred = ndimage.gaussian_filter(grey, sigma)
+        details.append(abs(grey - blurred) / 20)
     return np.dstack([image / 255, *details])
 
 
@@ -35,9 +37,9 @@ def main(train, test, out):
             classifier=ExtraTreesClassifier(40, min_samples_leaf=3),
         )
         model.save(f"{out}/plugged.model")
-        segdask.predict(
-            segdask.load(f"{out}/plugged.model", plugins=[superpixels, roughness]), test
-        ).write(out)
+        # A model file holds no code, so whoever loads it gives the functions again.
+        model = segdask.load(f"{out}/plugged.model", plugins=[superpixels, roughness])
+        segdask.predict(model, test).write(out)
         print(repr(segdask.evaluate(out, test)))
 
 

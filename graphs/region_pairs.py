@@ -11,38 +11,44 @@ from PIL import Image
 
 import segdask
 
-WAYS = {
+# Each variant's changes to the settings `pairs`.
+VARIANTS = {
     "Without topology": {"texture": False, "topology": False},
     "With topology": {"texture": False},
     "With the object's texture too, the default": {},
 }
 MEASURES = ("pixel_error_with_object", "equal_error_rate", "box_average_precision", "roc_area")
+MEAN_MASK_SIZE = (300, 200)  # chosen by hand
 
 
-def blind_error(data):
-    """Return the error of laying the mean training mask on every test image that has the object."""
-    train, test = (
-        [m for p in Path(data, s, "masks").iterdir() if np.any(m := Image.open(p))]
-        for s in ("train", "test")
-    )
-    mean = Image.fromarray(
-        np.mean([np.asarray(mask.resize((300, 200))) for mask in train], 0, np.float32)
-    )
-    return 100 * np.mean(
-        [np.mean((np.asarray(mean.resize(mask.size)) > 0.5) != np.asarray(mask)) for mask in test]
-    )
+def masks_with_the_object(dataset):
+    masks = map(Image.open, Path(dataset, "masks").iterdir())
+    return [mask for mask in masks if np.asarray(mask).any()]
+
+
+def mean_mask_error(data):
+    """Return the pixel error of laying the mean training mask on each test image of the object."""
+    training_masks = masks_with_the_object(f"{data}/train")
+    resized = [np.asarray(mask.resize(MEAN_MASK_SIZE)) for mask in training_masks]
+    mean_mask = Image.fromarray(np.mean(resized, axis=0, dtype=np.float32))
+    errors = []
+    for truth in masks_with_the_object(f"{data}/test"):
+        guess = np.asarray(mean_mask.resize(truth.size)) > 0.5
+        errors.append(np.mean(guess != np.asarray(truth)))
+    return 100 * np.mean(errors)
 
 
 def main(data, out):
-    print(
-        f"| | {' | '.join(MEASURES)} |\n| The mean mask, laid blindly | {blind_error(data):.1f} |"
-    )
-    for i, (name, settings) in enumerate(WAYS.items()):
+    print(f"| | {' | '.join(MEASURES)} |")
+    print(f"| The mean mask, laid blindly | {mean_mask_error(data):.1f} |")
+    for number, (name, settings) in enumerate(VARIANTS.items()):
+        folder = f"{out}/{number}"
         model = segdask.train(f"{data}/train", "pairs", pairs=settings)
-        segdask.predict(model, f"{data}/test").write(f"{out}/{i}")
-        measures = segdask.evaluate(f"{out}/{i}", f"{data}/test").measures
-        print(f"| {name} | {' | '.join(f'{measures[key]:.3g}' for key in MEASURES)} |")
-        segdask.write_report(f"{out}/{i}")
+        segdask.predict(model, f"{data}/test").write(folder)
+        scores = segdask.evaluate(folder, f"{data}/test").as_dict()
+        cells = [f"{scores[measure]:.3g}" for measure in MEASURES]
+        print(f"| {name} | {' | '.join(cells)} |")
+        segdask.write_report(folder)
 
 
 if __name__ == "__main__":

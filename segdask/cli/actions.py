@@ -122,7 +122,7 @@ def evaluate(
     result = segdask.evaluate(out, data, split, classes or None)
     scores = result.as_dict()
     click.echo(json.dumps(scores, indent=2) if as_json else result)
-    return scores["failed"] + scores.get("missing", 0)
+    return int(scores["failed"] + scores.get("missing", 0))
 
 
 def report(out: str, compare: str | None = None) -> None:

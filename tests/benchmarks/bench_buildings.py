@@ -4,57 +4,61 @@ import numpy as np
 
 import segdask
 from segdask.core.imaging.resampling import stretch
+from segdask.evaluation import average_precision
 from segdask.features.scans.points import class_points
 from tests.benchmarks.bench_main import MSRC, msrc_files
-from tests.benchmarks.harness import interleaved, ours, row
+from tests.benchmarks.harness import VOID, interleaved, ours, row
 from tests.shared import DATA
 from tests.tools import read
+
+BUILDING = 0  # in MSRC-21's masks
+RADIUS = 0.6  # of a point's neighbourhood, in metres; chosen by hand
 
 
 def bench_pooling(scratch):
     ours(scratch, "train", MSRC / "train", MSRC / "val", "-o", "b.model", "--method", "orientogram")
-    model, columns = segdask.load(scratch / "b.model"), []
-    for image, path in zip(
-        msrc_files(["test"], "images"), msrc_files(["test"], "masks"), strict=True
-    ):
-        found, truth = model.predict(image), read(path)
-        columns.append(
-            [
-                plane[truth != 255]
-                for plane in (
-                    stretch(found.workings.blocks, truth.shape),
-                    found.scores[1],
-                    truth == 0,
-                )
-            ]
-        )
-    *scores, truth = map(np.concatenate, zip(*columns, strict=True))
-    row(
-        "Buildings, pixel average precision: blocks, then regions",
-        *(f"{segdask.evaluation.average_precision(s, truth):.3f}" for s in scores),
-    )
+    model = segdask.load(scratch / "b.model")
+    block_scores = []
+    region_scores = []
+    truths = []
+    images = msrc_files(["test"], "images")
+    masks = msrc_files(["test"], "masks")
+    for image, mask in zip(images, map(read, masks), strict=True):
+        prediction = model.predict(image)
+        assert prediction.workings is not None
+        is_labelled = mask != VOID
+        block_scores.append(stretch(prediction.workings.blocks, mask.shape)[is_labelled])
+        region_scores.append(prediction.scores[1][is_labelled])
+        truths.append(mask[is_labelled] == BUILDING)
+    truth = np.concatenate(truths)
+    blocks = average_precision(np.concatenate(block_scores), truth)
+    regions = average_precision(np.concatenate(region_scores), truth)
+    what = "Buildings, pixel average precision: blocks, then regions"
+    row(what, f"{blocks:.3f}", f"{regions:.3f}")
+
+
+def full_circle():
+    """Return the points of KITTI's three frames, each twice, turned to fill a circle."""
+    paths = sorted(DATA.glob("kitti/velodyne/*"))
+    sectors = []
+    for number, path in enumerate([*paths, *paths]):
+        x, y, z, _ = np.fromfile(path, "<f4").reshape(-1, 4).T.astype(float)
+        turned = (x + 1j * y) * np.exp(1j * np.pi * number / 3)
+        sectors.append(np.column_stack([turned.real, turned.imag, z]))
+    return np.vstack(sectors)
 
 
 def bench_points(scratch):
-    """KITTI's three frames, each twice, are turned to fill a circle."""
     import open3d
 
-    frames = [
-        np.fromfile(path, "<f4").reshape(-1, 4) for path in sorted(DATA.glob("kitti/velodyne/*"))
-    ] * 2
-    turned = [
-        (frame[:, :2] @ [1, 1j] * np.exp(1j * np.pi * i / 3), frame[:, 2])
-        for i, frame in enumerate(frames)
-    ]
-    points = np.vstack([np.column_stack([flat.real, flat.imag, up]) for flat, up in turned])
-
-    def peer(points):
+    def covariances(points):
         cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
-        cloud.estimate_covariances(open3d.geometry.KDTreeSearchParamRadius(0.6))
+        cloud.estimate_covariances(open3d.geometry.KDTreeSearchParamRadius(RADIUS))
 
-    seconds, _ = interleaved([peer, lambda points: class_points(points, 0.6)], [points] * 3)
-    row(
-        f"Classing {len(points):,} points, beside Open3D's covariances",
-        *(f"{s:.2f} s" for s in seconds),
-        seconds[0] / seconds[1],
-    )
+    def classes(points):
+        class_points(points, RADIUS)
+
+    points = full_circle()
+    (peer, own), _ = interleaved([covariances, classes], [points, points, points])
+    what = f"Classing {len(points):,} points, beside Open3D's covariances"
+    row(what, f"{peer:.2f} s", f"{own:.2f} s", peer / own)

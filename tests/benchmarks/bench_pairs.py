@@ -1,58 +1,63 @@
 """Region pairs on Caltech-101, beside the default recogniser's time."""
 
 import numpy as np
-from PIL import Image
 
 import segdask
 from segdask.evaluation.instances import join, mask_fits, match
-from tests.benchmarks.harness import gather, ours, row, score
+from tests.benchmarks.harness import gather, ours, read_rgb, row, score
 from tests.scenery import compose
 from tests.shared import DATA
 from tests.tools import read
 
+MEASURES = (
+    "{pixel_error_with_object:.1f}%; {equal_error_rate:.1f}%; {box_average_precision:.1f}%; "
+    "{roc_area:.3f}"
+)
+
 
 def bench_caltech(scratch):
     for name in ("cars", "motorbikes"):
-        train, test = DATA / "caltech" / name / "train", DATA / "caltech" / name / "test"
-        seconds, images = [], gather(scratch / name, sorted((test / "images").iterdir()), 3)
+        train = DATA / "caltech" / name / "train"
+        test = DATA / "caltech" / name / "test"
+        copies = gather(scratch / f"{name}-copies", sorted((test / "images").iterdir()), 3)
+        n_copies = len(list(copies.iterdir()))
+        milliseconds = {}
         for method in ("multiseg", "pairs"):
-            ours(scratch, "train", train, "-o", "c.model", "--method", method)
-            ours(scratch, "predict", "c.model", test, "-o", method)
-            seconds.append(
-                ours(scratch, "predict", "c.model", images, "-o", "timed")
-                / len(list(images.iterdir()))
-            )
-        measures = "{pixel_error_with_object:.1f}%; {equal_error_rate:.1f}%; {box_average_precision:.1f}%; {roc_area:.3f}"
-        row(
-            f"{name}: pixel error; equal-error rate; box AP; ROC area",
-            "",
-            measures.format(**score(scratch, "pairs", test)),
-        )
-        row(
-            f"{name}: `predict`, the default then pairs",
-            *(f"{1000 * s:.1f} ms" for s in seconds),
-            seconds[1] / seconds[0],
-        )
-        row(
-            f"{name}: 60 composed scenes, recall and precision",
-            "",
-            composed(segdask.load(scratch / "c.model"), test),
-        )
+            model = f"{method}.model"
+            ours(scratch, "train", train, "-o", model, "--method", method)
+            ours(scratch, "predict", model, test, "-o", method)
+            seconds = ours(scratch, "predict", model, copies, "-o", "timed")
+            milliseconds[method] = 1000 * seconds / n_copies
+
+        measures = MEASURES.format(**score(scratch, "pairs", test))
+        row(f"{name}: pixel error; equal-error rate; box AP; ROC area", "", measures)
+        default, pairs = milliseconds.values()
+        what = f"{name}: `predict`, the default then pairs"
+        row(what, f"{default:.1f} ms", f"{pairs:.1f} ms", pairs / default)
+        found = on_composed_scenes(segdask.load(scratch / "pairs.model"), test, 60)
+        row(f"{name}: 60 composed scenes, recall and precision", "", found)
 
 
-def composed(model, test):
-    pairs = [
-        (np.asarray(Image.open(p).convert("RGB")), read(test / f"masks/{p.stem}.png") == 1)
-        for p in sorted(test.glob("images/*"))
-    ]
-    objects, backdrops = (
-        [pair for pair in pairs if pair[1].any()],
-        [image for image, mask in pairs if not mask.any()],
-    )
-    rng, matches = np.random.default_rng(0), []
-    for image, masks in (compose(rng, objects, backdrops) for _ in range(60)):
-        found = model.predict(image)
-        instances = [found.instances == i + 1 for i in range(len(found.detections))]
-        matches.append(match([one.score for one in found.detections], mask_fits(instances, masks)))
+def on_composed_scenes(model, test, n_scenes):
+    """Return recall and precision on test images without the object, with objects pasted in."""
+    objects = []
+    backdrops = []
+    for path in sorted(test.glob("images/*")):
+        image = read_rgb(path)
+        mask = read(test / f"masks/{path.stem}.png") == 1
+        if mask.any():
+            objects.append((image, mask))
+        else:
+            backdrops.append(image)
+    rng = np.random.default_rng(0)
+    matches = []
+    for _ in range(n_scenes):
+        scene, true_masks = compose(rng, objects, backdrops)
+        prediction = model.predict(scene)
+        scores = [detection.score for detection in prediction.detections]
+        found_masks = [prediction.instances == i + 1 for i in range(len(scores))]
+        matches.append(match(scores, mask_fits(found_masks, true_masks)))
     total = join(matches)
-    return f"{100 * sum(total.right) / total.n_true:.0f}% at {100 * np.mean(total.right):.0f}%"
+    recall = sum(total.right) / total.n_true
+    precision = np.mean(total.right)
+    return f"{recall:.0%} at {precision:.0%}"

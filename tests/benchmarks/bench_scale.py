@@ -1,201 +1,181 @@
 """The dataflow at size. All of these together take about half an hour."""
 
 import functools
+import json
+import math
 import os
 import shutil
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
 from PIL import Image, ImageOps
-from segdask.dataflow.task import Job
 
 import segdask
+from segdask.dataflow.job import Job
 from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.recognition.windows import Span, label_tile
-from tests.benchmarks.bench_main import MSRC, msrc_files, trained
-from tests.benchmarks.harness import ALL_CORES, SEGDASK, gather, ours, row, run, watched
+from tests.benchmarks.bench_main import (
+    MSRC,
+    N_TRAINING_IMAGES,
+    TRAINING_SPLITS,
+    all_msrc_images,
+    msrc_files,
+    trained,
+)
+from tests.benchmarks.harness import (
+    ALL_CORES,
+    PROGRAMS,
+    SEGDASK,
+    empty_work_store,
+    gather,
+    ours,
+    row,
+    row_of_seconds,
+    run,
+    watched,
+)
 from tests.shared import DATA, ROOT
 from tests.tools import answers, encode, free_port, running, wait_until
 
-PROGRAM = sys.executable, ROOT / "tests/benchmarks/programs.py"
-WORKERS = "--workers", len(ALL_CORES)
+N_WORKERS = len(ALL_CORES)
+FILES_PER_FOLDER = 10_000  # chosen by hand
 
 
 @functools.cache
 def thumbnails(scratch, count, side):
-    """Return a folder of JPEG crops of real photographs, ten thousand to a subfolder, no two the same bytes."""
-    photos = [
-        Image.open(path).convert("RGB")
-        for path in sorted((DATA / "corel5k/images").iterdir())[:1000]
-    ]
-    crops = [
-        encode(photo.crop((0, 0, 128, 128)).resize((side, side)), "JPEG", quality=85)
-        for photo in photos
-    ]
+    """Return a folder of JPEG crops of real photographs. No two files have the same bytes."""
+    crops = []
+    for path in sorted((DATA / "corel5k/images").iterdir())[:1000]:
+        crop = Image.open(path).convert("RGB").crop((0, 0, 128, 128))
+        crops.append(encode(crop.resize((side, side)), "JPEG", quality=85))
+    root = scratch / f"thumbnails-{count}-{side}"
     for number in range(count):
-        folder = scratch / f"thumbnails-{count}-{side}/{number // 10_000:03}"
-        if number % 10_000 == 0:
+        folder = root / f"{number // FILES_PER_FOLDER:03}"
+        if number % FILES_PER_FOLDER == 0:
             folder.mkdir(parents=True)
-        (folder / f"{number:07}.jpg").write_bytes(crops[number % 1000] + b"%d" % number)
-    return folder.parent
+        (folder / f"{number:07}.jpg").write_bytes(crops[number % len(crops)] + b"%d" % number)
+    return root
 
 
-def compare_sizes(what, small, large):
-    """Each is a number of images, then what `watched` returned for them."""
-    cells = (
-        f"{n:,}: {1000 * s / n:.2f} ms an image, {own:.0f} and {worker:.0f} MB"
-        for n, s, own, worker in (small, large)
-    )
-    growth = large[1] / large[0] / (small[1] / small[0]), large[2] / small[2], large[3] / small[3]
-    print(
-        f"| {what} | {' | '.join(cells)} | time {growth[0]:.2f}, memory {growth[1]:.2f} and {growth[2]:.2f} |",
-        flush=True,
-    )
+def on_all_cores(scratch, *arguments):
+    """Return the usage of a segdask command that has a worker for each core."""
+    return watched(scratch, *SEGDASK, *arguments, "--workers", N_WORKERS, cores=ALL_CORES)
 
 
-def bench_million(scratch):
-    ingested, mapped = [], []
-    for count in (100_000, 1_000_000):
-        job = "ingest", thumbnails(scratch, count, 32), "-o", f"{count}.zarr", *WORKERS
-        os.sync()  # or the store's writes would queue behind those of the files just made
-        ingested.append((count, *watched(scratch, *SEGDASK, *job, cores=ALL_CORES)))
-        shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
-        mapped.append(
-            (
-                count,
-                *watched(scratch, *PROGRAM, "mapped", f"{count}.zarr", WORKERS[1], cores=ALL_CORES),
-            )
-        )
-    compare_sizes("`ingest`", *ingested)
-    compare_sizes("`map`", *mapped)
+def compare_sizes(what, usages):
+    """Print how time an image and memory grow. `usages` has two numbers of images as its keys."""
+    (n_small, small), (n_large, large) = usages.items()
+    small_milliseconds = 1000 * small.seconds / n_small
+    large_milliseconds = 1000 * large.seconds / n_large
+    time_growth = large_milliseconds / small_milliseconds
+    client_growth = large.client_megabytes / small.client_megabytes
+    worker_growth = large.worker_megabytes / small.worker_megabytes
     row(
-        "Files in the million-image store",
-        "",
-        f"{sum(len(names) for *_, names in os.walk(scratch / '1000000.zarr')):,}",
+        what,
+        f"{n_small:,}: {small_milliseconds:.2f} ms an image, {small.memory}",
+        f"{n_large:,}: {large_milliseconds:.2f} ms an image, {large.memory}",
+        f"time {time_growth:.2f}, memory {client_growth:.2f} and {worker_growth:.2f}",
     )
 
 
-def bench_predict(scratch):
+def bench_million(scratch, counts=(100_000, 1_000_000)):
+    ingested = {}
+    mapped = {}
+    for count in counts:
+        images = thumbnails(scratch, count, 32)
+        store = scratch / f"{count}.zarr"
+        os.sync()  # or the store's writes would queue behind those of the files just made
+        ingested[count] = on_all_cores(scratch, "ingest", images, "-o", store)
+        mapped[count] = watched(scratch, *PROGRAMS, "mapped", store, N_WORKERS, cores=ALL_CORES)
+    compare_sizes("`ingest`", ingested)
+    compare_sizes("`map`", mapped)
+    n_files = sum(len(names) for _, _, names in os.walk(store))
+    row("Files in the million-image store", "", f"{n_files:,}")
+
+
+def bench_predict(scratch, counts=(10_000, 100_000)):
     trained(scratch)
-    predicted = []
-    for count in (10_000, 100_000):
-        shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
-        job = (
-            "predict",
-            "default.model",
-            thumbnails(scratch, count, 32),
-            "-o",
-            f"masks-{count}.zarr",
-            *WORKERS,
-        )
-        predicted.append((count, *watched(scratch, *SEGDASK, *job, cores=ALL_CORES)))
-    compare_sizes("`predict`", *predicted)
+    usages = {}
+    for count in counts:
+        images = thumbnails(scratch, count, 32)
+        out = f"masks-{count}.zarr"
+        usages[count] = on_all_cores(scratch, "predict", "default.model", images, "-o", out)
+    compare_sizes("`predict`", usages)
 
 
 def bench_train(scratch):
     trained(scratch)
-    results = []
+    usages = {}
     for copies in (1, 10):
+        data = scratch / f"train{copies}"
         for kind in ("images", "masks"):
-            gather(scratch / f"train{copies}" / kind, msrc_files(("train", "val"), kind), copies)
-        shutil.copyfile(MSRC / "train/classes.txt", scratch / f"train{copies}/classes.txt")
-        shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
-        results.append(
-            (
-                335 * copies,
-                *watched(scratch, *SEGDASK, "train", f"train{copies}", "-o", "copies.model"),
-            )
-        )
-    compare_sizes("`train`, one core", *results)
+            gather(data / kind, msrc_files(TRAINING_SPLITS, kind), copies)
+        shutil.copyfile(MSRC / "train/classes.txt", data / "classes.txt")
+        usage = watched(scratch, *SEGDASK, "train", data, "-o", "copies.model")
+        usages[N_TRAINING_IMAGES * copies] = usage
+    compare_sizes("`train`, one core", usages)
 
 
 def bench_ingest(scratch):
-    """img2dataset needs older libraries than ours, so $IMG2DATASET names it in an environment of its own."""
+    """img2dataset needs older libraries, so $IMG2DATASET names it in an environment of its own."""
     folder = gather(scratch / "photos", sorted(DATA.glob("bsds/*/images/*.jpg")), 70)
-    (scratch / "urls.txt").write_text(
-        "".join(f"file://{path}\n" for path in sorted(folder.iterdir()))
-    )
-    options = (
+    urls = [f"file://{path}\n" for path in sorted(folder.iterdir())]
+    (scratch / "urls.txt").write_text("".join(urls))
+    img2dataset = [
+        "env",
+        "NO_ALBUMENTATIONS_UPDATE=1",
+        "WANDB_MODE=disabled",
+        os.environ.get("IMG2DATASET", "img2dataset"),
+        "--url_list=urls.txt",
+        "--output_folder=tars",
+        f"--processes_count={N_WORKERS}",
+        "--thread_count=4",
         "--resize_mode=no",
         "--skip_reencode=True",
         "--output_format=webdataset",
         "--number_sample_per_shard=2625",
-    )
-    peer = run(
-        *(
-            "env",
-            "NO_ALBUMENTATIONS_UPDATE=1",
-            "WANDB_MODE=disabled",
-            os.environ.get("IMG2DATASET", "img2dataset"),
-        ),
-        *(
-            "--url_list=urls.txt",
-            "--output_folder=tars",
-            f"--processes_count={len(ALL_CORES)}",
-            "--thread_count=4",
-            *options,
-        ),
-        cores=ALL_CORES,
-        cwd=scratch,
-    )[0]
+    ]
+    peer = run(*img2dataset, cores=ALL_CORES, cwd=scratch).seconds
     own = ours(scratch, "ingest", folder, "-o", "photos.zarr", cores=ALL_CORES)
-    assert (
-        len(segdask.open(scratch / "tars")) == len(segdask.open(scratch / "photos.zarr")) == 21_000
-    )
-    row(
-        "`ingest`, 21,000 JPEG files, beside img2dataset",
-        f"{peer:.1f} s",
-        f"{own:.1f} s",
-        peer / own,
-    )
+    assert len(segdask.open(scratch / "tars")) == len(urls)
+    assert len(segdask.open(scratch / "photos.zarr")) == len(urls)
+    row_of_seconds(f"`ingest`, {len(urls):,} JPEG files, beside img2dataset", peer, own)
+
+
+def compare_maps(scratch, count, side):
+    folder = thumbnails(scratch, count, side)
+    # The files are read once now, so that the first to run does not read the disk for the others.
+    for path in folder.glob("*/*"):
+        path.read_bytes()
+    empty_work_store(scratch)
+    own = run(*PROGRAMS, "mapped", folder, cores=ALL_CORES, cwd=scratch)
+    for program, name in (("bag", "a Dask bag"), ("pool", "`multiprocessing.Pool`")):
+        peer = run(*PROGRAMS, program, folder, cores=ALL_CORES, cwd=scratch)
+        assert np.isclose(float(own.printed), float(peer.printed))
+        what = f"`map`, {count:,} JPEG files of {side}×{side}, beside {name}"
+        row_of_seconds(what, peer.seconds, own.seconds)
 
 
 def bench_map(scratch):
     for side in (32, 128):
-        compare_maps(scratch, side)
-
-
-def compare_maps(scratch, side):
-    folder = thumbnails(scratch, 100_000, side)
-    for path in folder.glob(
-        "*/*"
-    ):  # so that the first to run does not read the disk for the others
-        path.read_bytes()
-    shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
-    (own, total), *peers = (
-        run(*PROGRAM, name, folder, cores=ALL_CORES, cwd=scratch)
-        for name in ("mapped", "bag", "pool")
-    )
-    for name, (peer, peer_total) in zip(
-        ("a Dask bag", "`multiprocessing.Pool`"), peers, strict=True
-    ):
-        assert np.isclose(float(total), float(peer_total))
-        row(
-            f"`map`, 100,000 JPEG files of {side}×{side}, beside {name}",
-            f"{peer:.1f} s",
-            f"{own:.1f} s",
-            peer / own,
-        )
+        compare_maps(scratch, 100_000, side)
 
 
 def bench_overhead(scratch):
     trained(scratch)
-    images = gather(scratch / "twice", msrc_files(("train", "val", "test"), "images"), 2)
-    bare = run(*PROGRAM, "bare_predict", "default.model", images, "bare", cwd=scratch)[0]
+    images = gather(scratch / "twice", all_msrc_images(), 2)
+    bare = run(*PROGRAMS, "bare_predict", "default.model", images, "bare", cwd=scratch).seconds
     own = ours(scratch, "predict", "default.model", images, "-o", "flow")
-    row(
-        "`predict`, 1,182 images, beside a bare loop",
-        f"{bare:.1f} s",
-        f"{own:.1f} s, {100 * (own / bare - 1):+.1f}%",
-    )
+    what = "`predict`, 1,182 images, beside a bare loop"
+    row(what, f"{bare:.1f} s", f"{own:.1f} s, {own / bare - 1:+.1%}")
 
 
 def bench_growth(scratch):
     trained(scratch)
-    images = gather(scratch / "growing", msrc_files(("train", "val", "test"), "images"), 21)
+    images = gather(scratch / "growing", all_msrc_images(), 21)
     held_back = {path: path.read_bytes() for path in sorted(images.iterdir())[50::100]}
     for path in held_back:
         path.unlink()
@@ -203,114 +183,115 @@ def bench_growth(scratch):
     for path, data in held_back.items():
         path.write_bytes(data)
     again = ours(scratch, "predict", "default.model", images, "-o", "grown", fresh=False)
-    row(
-        "`predict`, 12,287 images, then with 1% more among them",
-        f"{first:.0f} s",
-        f"{again:.1f} s, {100 * again / first:.1f}%",
-    )
+    what = "`predict`, 12,287 images, then with 1% more among them"
+    row(what, f"{first:.0f} s", f"{again:.1f} s, {again / first:.1%}")
+
+
+def write_huge_tiff(path, side):
+    """Write a square TIFF whose tiles are MSRC-21's test images."""
+    import tifffile
+
+    tile = (256, 256)
+    # With a prime number of photographs, the rows of tiles differ from each other.
+    paths = msrc_files(["test"], "images")[:251]
+    photos = [np.asarray(Image.open(path).convert("RGB").resize(tile)) for path in paths]
+    n_tiles = math.ceil(side / tile[0]) ** 2
+    tiles = (photos[i % len(photos)] for i in range(n_tiles))
+    tifffile.imwrite(path, tiles, shape=(side, side, 3), dtype="u1", tile=tile, compression="jpeg")
 
 
 def bench_huge(scratch, side=30_000):
-    import tifffile
-
     trained(scratch)
-    photos = [
-        np.asarray(Image.open(path).convert("RGB").resize((256, 256)))
-        for path in msrc_files(["test"], "images")
-    ]
-    tiles = (photos[i % 251] for i in range((-(-side // 256)) ** 2))
-    tifffile.imwrite(
-        scratch / "huge.tif",
-        tiles,
-        shape=(side, side, 3),
-        dtype="u1",
-        tile=(256, 256),
-        compression="jpeg",
-    )
-    seconds, own, worker = watched(
-        scratch, *SEGDASK, "predict", "default.model", "huge.tif", "-o", "huge", cores=ALL_CORES
-    )
-    row(
-        f"`predict`, one TIFF of {side:,}×{side:,}",
-        "",
-        f"{seconds:.0f} s, {own:.0f} and {worker:.0f} MB",
-    )
+    write_huge_tiff(scratch / "huge.tif", side)
+    job = ("predict", "default.model", "huge.tif", "-o", "huge")
+    usage = watched(scratch, *SEGDASK, *job, cores=ALL_CORES)
+    row(f"`predict`, one TIFF of {side:,}×{side:,}", "", f"{usage.seconds:.0f} s, {usage.memory}")
 
 
 def bench_windows(scratch):
     """Windows see less of an image than one pass does, so on photographs the two differ."""
     trained(scratch)
-    model, agreement = segdask.load(scratch / "default.model"), []
+    model = segdask.load(scratch / "default.model")
+    window_height, window_width = model.recogniser.frame
+    agreement = []
     for path in msrc_files(["val"], "images"):
         image = np.asarray(ImageOps.scale(Image.open(path).convert("RGB"), 1.5))
-        spans = (
-            Span.of(0, n, n, window)
-            for n, window in zip(image.shape, model.recogniser.frame, strict=False)
-        )
-        labels = label_tile(image, *spans, lambda window: model.predict(window.pixels))
+        height, width, _ = image.shape
+        rows = Span.of(0, height, height, window_height)
+        columns = Span.of(0, width, width, window_width)
+        labels = label_tile(image, rows, columns, lambda window: model.predict(window.pixels))
         agreement.append((labels == model.predict(image).labels).mean())
-    row(
-        "Windows against one pass, on photographs enlarged by half",
-        "",
-        f"{100 * np.mean(agreement):.1f}% of pixels agree",
-    )
+    what = "Windows against one pass, on photographs enlarged by half"
+    row(what, "", f"{np.mean(agreement):.1%} of pixels agree")
 
 
-def nap(entries, parts):
+def sleepy_reader(entries, parts):
+    """Stand for the reader of a shard. It sleeps, and reads nothing."""
     time.sleep(0.2)
     return (Record(entry.name, {}, {}) for entry in entries)
 
 
-def bench_scheduler(scratch, n_workers=64, n_tasks=3000):
-    """Our own tasks, of 512 names each, which sleep. The workers share one process, the scheduler has its own."""
-    address = f"tcp://127.0.0.1:{(port := free_port())}"
-    options = '{"nthreads": 1, "memory_limit": 0, "dashboard_address": "127.0.0.1:0"}'
-    spec = ", ".join(
-        f'"{i}": {{"cls": "distributed.Worker", "opts": {options}}}' for i in range(n_workers)
-    )
-    with ExitStack() as stack:
-        scheduler = stack.enter_context(
-            running(*SEGDASK, "scheduler", "--port", port, "--dashboard-port", 0)
-        )
-        wait_until(lambda: answers(port))
-        stack.enter_context(
-            running(
-                sys.executable,
-                "-m",
-                "distributed.cli.dask_spec",
-                address,
-                "--spec",
-                f"{{{spec}}}",
-                cwd=ROOT,
-            )
-        )
-        session = stack.enter_context(segdask.Session(scheduler=address))
-        session.prepare(1)
-        wait_until(lambda: session.executor.slots() >= n_workers)
-        start = time.process_time()
-        names = (f"{i // 10_000:05}/{i:09}" for i in range(512 * n_tasks))
-        dataset = Dataset("", nap).add(
-            Entry(name, 0, f"s3://bucket/images/{name}.jpg", None) for name in names
-        )
-        listing = time.process_time() - start
+def do_nothing(record):
+    return None
 
-        processes = psutil.Process(scheduler.pid), psutil.Process()
-        before = [sum(process.cpu_times()[:2]) for process in processes]
-        time.sleep(5)
-        idle = (sum(processes[0].cpu_times()[:2]) - before[0]) / 5
-        before = [sum(process.cpu_times()[:2]) for process in processes]
-        done = list(
-            session.run(
-                Job("nap", ()).over(dataset), "nap", None, segdask.dataflow.summary.Summary()
-            )
-        )
-        busy = [
-            1000 * (sum(p.cpu_times()[:2]) - b) / len(done)
-            for p, b in zip(processes, before, strict=True)
-        ]
-    costs = f"scheduler {busy[0]:.1f} ms a task, {100 * idle:.0f}% of a core idle; client {busy[1]:.1f} ms a task"
-    row(
-        f"Load of {n_workers} sleeping workers",
-        "",
-        f"{costs}, {1e6 * listing / len(dataset):.0f} µs an image to list",
+
+def imaginary_entries(count):
+    """Yield entries with names and paths of a usual length. There are no such files."""
+    for number in range(count):
+        name = f"{number // FILES_PER_FOLDER:05}/{number:09}"
+        yield Entry(name, 0, f"/imaginary/images/{name}.jpg", None)
+
+
+@contextmanager
+def light_cluster(n_workers):
+    """Give the address and the process of a scheduler, whose workers all share another process."""
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    options = {"nthreads": 1, "memory_limit": 0, "dashboard_address": "127.0.0.1:0"}
+    spec = {number: {"cls": "distributed.Worker", "opts": options} for number in range(n_workers)}
+    dask_spec = (sys.executable, "-m", "distributed.cli.dask_spec")
+    with running(*SEGDASK, "scheduler", "--port", port, "--dashboard-port", 0) as scheduler:
+        wait_until(lambda: answers(port))
+        with running(*dask_spec, address, "--spec", json.dumps(spec), cwd=ROOT):
+            yield address, psutil.Process(scheduler.pid)
+
+
+def cpu_seconds(process):
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def idle_load(process, seconds=5):
+    """Return the share of a core that a process uses while we wait."""
+    before = cpu_seconds(process)
+    time.sleep(seconds)
+    return (cpu_seconds(process) - before) / seconds
+
+
+def bench_scheduler(scratch, n_workers=64, n_tasks=3000, shard_size=512):
+    """The cost to the scheduler and the client of our own tasks, which here only sleep."""
+    client = psutil.Process()
+    with (
+        light_cluster(n_workers) as (address, scheduler),
+        segdask.Session(scheduler=address, work=scratch / "work") as session,
+    ):
+        workers = session.workers_for(0)
+        wait_until(lambda: workers.slots() >= n_workers)
+        start = time.process_time()
+        dataset = Dataset("", sleepy_reader).add(imaginary_entries(shard_size * n_tasks))
+        listing_microseconds = 1e6 * (time.process_time() - start) / len(dataset)
+        idle = idle_load(scheduler)
+
+        job = Job("sleep", dataset, (), do_nothing, shard_size=shard_size)
+        scheduler_before = cpu_seconds(scheduler)
+        client_before = cpu_seconds(client)
+        # Each task answers with only its number of images.
+        n_ran = len(list(session.run(job.tasks(lambda shard: len), job)))
+        scheduler_milliseconds = 1000 * (cpu_seconds(scheduler) - scheduler_before) / n_ran
+        client_milliseconds = 1000 * (cpu_seconds(client) - client_before) / n_ran
+    costs = (
+        f"scheduler {scheduler_milliseconds:.1f} ms a task, {idle:.0%} of a core idle; "
+        f"client {client_milliseconds:.1f} ms a task, "
+        f"{listing_microseconds:.0f} µs an image to list"
     )
+    row(f"Load of {n_workers} sleeping workers", "", costs)

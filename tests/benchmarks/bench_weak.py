@@ -5,99 +5,102 @@ import shutil
 import numpy as np
 
 import segdask
-from tests.benchmarks.bench_main import HORSES, MSRC, msrc_files, trained
-from tests.benchmarks.harness import SEGDASK, accuracy, gather, ours, row, score, watched
+from segdask.evaluation import average_precision
+from tests.benchmarks.bench_main import (
+    HORSES,
+    MSRC,
+    N_TRAINING_IMAGES,
+    TRAINING_SPLITS,
+    msrc_files,
+    trained,
+)
+from tests.benchmarks.harness import SEGDASK, accuracy, gather, name_of_copy, ours, row, watched
 from tests.shared import DATA
-from tests.tools import read, without_masks
+from tests.tools import read, table, without_masks
 
 
-def msrc_tags(folder, wrong=0.0, masks=(), copies=1):
-    """Write MSRC-21's train and val with tags, of which a share are swapped for a class that is absent."""
-    gather(folder / "images", msrc_files(("train", "val"), "images"), copies)
+def msrc_tags(folder, label_noise=0.0, masks=(), copies=1):
+    """Write MSRC-21's train and val with tags. A share of them is swapped for absent classes."""
+    gather(folder / "images", msrc_files(TRAINING_SPLITS, "images"), copies)
     gather(folder / "masks", masks)
-    classes, rng = (MSRC / "train/classes.txt").read_text().split(), np.random.default_rng(0)
     shutil.copy(MSRC / "train/classes.txt", folder)
+    classes = set((MSRC / "train/classes.txt").read_text().split())
+    rng = np.random.default_rng(0)
     lines = ["image,tags"]
-    for line in (
-        line
-        for split in ("train", "val")
-        for line in (MSRC / split / "tags.csv").read_text().split()[1:]
-    ):
-        name, tags = line.split(",")[0], line.split(",")[1].split("|")
-        tags = [
-            rng.choice(sorted({*classes} - {*tags})) if rng.random() < wrong else tag
-            for tag in tags
-        ]
-        lines += [
-            f"{copy or ''}{'-' * bool(copy)}{name},{'|'.join(tags)}" for copy in range(copies)
-        ]
+    for split in TRAINING_SPLITS:
+        for image in table(MSRC / split / "tags.csv"):
+            true_tags = image["tags"].split("|")
+            absent = sorted(classes - set(true_tags))
+            tags = [rng.choice(absent) if rng.random() < label_noise else tag for tag in true_tags]
+            for copy in range(copies):
+                lines.append(f"{name_of_copy(image['image'], copy)},{'|'.join(tags)}")
     (folder / "tags.csv").write_text("\n".join(lines))
     return folder
 
 
-def tested(scratch, data, truth, *options):
-    seconds = ours(scratch, "train", data, "-o", "weak.model", *options)
+def train(scratch, data, *options):
+    """Train weak.model, and return the seconds."""
+    return ours(scratch, "train", data, "-o", "weak.model", *options)
+
+
+def accuracy_on(scratch, truth):
+    """Return the accuracy of weak.model."""
     ours(scratch, "predict", "weak.model", truth / "images", "-o", "weak")
-    return accuracy(score(scratch, "weak", truth)), seconds
+    return accuracy(scratch, "weak", truth)
+
+
+def accuracy_from(scratch, data, truth, *options):
+    train(scratch, data, *options)
+    return accuracy_on(scratch, truth)
 
 
 def bench_msrc(scratch):
-    from_masks, tags, test = trained(scratch), msrc_tags(scratch / "tags"), MSRC / "test"
-    tested(scratch, tags, test, "--set", "sampling.training_images=40")  # compiles
-    scores, seconds = tested(scratch, tags, test)
-    row("MSRC-21 from tags", "", scores)
-    row(
-        "`train` from masks, then from tags",
-        f"{from_masks:.1f} s",
-        f"{seconds:.1f} s",
-        seconds / from_masks,
-    )
-    row(
-        "A fifth of the tags wrong", "", tested(scratch, msrc_tags(scratch / "wrong", 0.2), test)[0]
-    )
-    tenth = msrc_tags(scratch / "tenth", masks=msrc_files(("train", "val"), "masks")[::10])
-    row(
-        "Masks for a tenth, then also tags",
-        *(tested(scratch, tenth, test, "--method", m)[0] for m in ("multiseg", "weak")),
-    )
-    row("From tags, `deep`", "", tested(scratch, tags, test, "--config", "deep")[0])
+    test = MSRC / "test"
+    tags = msrc_tags(scratch / "tags")
+    from_masks = trained(scratch)
+    train(scratch, tags, "--set", "sampling.training_images=40")  # to compile the kernels
+    from_tags = train(scratch, tags)
+    row("MSRC-21 from tags", "", accuracy_on(scratch, test))
+    what = "`train` from masks, then from tags"
+    row(what, f"{from_masks:.1f} s", f"{from_tags:.1f} s", from_tags / from_masks)
+
+    noisy = msrc_tags(scratch / "noisy", label_noise=0.2)
+    row("A fifth of the tags wrong", "", accuracy_from(scratch, noisy, test))
+
+    tenth = msrc_tags(scratch / "tenth", masks=msrc_files(TRAINING_SPLITS, "masks")[::10])
+    masks_alone = accuracy_from(scratch, tenth, test, "--method", "multiseg")
+    masks_and_tags = accuracy_from(scratch, tenth, test, "--method", "weak")
+    row("Masks for a tenth, then also tags", masks_alone, masks_and_tags)
+
+    row("From tags, `deep`", "", accuracy_from(scratch, tags, test, "--config", "deep"))
+
+
+def pixel_average_precision(model, test):
+    """Return that of the class 1, which in Caltech's masks is the object."""
+    scores = []
+    truths = []
+    for path in sorted((test / "images").iterdir()):
+        scores.append(model.predict(path).scores[1].ravel())
+        truths.append(read(test / "masks" / f"{path.stem}.png").ravel() == 1)
+    return average_precision(np.concatenate(scores), np.concatenate(truths))
 
 
 def bench_objects(scratch):
     boxes = without_masks(HORSES / "train", scratch / "boxes", "boxes.csv")
-    row(
-        "Horses from masks, then from boxes",
-        *(tested(scratch, data, HORSES / "test")[0] for data in (HORSES / "train", boxes)),
-    )
+    from_masks = accuracy_from(scratch, HORSES / "train", HORSES / "test")
+    from_boxes = accuracy_from(scratch, boxes, HORSES / "test")
+    row("Horses from masks, then from boxes", from_masks, from_boxes)
     for name in ("cars", "motorbikes"):
-        tested(
-            scratch,
-            without_masks(DATA / "caltech" / name / "train", scratch / name, "tags.csv"),
-            test := DATA / "caltech" / name / "test",
-        )
-        model, paths = segdask.load(scratch / "weak.model"), sorted((test / "images").iterdir())
-        scores = np.concatenate([model.predict(path).scores[1].ravel() for path in paths])
-        truth = np.concatenate(
-            [read(test / "masks" / f"{path.stem}.png").ravel() == 1 for path in paths]
-        )
-        row(
-            f"Caltech {name} from tags: pixel average precision",
-            "",
-            f"{segdask.evaluation.average_precision(scores, truth):.2f}",
-        )
+        data = DATA / "caltech" / name
+        train(scratch, without_masks(data / "train", scratch / name, "tags.csv"))
+        precision = pixel_average_precision(segdask.load(scratch / "weak.model"), data / "test")
+        row(f"Caltech {name} from tags: pixel average precision", "", f"{precision:.2f}")
 
 
 def bench_scale(scratch):
-    cells = []
-    for copies in (1, 10):
-        shutil.rmtree(scratch / "segdask-work", ignore_errors=True)
-        seconds, client, worker = watched(
-            scratch,
-            *SEGDASK,
-            "train",
-            msrc_tags(scratch / f"x{copies}", copies=copies),
-            "-o",
-            "x.model",
-        )
-        cells.append(f"{1000 * seconds / 335 / copies:.0f} ms; {client:.0f} and {worker:.0f} MB")
-    row("`train` from tags, 335 then 3,350 images", *cells)
+    def cost(copies):
+        data = msrc_tags(scratch / f"x{copies}", copies=copies)
+        usage = watched(scratch, *SEGDASK, "train", data, "-o", "x.model")
+        return f"{1000 * usage.seconds / (N_TRAINING_IMAGES * copies):.0f} ms; {usage.memory}"
+
+    row("`train` from tags, 335 then 3,350 images", cost(1), cost(10))

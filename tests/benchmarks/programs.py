@@ -1,11 +1,20 @@
-"""Whole programs that the benchmarks time: python -m tests.benchmarks.programs NAME ARGUMENT..."""
+"""Whole programs that the benchmarks time: python tests/benchmarks/programs.py NAME ARGUMENT...
 
+Each imports its own libraries, so that it pays for no others.
+"""
+
+import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+
+def read_rgb(path):
+    return np.asarray(Image.open(path).convert("RGB"))
 
 
 def brightness(image):
@@ -13,7 +22,7 @@ def brightness(image):
 
 
 def brightness_of_file(path):
-    return brightness(np.asarray(Image.open(path).convert("RGB")))
+    return brightness(read_rgb(path))
 
 
 def paths_under(folder):
@@ -21,6 +30,7 @@ def paths_under(folder):
 
 
 def pool(folder):
+    """Print the images' total brightness, by a pool of processes."""
     import multiprocessing
 
     with multiprocessing.Pool(len(os.sched_getaffinity(0))) as workers:
@@ -28,16 +38,34 @@ def pool(folder):
 
 
 def bag(folder):
+    """The same, by a Dask bag."""
     import dask.bag
 
     print(sum(dask.bag.from_sequence(paths_under(folder)).map(brightness_of_file).compute()))
 
 
 def mapped(source, workers=None):
+    """The same, by segdask."""
     import segdask
 
-    with segdask.Session(workers and int(workers)):
+    with segdask.Session(int(workers) if workers else None):
         print(sum(value for _, value in segdask.open(source).map(brightness)))
+
+
+def sleep_as_told(image):
+    """Sleep for a tenth of a second for each level of the first pixel's red."""
+    start = time.time()
+    time.sleep(int(image[0, 0, 0]) / 10)
+    return [os.getpid(), start, time.time()]
+
+
+def sleepers(folder):
+    """Print, as JSON, the process that slept for each image, and when it started and stopped."""
+    import segdask
+
+    with segdask.Session(workers=2):
+        naps = segdask.open(folder).map(sleep_as_told).compute()
+    print(json.dumps(list(naps.values())))
 
 
 def bare_predict(model_path, folder, out):
@@ -52,16 +80,14 @@ def bare_predict(model_path, folder, out):
 
 
 def felzenszwalb(folder, out):
+    """What `segdask segment` does, by scikit-image."""
     from skimage.segmentation import felzenszwalb
 
     Path(out).mkdir(exist_ok=True)
     for path in sorted(Path(folder).iterdir()):
-        regions = felzenszwalb(
-            np.asarray(Image.open(path).convert("RGB")), scale=500, sigma=1, min_size=1000
-        )
-        Image.fromarray(regions.astype(np.uint16)).save(
-            Path(out, f"{path.stem}.png"), compress_level=2
-        )
+        regions = felzenszwalb(read_rgb(path), scale=500, sigma=1, min_size=1000)
+        image = Image.fromarray(regions.astype(np.uint16))
+        image.save(Path(out, f"{path.stem}.png"), compress_level=2)
 
 
 def decode(folder):
@@ -71,4 +97,5 @@ def decode(folder):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+    name, *arguments = sys.argv[1:]
+    globals()[name](*arguments)
