@@ -57,7 +57,7 @@ def test_the_scheduler_sees_a_reduction_as_a_tree_over_the_shards(cluster, many)
     with Client(cluster):
         assert segdask.evaluate(many.parent, many.parent).mean_iou == 100
     cluster.scheduler.remove_plugin("edges")
-    assert ("evaluate", "combine-evaluate") in edges.names
+    assert ("evaluate", "evaluate-combine") in edges.names
 
 
 def test_a_bag_of_a_collection_runs_on_the_users_client(cluster, many, model_path):

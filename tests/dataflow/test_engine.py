@@ -144,6 +144,20 @@ def test_workers_see_the_users_module_as_it_is_at_each_job(monkeypatch, tmp_path
     del sys.modules["gains"]
 
 
+def test_pools_of_threads_that_this_process_has_used_work_in_its_forks(monkeypatch, tmp_path):
+    """Dask's own pool is one of them, once a scheduler has run here."""
+    Path("pooled.py").write_text(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "POOL = ThreadPoolExecutor(1)\n"
+        "def height(image): return POOL.submit(len, image).result(timeout=5)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    pooled = importlib.import_module("pooled")
+    assert pooled.height([0, 0]) == 2
+    assert set(swatches(20).map(pooled.height).compute().values()) == {8}
+    del sys.modules["pooled"]
+
+
 def test_a_job_can_start_while_another_is_being_iterated():
     with segdask.Session(workers=1):
         outer = iter(swatches(300).map(np.max))

@@ -218,7 +218,7 @@ class Cluster:
                 tell(reports[i])
 
         for _ in range(_ATTEMPTS):
-            root = self._submit_tree(combine, f"combine-{name}", leaves)
+            root = self._submit_tree(combine, f"{name}-combine", leaves)
             await asyncio.gather(*(fetch_report(i) for i in range(len(calls)) if i not in reports))
             with suppress(KilledWorker):
                 if len(reports) == len(calls):

@@ -14,7 +14,9 @@ import signal
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -112,15 +114,8 @@ def _kill(processes: list[psutil.Process]) -> None:
 def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoReturn:
     """Be the child process."""
     try:
-        # Nothing inherited may be finalised here: that would close the parent's own connections.
-        _inherited.extend(gc.get_objects())
-        gc.freeze()
-        sys.stdout = sys.__stdout__
-        sys.stderr = sys.__stderr__
-        for number in signal.valid_signals() - {signal.SIGINT}:
-            if callable(signal.getsignal(number)):  # a handler of the user's program
-                signal.signal(number, signal.SIG_DFL)
-        multiprocessing.current_process().daemon = False  # a daemon may have no children
+        if start_method == "fork":
+            _settle_in()
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         dask.config.set(DASK_CONFIG | {"distributed.worker.multiprocessing-method": start_method})
         # In a new thread, as a notebook's own event loop is still marked as running in this one.
@@ -129,6 +124,29 @@ def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoR
         _kill(psutil.Process().children(recursive=True))
     finally:
         os._exit(0)
+
+
+def _settle_in() -> None:
+    """Make what a fork has inherited from the user's process safe to go on with."""
+    # Nothing inherited may be finalised here: that would close the parent's own connections.
+    _inherited.extend(gc.get_objects())
+    gc.freeze()
+    # A fork has none of its parent's threads, and a pool would wait for them for ever. Dask has
+    # such a pool itself, so this is done again in each worker.
+    pools = [one for one in _inherited if type(one) is ThreadPoolExecutor]
+    _empty_pools(pools)
+    os.register_at_fork(after_in_child=partial(_empty_pools, pools))
+    sys.stdout = sys.__stdout__
+    sys.stderr = sys.__stderr__
+    for number in signal.valid_signals() - {signal.SIGINT}:
+        if callable(signal.getsignal(number)):  # a handler of the user's program
+            signal.signal(number, signal.SIG_DFL)
+    multiprocessing.current_process().daemon = False  # a daemon may have no children
+
+
+def _empty_pools(pools: list[ThreadPoolExecutor]) -> None:
+    for pool in pools:
+        ThreadPoolExecutor.__init__(pool, pool._max_workers)
 
 
 async def _run(n_workers: int, answer: int) -> None:
