@@ -5,7 +5,7 @@ A "table" is settings as plain values: dicts, lists, strings and numbers, nested
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -41,7 +41,7 @@ def override(settings: Chosen, changes: Mapping[str, object]) -> Chosen:
     """Return `settings` with `changes`, whose keys may be dotted paths. Every value is checked."""
     table = as_table(settings)
     for key, value in changes.items():
-        _assign(table, key, value)
+        _assign(table, key, value, lambda: as_table(from_table(table, type(settings))))
     return from_table(table, type(settings))
 
 
@@ -65,8 +65,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {choices}."
 
 
-def _assign(table: Any, key: str, value: object) -> None:
-    """Write a value into a dict or a list. A dict of values changes only the keys that it has."""
+def _assign(table: Any, key: str, value: object, with_defaults: Callable[[], Any]) -> None:
+    """Write a value into a dict or a list. A dict of values changes only the keys that it has.
+
+    `with_defaults` returns a copy of the table, in which the keys that it lacks are filled in.
+    """
     head, _, rest = key.strip().lower().replace("-", "_").partition(".")
     value = {rest: value} if rest else _plain(value)
     slot: str | int
@@ -88,12 +91,19 @@ def _assign(table: Any, key: str, value: object) -> None:
         table[slot] = value
         return
 
+    # An alternative that has just been chosen holds only its name, and none of its lists yet.
+    is_indexed = any(inner_key.partition(".")[0].isdecimal() for inner_key in value)
+    if is_indexed and old is None and isinstance(table, dict):
+        old = with_defaults().get(slot)
+        table[slot] = old
+
     # Another alternative starts from its own defaults.
     is_other_alternative = old_name is not None and value.get("name", old_name) != old_name
     if is_other_alternative or not isinstance(old, dict | list):
-        table[slot] = {}
+        name = value.get("name")
+        table[slot] = {"name": name} if isinstance(name, str) else {}
     for inner_key, inner_value in value.items():
-        _assign(table[slot], inner_key, inner_value)
+        _assign(table[slot], inner_key, inner_value, lambda: with_defaults()[slot])
 
 
 def _plain(value: object) -> object:

@@ -5,6 +5,7 @@ import pytest
 from segdask.core.errors import UsageError
 from segdask.core.settings import override
 from segdask.pipelines.config import Config, make_config
+from segdask.segmentation import choose
 
 
 def test_an_override_changes_only_what_it_names():
@@ -19,6 +20,14 @@ def test_another_alternative_starts_from_its_own_defaults():
     config = override(Config(), {"segmenter": "felzenszwalb", "segmenter.scale": 50})
     assert config.segmenter.scale == 50
     assert config.segmenter.min_size == 100
+
+
+def test_a_list_of_an_alternative_can_be_indexed_as_it_is_chosen():
+    first, _, *others = choose("hierarchy").levels
+    expected = (first, 7, *others)
+    assert choose("hierarchy", **{"levels.1": 7}).levels == expected
+    config = override(Config(), {"segmenter": "hierarchy", "segmenter.levels.1": 7})
+    assert config.segmenter.levels == expected
 
 
 @pytest.mark.parametrize(
@@ -37,6 +46,8 @@ def test_another_alternative_starts_from_its_own_defaults():
             "cannot be 6. Choose from: 4, 8",
         ),
         ({"description.words.9.size": 3}, "this list has the entries 0 to"),
+        ({"segmenter": {"name": "hierarchy", "levels.9": 3}}, "this list has the entries 0 to 4"),
+        ({"segmenter": {"name": "hierarchy", "level.1": 3}}, "Did you mean levels?"),
     ],
 )
 def test_a_wrong_setting_is_named_with_what_it_may_be(changes, message):
