@@ -5,8 +5,10 @@ built in the memory of one. A segment is plain arrays: a byte for each coordinat
 large, the inverted list that each point is in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -60,10 +62,11 @@ class Index:
         """Return the numbers of the nearest points and their similarities, the greatest first."""
         all_numbers = []
         all_similarities = []
-        for start, searcher in zip(self.starts[:-1], self._searchers, strict=True):
-            numbers, similarities = searcher.search(point, count)
-            all_numbers.append(start + numbers)
-            all_similarities.append(similarities)
+        with _one_thread(self._faiss):
+            for start, searcher in zip(self.starts[:-1], self._searchers, strict=True):
+                numbers, similarities = searcher.search(point, count)
+                all_numbers.append(start + numbers)
+                all_similarities.append(similarities)
         numbers = np.concatenate(all_numbers)
         similarities = np.concatenate(all_similarities)
         best = np.lexsort((numbers, -similarities))[:count]
@@ -80,16 +83,29 @@ class Index:
         return points
 
     @cached_property
+    def _faiss(self) -> ModuleType:
+        return require("faiss", "mining")
+
+    @cached_property
     def _searchers(self) -> "list[_Searcher]":
-        return [_Searcher(segment, self.probes) for segment in self.segments]
+        return [_Searcher(self._faiss, segment, self.probes) for segment in self.segments]
+
+
+@contextmanager
+def _one_thread(faiss: ModuleType) -> Iterator[None]:
+    """Give Faiss one thread for a while. OpenMP keeps this count for each calling thread."""
+    usual = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(usual)
 
 
 class _Searcher:
     """One segment, loaded into Faiss."""
 
-    def __init__(self, segment: Segment, probes: int) -> None:
-        faiss = require("faiss", "mining")
-        faiss.omp_set_num_threads(1)
+    def __init__(self, faiss: ModuleType, segment: Segment, probes: int) -> None:
         self.segment = segment
         width = len(segment.steps)
         n_lists = len(segment.centres)

@@ -18,6 +18,7 @@ from segdask.core.errors import SegdaskError
 from segdask.core.extras import require
 from segdask.core.settings import suggest
 from segdask.core.types import Floats
+from segdask.features.network.telemetry import no_hub_telemetry
 
 RUNTIME = ("onnxruntime", "onnx", "safetensors")
 """The libraries that running a network needs."""
@@ -94,9 +95,9 @@ def find_checkpoint(name: str, revision: str, sha256: str) -> Checkpoint:
     return Checkpoint(name, revision, found, Path(os.path.abspath(folder)), config)
 
 
+@no_hub_telemetry()
 def _fetch(name: str, revision: str) -> Path:
     """Return the network's folder in the hub's cache, asking the hub only if it is not there."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     hub = require("huggingface_hub", "deep")
     try:
         cached = _find_in_cache(hub, name, revision)

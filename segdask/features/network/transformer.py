@@ -3,7 +3,6 @@
 On a processor every image is run alone, so its features cannot depend on any other.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +21,7 @@ from segdask.core.types import Bytes, Floats
 from segdask.features.network import onnx_graph
 from segdask.features.network.checkpoint import Checkpoint
 from segdask.features.network.position_embeddings import PositionEmbeddings
+from segdask.features.network.telemetry import no_runtime_telemetry
 
 # A batch always has this many images, padded if need be, because a GPU's order of sums depends on
 # the shapes. The number is chosen by hand.
@@ -51,10 +51,10 @@ def cut_patches(pixels: Bytes, side: int, patch: int) -> Bytes:
 class Transformer:
     """A loaded network. Calling it turns the results of `cut_patches` into tokens."""
 
+    @no_runtime_telemetry()
     def __init__(
         self, checkpoint: Checkpoint, depths: tuple[float, ...], quantised: bool, on_gpu: bool
     ) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would report to its maker
         runtime = require("onnxruntime", "deep")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1
