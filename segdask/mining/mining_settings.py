@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from segdask.core.settings import Count, Settings, Share, Weight
 from segdask.mining.gist import Cue
@@ -30,7 +30,7 @@ class Mining(Settings, frozen=True):
     """How far rare tags are preferred to common ones of the same score, when tags are listed."""
     prior_rarity: Weight = 0.6
     """How far rare tags are preferred when their scores serve as priors on the pixels."""
-    sure: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    saturation: Annotated[float, Meta(gt=0, le=1)] = field(default=1.0, name="sure")
     """The share of the best score from which a tag's prior is 1."""
     least_listed: Share = 0.05
     """The least score of a tag that is listed."""

@@ -27,9 +27,27 @@ _MAX_CLASSES_IN_MATRIX = 60
 
 
 def write_report(out: files.Where, compare: files.Where | None = None) -> str:
-    """Write `report.html` beside the results in `out`, and return its path.
+    """Write `report.html`, one self-contained page, beside the results of a job.
 
-    `compare` is another run's output, whose masks and scores are shown alongside.
+    It shows the scores too, if `segdask.evaluate` has been run on these results.
+
+    Parameters
+    ----------
+    out : path or URL
+        A folder or a store of masks or regions.
+    compare : path or URL, optional
+        Another run's output, whose masks and scores are shown alongside.
+
+    Returns
+    -------
+    str
+        The page's path or URL.
+
+    Examples
+    --------
+    >>> summary = segdask.predict("scenes.model", "photos").write("out")
+    >>> segdask.write_report("out")
+    '.../out/report.html'
     """
     url = files.absolute(out)
     require_source(url)

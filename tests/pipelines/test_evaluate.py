@@ -7,6 +7,7 @@ from PIL import Image
 
 
 def write(folder, classes=None, **masks):
+    """Write a dataset whose images and masks are each one row of pixels."""
     for kind in ("images", "masks"):
         Path(folder, kind).mkdir(parents=True)
         for name, values in masks.items():
@@ -23,15 +24,17 @@ def test_classes_are_matched_by_name_and_void_is_not_scored(cli):
     write("truth", "cow sky tree", a=[0, 0, 1, 1, 255])
     write("out", "Sky boat cow", a=[2, 1, 0, 0, 1])
     found = scores(cli)
-    assert (found["global_accuracy"], found["class_accuracy"], found["mean_iou"]) == (75, 75, 75)
-    assert found["classes"]["tree"]["iou"] is found["classes"]["boat"]["iou"] is None
+    assert found["global_accuracy"] == found["class_accuracy"] == found["mean_iou"] == 75
+    assert found["classes"]["tree"]["iou"] is None
+    assert found["classes"]["boat"]["iou"] is None
 
 
 def test_a_missing_prediction_counts_as_wrong_and_is_said(cli):
     write("truth", "cow sky tree", a=[0, 1], b=[0, 1])
     write("out", a=[0, 1])
     found = scores(cli, status=3)
-    assert (found["global_accuracy"], found["missing"]) == (50, 1)
+    assert found["global_accuracy"] == 50
+    assert found["missing"] == 1
 
 
 def test_white_on_black_truth_is_the_object(cli):

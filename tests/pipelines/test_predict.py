@@ -1,24 +1,29 @@
-import csv
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.tools import contents, read
+from segdask.pipelines.scenes import CLASSES
+from tests.tools import contents, read, table
+
+SHEEP = CLASSES.index("sheep")
 
 
-def test_confidence_is_written_on_request_with_the_least_sure_first(cli, model_path, scenes):
+def test_confidence_is_written_on_request_with_the_least_confident_first(cli, model_path, scenes):
     cli("predict", model_path, scenes / "test", "-o", "out", "--confidence")
-    with open("out/confidence.csv") as file:
-        rows = {row["image"]: float(row["confidence"]) for row in csv.DictReader(file)}
-    assert (len(rows), list(rows.values())) == (6, sorted(rows.values()))
-    sure = np.array([read(f"out/confidence/{name}.png") / 255 for name in rows])
-    right = np.array(
-        [read(f"out/masks/{name}.png") == read(scenes / f"test/masks/{name}.png") for name in rows]
-    )
-    assert sure.mean((1, 2)) == pytest.approx(list(rows.values()), abs=0.003)
-    assert sure.mean() == pytest.approx(right.mean(), abs=0.03)
-    assert sure[~right].mean() < sure[right].mean()
+    rows = table("out/confidence.csv")
+    names = [row["image"] for row in rows]
+    means = [float(row["confidence"]) for row in rows]
+    assert len(names) == 6
+    assert means == sorted(means)
+
+    confidence = np.array([read(f"out/confidence/{name}.png") / 255 for name in names])
+    masks = np.array([read(f"out/masks/{name}.png") for name in names])
+    truth = np.array([read(scenes / f"test/masks/{name}.png") for name in names])
+    is_right = masks == truth
+    assert confidence.mean((1, 2)) == pytest.approx(means, abs=0.003)
+    assert confidence.mean() == pytest.approx(is_right.mean(), abs=0.03)
+    assert confidence[~is_right].mean() < confidence[is_right].mean()
 
     before = contents("out")
     cli("predict", model_path, scenes / "test", "-o", "out")
@@ -28,12 +33,12 @@ def test_confidence_is_written_on_request_with_the_least_sure_first(cli, model_p
 def test_detections_steer_their_image_and_only_a_changed_one_is_recomputed(cli, model_path, scenes):
     def predict(rows):
         Path("found.csv").write_text("Image;Label;x0;y0;x1;y1;Score\n" + rows)
-        options = "--detections", "found.csv", "--set", "detection_strength=20"
+        options = ("--detections", "found.csv", "--set", "detection_strength=20")
         return cli("predict", model_path, scenes / "test", "-o", "out", *options).out
 
     predict("100.png;Sheep;0;0;240;160;0,975\n")
-    assert (read("out/masks/100.png") == 5).mean() > 0.9
-    assert not any((read(f"out/masks/{name}.png") == 5).any() for name in range(101, 106))
+    assert (read("out/masks/100.png") == SHEEP).mean() > 0.9
+    assert not any((read(f"out/masks/{name}.png") == SHEEP).any() for name in range(101, 106))
     assert "(5 from earlier runs)" in predict("100;sheep;0;0;9;9;0.5\n")
 
 
@@ -47,16 +52,5 @@ def test_detections_steer_their_image_and_only_a_changed_one_is_recomputed(cli, 
 )
 def test_detections_that_would_be_misread_are_refused(cli, model_path, scenes, row, cause):
     Path("found.csv").write_text(f"image,label,x0,y0,x1,y1,score\n{row}\n")
-    assert (
-        cause
-        in cli(
-            "predict",
-            model_path,
-            scenes / "test",
-            "-o",
-            "out",
-            "--detections",
-            "found.csv",
-            status=1,
-        ).err
-    )
+    options = ("-o", "out", "--detections", "found.csv")
+    assert cause in cli("predict", model_path, scenes / "test", *options, status=1).err

@@ -26,57 +26,50 @@ def no_plugins_left(monkeypatch):
 
 
 def squares(image, Side=16):
+    """A user's segmenter. Its keyword has a capital, which a config must leave as it is."""
     ys, xs = np.indices(image.shape[:2]) // Side
     return 1000 * ys + xs
 
 
 def test_the_estimator_works_in_a_grid_search(patchwork):
-    images, masks = (
-        sorted((patchwork / "train/images").iterdir())[:16],
-        [read(p) for p in sorted((patchwork / "train/masks").iterdir())[:16]],
-    )
-    search = GridSearchCV(
-        segdask.Estimator("fast"), {"smoothing__strength": [10**5, 1]}, cv=2, error_score="raise"
-    ).fit(images, masks)
+    images = sorted((patchwork / "train/images").iterdir())[:16]
+    masks = [read(patchwork / "train/masks" / path.name) for path in images]
+    grid = {"smoothing__strength": [10**5, 1]}
+    search = GridSearchCV(segdask.Estimator("fast"), grid, cv=2, error_score="raise")
+    search.fit(images, masks)
     assert search.best_params_ == {"smoothing__strength": 1}
     assert search.best_score_ > 0.85
-    assert (search.predict([Image.open(images[0])])[0] == masks[0]).mean() > 0.9
+    (predicted,) = search.predict([Image.open(images[0])])
+    assert (predicted == masks[0]).mean() > 0.9
 
 
 def test_validation_scores_each_image_once_by_a_model_that_has_not_seen_it(cli, patchwork, rng):
     shutil.copytree(patchwork / "train", "data")
-    assert (
-        "on 48 images"
-        in cli("train", "data", "-o", "m.model", "--validate", "--config", "fast").out
-    )
+    ran = cli("train", "data", "-o", "m.model", "--validate", "--config", "fast")
+    assert "on 48 images" in ran.out
+    # Random labels can be learned by heart, but not predicted.
     for path in Path("data/masks").iterdir():
         Image.fromarray(np.full((64, 96), rng.integers(6), np.uint8)).save(path)
     assert segdask.validate("data", folds=2).global_accuracy < 40
 
 
 def test_results_become_tables_and_show_themselves(model_path, scenes):
-    model, images = (
-        segdask.load(model_path),
-        Path(shutil.copytree(scenes / "test/images", "images")),
-    )
+    model = segdask.load(model_path)
+    images = Path(shutil.copytree(scenes / "test/images", "images"))
     prediction = model.predict(images / "100.png")
     areas = prediction.to_pandas().groupby("label")["area"].sum()
     assert areas["sky"] == pytest.approx((prediction.labels == 0).sum(), rel=1e-3)
+
     regions = segdask.open(images).map(model.regions)
-    assert (
-        regions.to_dask()
-        .compute()
-        .reset_index(drop=True)
-        .astype(str)
-        .equals(regions.to_pandas().astype(str))
-    )
-    (masks := segdask.predict(model, images)).write("out")
+    through_dask = regions.to_dask().compute().reset_index(drop=True)
+    assert through_dask.astype(str).equals(regions.to_pandas().astype(str))
+
+    masks = segdask.predict(model, images)
+    masks.write("out")
     scores = segdask.evaluate("out", scenes / "test")
-    assert (
-        scores.to_pandas()["iou"].mean()
-        == pytest.approx(scores.mean_iou)
-        == scores.to_dask()["iou"].mean().compute()
-    )
+    assert scores.to_pandas()["iou"].mean() == pytest.approx(scores.mean_iou)
+    assert scores.to_dask()["iou"].mean().compute() == pytest.approx(scores.mean_iou)
+
     (images / "100.png").rename(images / "<b>.png")
     (images / "101.png").unlink()
     assert ">sky<" in prediction._repr_html_()
@@ -85,25 +78,19 @@ def test_results_become_tables_and_show_themselves(model_path, scenes):
 
 
 def test_the_example_of_plugins_runs_on_a_cluster_and_its_model_runs_no_code_by_itself(cli, scenes):
-    ran = subprocess.run(
-        [sys.executable, ROOT / "graphs/plugins.py", scenes / "train", scenes / "test", "out"],
-        capture_output=True,
-        text=True,
-    )
+    example = [sys.executable, ROOT / "graphs/plugins.py", scenes / "train", scenes / "test", "out"]
+    ran = subprocess.run(example, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert segdask.evaluate("out", scenes / "test").global_accuracy > 85
-    assert (
-        "The plug-in 'superpixels' is not here"
-        in cli("predict", "out/plugged.model", scenes / "test", "-o", "again", status=1).err
-    )
+    refused = cli("predict", "out/plugged.model", scenes / "test", "-o", "again", status=1)
+    assert "The plug-in 'superpixels' is not here" in refused.err
 
 
 def test_an_installed_plugin_is_named_in_a_config(cli, scenes, monkeypatch):
-    Path("site/tiles-1.dist-info").mkdir(parents=True)
-    Path("site/tiles-1.dist-info/METADATA").write_text("Name: tiles\nVersion: 1\n")
-    Path("site/tiles-1.dist-info/entry_points.txt").write_text(
-        f"[segdask.plugins]\ntiles = {__name__}:squares\n"
-    )
+    package = Path("site/tiles-1.dist-info")
+    package.mkdir(parents=True)
+    (package / "METADATA").write_text("Name: tiles\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(f"[segdask.plugins]\ntiles = {__name__}:squares\n")
     monkeypatch.syspath_prepend("site")
     Path("own.toml").write_text(
         'description.segmenters = [{ name = "plugin", use = "tiles", options = { Side = 8 } }]'
@@ -116,9 +103,8 @@ def test_an_installed_plugin_is_named_in_a_config(cli, scenes, monkeypatch):
 
 
 def test_a_classifier_of_scikit_learn_loads_without_being_given_again(patchwork):
-    segdask.train(patchwork / "train", config="fast", classifier=LogisticRegression(C=10)).save(
-        "m.model"
-    )
+    model = segdask.train(patchwork / "train", config="fast", classifier=LogisticRegression(C=10))
+    model.save("m.model")
     plugins.given.clear()
     segdask.predict("m.model", patchwork / "test").write("out")
     assert segdask.evaluate("out", patchwork / "test").global_accuracy > 93
@@ -151,15 +137,9 @@ def test_info_finds_what_would_spoil_training(cli, scenes):
 
 
 def test_a_long_run_says_how_long_it_will_take(cli, many, model_path, monkeypatch):
-    assert (
-        "will probably take"
-        not in cli("predict", model_path, many, "-o", "out", "--workers", 1).err
-    )
+    ran = cli("predict", model_path, many, "-o", "out", "--workers", 1)
+    assert "will probably take" not in ran.err
     monkeypatch.setattr(forecast, "_LONG", 0)
     monkeypatch.setattr(forecast, "_LEAST_SECONDS", 0)
-    assert (
-        cli("segment", many, "-o", "out", "--workers", 1, "--segmenter", "hierarchy").err.count(
-            "will probably take"
-        )
-        == 1
-    )
+    ran = cli("segment", many, "-o", "out", "--workers", 1, "--segmenter", "hierarchy")
+    assert ran.err.count("will probably take") == 1

@@ -16,18 +16,20 @@ def data(scenes):
 
 
 def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, model_path):
-    assert segdask.train(data).packed == model_path.read_bytes()
+    usual = model_path.read_bytes()
+    assert segdask.train(data).packed == usual
+
     refitted = segdask.train(data, classifier={"rate": 1})
-    assert (refitted.summary.n_reused, refitted.packed == model_path.read_bytes()) == (20, False)
+    assert refitted.summary.n_reused == 20
+    assert refitted.packed != usual
+
     Image.fromarray(read(data / "masks/004.png")[::-1]).save(data / "masks/004.png")
     relabelled = segdask.train(data)
-    assert (relabelled.summary.n_reused, relabelled.packed == model_path.read_bytes()) == (
-        19,
-        False,
-    )
+    assert relabelled.summary.n_reused == 19
+    assert relabelled.packed != usual
 
 
-def test_a_damaged_description_is_computed_again(data, model_path):
+def test_damaged_features_are_computed_again(data, model_path):
     segdask.train(data, classifier={"rate": 1})
     chunk = next(Path("segdask-work").glob("*/describe-*/*/*/c/0"))
     damaged = bytearray(chunk.read_bytes())
@@ -43,13 +45,14 @@ def test_a_store_gives_the_same_model_as_its_folder(data, model_path):
 
 def test_datasets_that_number_their_classes_differently_are_matched_by_name(data, model_path):
     other = Path(shutil.copytree(data, "other"))
-    (other / "classes.txt").write_text(
-        "\n".join((data / "classes.txt").read_text().upper().split()[::-1])
-    )
+    names = (data / "classes.txt").read_text().upper().split()
+    (other / "classes.txt").write_text("\n".join(reversed(names)))
     for i, mask in enumerate(sorted((other / "masks").iterdir())):
         Image.fromarray(5 - read(mask)).save(mask)
-        for kind in ("images", "masks"):
-            ((data, other)[i % 2] / kind / mask.name).unlink()
+        # Each image stays in just one of the two.
+        loser = other if i % 2 else data
+        (loser / "images" / mask.name).unlink()
+        (loser / "masks" / mask.name).unlink()
     assert segdask.train([data, other]).packed == model_path.read_bytes()
 
 
@@ -66,14 +69,16 @@ def test_white_stays_void_where_another_mask_holds_the_object(data):
     (data / "classes.txt").write_text("ground\nsky\n")
     for i, path in enumerate(sorted((data / "masks").iterdir())):
         mask = read(path)
-        Image.fromarray(
-            np.where(mask == 0, 255 if i % 2 else 1, np.where(mask == 1, 0, 255)).astype(np.uint8)
-        ).save(path)
+        relabelled = np.full_like(mask, 255)
+        relabelled[mask == 1] = 0
+        # Only every other mask marks its sky.
+        if i % 2 == 0:
+            relabelled[mask == 0] = 1
+        Image.fromarray(relabelled).save(path)
     shutil.copytree(data / "masks", "out/masks")
     scores = segdask.evaluate("out", data).as_dict()
-    assert scores["classes"]["sky"]["pixels"] == sum(
-        (read(path) == 1).sum() for path in (data / "masks").iterdir()
-    )
+    n_sky_pixels = sum((read(path) == 1).sum() for path in (data / "masks").iterdir())
+    assert scores["classes"]["sky"]["pixels"] == n_sky_pixels
 
 
 def test_masks_of_one_class_are_refused(cli, data):

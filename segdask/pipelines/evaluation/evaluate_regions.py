@@ -1,10 +1,14 @@
-"""Scoring regions against people's: one pass for what to expect of any segmentation, then one for the measures."""
+"""Scoring regions against people's.
+
+A first pass finds what to expect of any segmentation, which the normalised probabilistic Rand index
+needs. A second pass takes the measures.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +26,16 @@ from segdask.formats.labels.masks import decode_regions
 from segdask.pipelines.evaluation.matching import Matching
 from segdask.pipelines.outputs.results import Counterparts
 
+# The first pass sums floats, so its shards have a fixed size; chosen by hand.
+_PRIOR_SHARD_SIZE = 16
+
 
 @dataclass(frozen=True)
 class RegionScores:
     measures: dict[str, float]  # means over the images; boundary_f pools their pixels
     summary: Summary  # an image with no regions counts as failed
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, float]:
         return self.measures | {"images": self.summary.n_done, "failed": self.summary.n_failed}
 
     def __str__(self) -> str:
@@ -53,11 +60,11 @@ def evaluate_regions(session: Session, found: Dataset, matching: Matching) -> Re
     session.workers_for(len(true), read=[found.url])
     prior = _mean_shares(session, true)
 
-    def measure(shard: Shard) -> Callable[[Record], _Sums]:
+    def measurer_for(shard: Shard) -> Callable[[Record], _Sums]:
         return partial(_measure, Counterparts(found, shard, matching.folders), prior)
 
     summary = Summary()
-    job = Job("evaluate", true, ("mask",), ForEachShard(measure))
+    job = Job("evaluate", true, ("mask",), ForEachShard(measurer_for))
     sums = session.reduce(job, combine=_Sums.total, summary=summary)
     summary.conclude()
     assert sums is not None
@@ -66,23 +73,24 @@ def evaluate_regions(session: Session, found: Dataset, matching: Matching) -> Re
 
 
 def _mean_shares(session: Session, true: Dataset) -> Floats:
+    """Return the mean of the images' `joined_shares`."""
     summary = Summary()
-    job = Job("expect", true, ("mask",), _shares, shard_size=16)
+    job = Job("expect", true, ("mask",), _shares, shard_size=_PRIOR_SHARD_SIZE)
     shares = session.reduce(job, combine=_sum, summary=summary)
     if shares is None:
-        summary.conclude()
+        summary.conclude()  # raises, with the cause
     assert shares is not None
     return np.asarray(shares / summary.n_done, np.float32)
 
 
-def read_truths(record: Record) -> list[np.ndarray]:
+def _read_truths(record: Record) -> list[np.ndarray]:
     """A plain mask serves as one person's regions."""
     data = record.parts["mask"]
     return decode_truths(data, record.origins["mask"]) if is_bsds(data) else [decode_regions(data)]
 
 
 def _shares(record: Record) -> np.ndarray:
-    return joined_shares(read_truths(record))
+    return joined_shares(_read_truths(record))
 
 
 def _sum(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -90,10 +98,15 @@ def _sum(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _measure(counterparts: Counterparts, prior: np.ndarray, record: Record) -> _Sums:
-    if not (found := counterparts.get(record.name)) or found.error:
-        raise ImageError(found.error if found else "there are no regions for it")
+    found = counterparts.get(record.name)
+    if found is None:
+        raise ImageError("there are no regions for it")
+    if found.error:
+        raise ImageError(found.error)
+    # Its one part is "mask" in a folder, and "regions" in a store.
     ((part, data),) = found.parts.items()
-    labels, truths = decode_regions(data), read_truths(record)
+    labels = decode_regions(data)
+    truths = _read_truths(record)
     require_same_size(labels.shape, found.origins[part], truths[0].shape, record.origins["mask"])
     measures = region_measures(labels, truths, prior)
     return _Sums(Counter(measures), boundary_counts(labels, truths))

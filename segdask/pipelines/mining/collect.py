@@ -5,22 +5,21 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from segdask.core.errors import LabelError, UsageError
-from segdask.core.names import BACKGROUND, plain_name, unite_names
+from segdask.core.names import BACKGROUND, unite_names
 from segdask.core.process.runtime import computing
 from segdask.core.settings import suggest
-from segdask.core.types import Floats
+from segdask.core.types import Bytes, Floats
 from segdask.dataflow.job import beside_entries
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Record
 from segdask.formats.tools.native import Folder
-from segdask.pipelines import collection as collections
+from segdask.pipelines.collection import Collection, Data, dataset_of, images_of
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.datasets.export import write_dataset
 from segdask.pipelines.datasets.labelled import about_the_image
@@ -28,172 +27,239 @@ from segdask.pipelines.datasets.new_folder import NewFolder
 from segdask.pipelines.mining.catalogue import Catalogue
 from segdask.pipelines.mining.indexing import open_catalogue
 from segdask.pipelines.mining.miner import UNLIKE, Miner
-from segdask.pipelines.mining.search import duplicates_of, read_thumbnail
+from segdask.pipelines.mining.search import duplicates_of, indexed_thumbnail, read_thumbnail
 from segdask.pipelines.outputs.writing import replace_if_ours
 from segdask.pipelines.predict import predict
 from segdask.pipelines.sources.source import Location
 from segdask.pipelines.training.train import train
 
+# These constants are all chosen by hand.
+_LEAST_SUGGESTED = 0.6  # of the best tag's score, for the examples to suggest another tag too
+_CANDIDATES_PER_IMAGE = 200  # that are drawn for each image that is wanted
+_MOST_MINED_POSITIVES = 1000  # whose neighbours are searched for hard negatives
+_NEIGHBOURS_PER_POSITIVE = 200
+
 log = logging.getLogger("segdask")
 
 
 def collect(
-    collection: collections.Data,
+    collection: Data,
     out: files.Where,
     tags: Sequence[str] | str = (),
-    like: collections.Data | None = None,
+    like: Data | None = None,
     count: int = 100,
-    exclude: collections.Data | None = None,
+    exclude: Data | None = None,
     masks: bool = False,
     config: Config | files.Where | None = None,
     split: str | None = None,
-    **changes: Any,
+    **changes: object,
 ) -> Summary:
-    """Write a dataset folder with up to `count` images of each tag, as many of each, and as many hard negatives.
+    """Write a balanced training set: as many images of each tag, and as many hard negatives.
 
-    Images `like` some examples come first, and without `tags` the examples tell those. No two are near-duplicates,
-    and none is one of an image in `exclude`. With `masks`, model-labelled masks are written too. Of a collection
-    with splits, `train` is taken unless `split` names others.
+    No two of its images are near-duplicates. It needs the extra `mining`.
+
+    Parameters
+    ----------
+    collection : path, URL or collection
+        The tagged images to choose from.
+    out : path or URL
+        The dataset folder to write.
+    tags : str or sequence of str, optional
+        By default they are inferred from the examples in `like`.
+    like : collection, or whatever `segdask.open` takes, optional
+        Examples. The images that are most similar to them are taken first.
+    count : int
+        The most images of each tag.
+    exclude : collection, or whatever `segdask.open` takes, optional
+        These images, such as a test set, and their near-duplicates are left out.
+    masks : bool
+        Model-labelled masks are written too.
+    config : name or path, optional
+    split : str, optional
+        One of the collection's splits, of which "train" is otherwise taken.
+    **changes
+        Settings, as in `mining={"synonyms": "words.csv"}`.
+
+    Returns
+    -------
+    Summary
+        The numbers of images that were written and that failed.
+
+    Examples
+    --------
+    >>> segdask.collect("tagged", "reds", tags="red", count=4, config="fast")
+    8 images done, 0 failed
     """
-    names = [tags] if isinstance(tags, str) or not isinstance(tags, Iterable) else list(tags)
-    if not (names or like is not None) or not (isinstance(count, Integral) and count >= 1):
+    is_one_tag = isinstance(tags, str) or not isinstance(tags, Iterable)
+    names = [str(tags)] if is_one_tag else list(map(str, tags))
+    has_goal = bool(names) or like is not None
+    if not has_goal or not isinstance(count, Integral) or count < 1:
         raise UsageError(
             "A training set needs tags, or images that it should be like, and a count from 1."
         )
     settings = make_config(config, changes)
-    source = collections.dataset_of(collection, split)
+    source = dataset_of(collection, split)
     folder = NewFolder(files.absolute(out), source.url, "collect --masks" if masks else "collect")
     with current_session() as session:
         catalogue = open_catalogue(session, source, settings)
         miner = Miner(catalogue)
-        examples = np.array([vector for _, vector in _described(session, catalogue, like)])
+        examples = np.array([vector for vector, _ in _described(session, catalogue, like)])
         with computing():
-            wanted = _wanted(miner, map(str, names), examples)
-            banned = {
-                i
-                for one, vector in _described(session, catalogue, exclude)
-                for i in duplicates_of(catalogue, catalogue.space.embed(vector), one)
-            }
+            wanted = _find_tags(catalogue, names) if names else _suggest_tags(miner, examples)
+            chooser = _Chooser(catalogue, _excluded(session, catalogue, exclude))
             points = None if like is None else catalogue.space.embed(examples)
-            chosen = _choose(catalogue, wanted, points, count, banned)
+            chosen = chooser.choose(wanted, points, count)
         with folder.writing():
             summary = write_dataset(session, _listing(catalogue, chosen, wanted), folder, Folder)
             if masks:
-                written = collections.Collection(Location(folder.url, may_be_unfinished=True))
-                _remove_earlier_masks(folder.url)
-                predict(train(written, "weak", settings), written, own_labels=True).write(
-                    folder.url
-                )
+                _write_masks(folder.url, settings)
     return summary
 
 
-def _remove_earlier_masks(url: str) -> None:
-    """A run that was stopped may have left masks of its own, which the next model must not learn from."""
-    for path in list(files.every_file(f"{url}/masks")):
-        replace_if_ours(f"{url}/masks/{path}", None)
+def _described(
+    session: Session, catalogue: Catalogue, images: Data | None
+) -> Iterator[tuple[Floats, Bytes | None]]:
+    """Yield each image's vector and thumbnail."""
+    if images is None:
+        return
+    dataset = images_of(images).listing(labelled=False)
+    summary = Summary()
+    for entry, vector in beside_entries(dataset, catalogue.vectors(session, dataset, summary)):
+        if vector is not None:
+            yield vector, read_thumbnail(dataset.reader, entry)
+    summary.conclude()
+
+
+def _excluded(session: Session, catalogue: Catalogue, images: Data | None) -> set[int]:
+    """Return the collection's near-duplicates of these images."""
+    duplicates: set[int] = set()
+    for vector, thumbnail in _described(session, catalogue, images):
+        duplicates.update(duplicates_of(catalogue, catalogue.space.embed(vector), thumbnail))
+    return duplicates
+
+
+def _find_tags(catalogue: Catalogue, names: list[str]) -> list[int]:
+    """Return the numbers of these tags, each once."""
+    tags = []
+    for name in names:
+        tag = catalogue.tag_number(name)
+        if tag is None:
+            raise UsageError(
+                f"No image of {catalogue.url} has the tag {name!r}. "
+                f"{suggest(name, catalogue.names)}"
+            )
+        if tag not in tags:
+            tags.append(tag)
+    return tags
+
+
+def _suggest_tags(miner: Miner, examples: Floats) -> list[int]:
+    """Return the tags with the highest scores, summed over the examples' vectors."""
+    names = miner.catalogue.names
+    totals = np.zeros(len(names))
+    for vector in examples:
+        for tag, score in miner.tag(vector).scores.items():
+            totals[tag] += score
+    if not totals.any():
+        raise LabelError(f"The examples are {UNLIKE}, so they tell no tags. Name the tags.")
+    tags = np.flatnonzero(totals >= _LEAST_SUGGESTED * totals.max()).tolist()
+    log.info(f"The examples suggest the tags {', '.join(names[tag] for tag in tags)}.")
+    return tags
+
+
+class _Chooser:
+    """Chooses images of a collection, of which no two are near-duplicates."""
+
+    def __init__(self, catalogue: Catalogue, excluded: set[int]) -> None:
+        self.catalogue = catalogue
+        self.excluded = excluded
+        self.taken: set[int] = set()
+
+    def choose(self, tags: list[int], examples: Floats | None, count: int) -> list[int]:
+        """Return up to `count` images of each tag, and as many negatives. `examples` are points."""
+        candidates = [self._positives(tag, examples, count) for tag in tags]
+        # Each tag takes an image in every round, the rarest tag first, until one has none left.
+        candidates.sort(key=len)
+        rounds = zip(*map(self._take, candidates), strict=False)
+        positives = list(chain.from_iterable(islice(rounds, count)))
+        n_each = len(positives) // len(tags)
+        if not n_each:
+            raise LabelError(
+                f"{self.catalogue.url}: one of the tags has no image left, "
+                "once duplicates and exclusions are out."
+            )
+        negatives = list(islice(self._take(self._negatives(tags, positives)), n_each))
+        log.info(f"Chose {n_each:,} images for each tag, and {len(negatives):,} negatives.")
+        return sorted(positives + negatives)
+
+    def _positives(self, tag: int, examples: Floats | None, count: int) -> list[int]:
+        """Return images with a tag: those most like an example first, or else in random order."""
+        with_tag = np.flatnonzero(self.catalogue.lists.shared([tag]))
+        images = np.random.default_rng(0).permutation(with_tag)[: _CANDIDATES_PER_IMAGE * count]
+        if examples is not None:
+            similarities = self.catalogue.index.points(images) @ examples.T
+            images = images[np.argsort(-similarities.max(1))]
+        return images.tolist()
+
+    def _negatives(self, tags: list[int], positives: list[int]) -> Iterator[int]:
+        """Yield images that have tags, but none of these. Those like a positive come first."""
+        lists = self.catalogue.lists
+        index = self.catalogue.index
+        has_tags = np.diff(lists.starts) > 0
+        is_negative = has_tags & (lists.shared(tags) == 0)
+        rankings = []
+        for point in index.points(np.array(positives[:_MOST_MINED_POSITIVES])):
+            neighbours, _ = index.search(point, _NEIGHBOURS_PER_POSITIVE)
+            rankings.append(neighbours[is_negative[neighbours]].tolist())
+        # Every positive's nearest negative comes before any positive's second nearest.
+        for of_one_rank in zip_longest(*rankings):
+            yield from (image for image in of_one_rank if image is not None)
+        yield from map(int, np.flatnonzero(is_negative))
+
+    def _take(self, images: Iterable[int]) -> Iterator[int]:
+        """Yield the images that may still be chosen, and count each as taken."""
+        for image in images:
+            if self._is_available(image):
+                self.taken.add(image)
+                yield image
+
+    def _is_available(self, image: int) -> bool:
+        if image in self.taken or image in self.excluded:
+            return False
+        thumbnail = indexed_thumbnail(self.catalogue, image)
+        if thumbnail is None:
+            return False
+        (point,) = self.catalogue.index.points(np.array([image]))
+        duplicates = duplicates_of(self.catalogue, point, thumbnail, among=self.taken)
+        return next(duplicates, None) is None
 
 
 def _listing(catalogue: Catalogue, chosen: list[int], tags: list[int]) -> Dataset:
     """List the chosen images with their captions and URLs, and with only these tags for labels."""
-
-    entries = {number: catalogue.image(number)[0]._replace(split=None) for number in chosen}
-    names = {
-        entry.name: [catalogue.names[tag] for tag in tags if tag in catalogue.lists.of(number)]
-        for number, entry in entries.items()
-    }
+    entries = []
+    tags_by_image = {}
+    for image in chosen:
+        entry = catalogue.image(image).entry._replace(split=None)
+        entries.append(entry)
+        own = catalogue.lists.of(image)
+        tags_by_image[entry.name] = [catalogue.names[tag] for tag in tags if tag in own]
     classes = unite_names([BACKGROUND], (catalogue.names[tag] for tag in tags))
-    return (
-        Dataset(catalogue.url, catalogue.reader, classes)
-        .add(entries.values())
-        .amended(_tagged, lambda e: names[e.name])
-    )
+    dataset = Dataset(catalogue.url, catalogue.reader, classes).add(entries)
+    return dataset.amended(_with_tags, lambda entry: tags_by_image[entry.name])
 
 
-def _tagged(record: Record, tags: list[str]) -> Record:
-    labels = json.loads(about_the_image(record.parts).get("labels", b"{}")) | {"tags": tags}
-    return record._replace(
-        parts={"image": record.parts.get("image", b""), "labels": json.dumps(labels).encode()}
-    )
+def _with_tags(record: Record, tags: list[str]) -> Record:
+    labels = json.loads(about_the_image(record.parts).get("labels", b"{}"))
+    labels["tags"] = tags
+    parts = {"image": record.parts.get("image", b""), "labels": json.dumps(labels).encode()}
+    return record._replace(parts=parts)
 
 
-def _described(
-    session: Session, catalogue: Catalogue, images: collections.Data | None
-) -> Iterator[tuple[Any, Floats]]:
-    """Yield each image's thumbnail and vector."""
-    if images is not None:
-        dataset = collections.images_of(images).listing(labelled=False)
-        summary = Summary()
-        for entry, vector in beside_entries(dataset, catalogue.vectors(session, dataset, summary)):
-            if vector is not None:
-                yield read_thumbnail.__wrapped__(dataset.reader, entry, ""), vector
-        summary.conclude()
-
-
-def _wanted(miner: Miner, tags: Iterable[str], examples: Floats) -> list[int]:
-    catalogue, wanted = miner.catalogue, []
-    for tag in tags:
-        if (key := plain_name(catalogue.synonyms.label(tag))) not in catalogue.numbers:
-            raise UsageError(
-                f"No image of {catalogue.url} has the tag {tag!r}. {suggest(tag, catalogue.names)}"
-            )
-        wanted.append(catalogue.numbers[key])
-    if not wanted:
-        scores = np.zeros(len(catalogue.names))
-        for own in (miner.tag(vector).scores for vector in examples):
-            scores[list(own)] += list(own.values())
-        if not scores.any():
-            raise LabelError(f"The examples are {UNLIKE}, so they tell no tags. Name the tags.")
-        wanted = np.flatnonzero(scores >= 0.6 * scores.max()).tolist()
-        log.info(
-            f"The examples suggest the tags {', '.join(catalogue.names[tag] for tag in wanted)}."
-        )
-    return list(dict.fromkeys(wanted))
-
-
-def _choose(
-    catalogue: Catalogue, tags: list[int], examples: Floats | None, count: int, banned: set[int]
-) -> list[int]:
-    lists, index, taken = catalogue.lists, catalogue.index, set[int]()
-
-    def fresh(images: Iterable[int]) -> Iterator[int]:
-        for i in images:
-            if i not in taken and i not in banned:
-                point, small = (
-                    index.points(np.array([i]))[0],
-                    read_thumbnail(catalogue.reader, *catalogue.image(i)),
-                )
-                if (
-                    small is not None
-                    and next(duplicates_of(catalogue, point, small, taken), None) is None
-                ):
-                    taken.add(i)
-                    yield i
-
-    def candidates(tag: int) -> list[int]:
-        images = np.random.default_rng(0).permutation(np.flatnonzero(lists.shared([tag])))[
-            : 200 * count
-        ]
-        return (
-            images
-            if examples is None
-            else images[np.argsort(-(index.points(images) @ examples.T).max(1))]
-        ).tolist()
-
-    # Each tag takes an image in turn, the rarest first, until one has none left.
-    turns = zip(*map(fresh, sorted(map(candidates, tags), key=len)), strict=False)
-    positives = list(chain.from_iterable(islice(turns, count)))
-    if not (each := len(positives) // len(tags)):
-        raise LabelError(
-            f"{catalogue.url}: one of the tags has no image left, once duplicates and exclusions are out."
-        )
-    # A hard negative looks like a positive, and has tags, but none of these.
-    negative = (lists.shared(tags) == 0) & (np.diff(lists.starts) > 0)
-    near = (index.search(point, 200)[0] for point in index.points(np.array(positives[:1000])))
-    ranked = chain.from_iterable(
-        zip_longest(*(numbers[negative[numbers]].tolist() for numbers in near), fillvalue=-1)
-    )
-    negatives = list(
-        islice(fresh(i for i in chain(ranked, map(int, np.flatnonzero(negative))) if i >= 0), each)
-    )
-    log.info(f"Chose {each:,} images for each tag, and {len(negatives):,} negatives.")
-    return sorted(positives + negatives)
+def _write_masks(url: str, settings: Config) -> None:
+    """Train a weak model on a dataset folder's tags, and label the folder's own images with it."""
+    # A run that was stopped may have left masks of its own, which the model must not learn from.
+    for path in list(files.every_file(f"{url}/masks")):
+        replace_if_ours(f"{url}/masks/{path}", None)
+    written = Collection(Location(url, may_be_unfinished=True))
+    model = train(written, "weak", settings)
+    predict(model, written, own_labels=True).write(url)

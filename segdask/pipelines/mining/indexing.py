@@ -1,14 +1,12 @@
-"""A collection's index: a vector for each image, computed by the dataflow, and kept in the work store.
+"""A collection's index: a vector for each image, computed by the dataflow and then stored.
 
-The vocabularies and the space depend only on what the collection holds, so any work store gives the same neighbours.
+The vocabularies and the space depend only on what the collection holds, so any work store gives
+the same neighbours.
 """
 
-import logging
-import math
-from collections.abc import Callable
 from functools import partial
-from itertools import groupby, islice
-from typing import NamedTuple, cast
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,210 +19,131 @@ from segdask.core.types import Vocabulary
 from segdask.dataflow.job import Job, beside_entries
 from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.session import Session
-from segdask.dataflow.stage import Stage, input_digest
+from segdask.dataflow.stage import Stage
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Reader, Record, sample
+from segdask.formats.dataset import Dataset, Record, sample
 from segdask.formats.labels.synonyms import Synonyms, read_synonyms
 from segdask.formats.layouts.class_folders import tagged_by_folder
-from segdask.formats.layouts.splits import TRAIN, choose_split, training_split
 from segdask.mining.index import SEGMENT_SIZE
 from segdask.mining.space import Space, learn_space
 from segdask.pipelines.collection import Collection
 from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
-from segdask.pipelines.mining.catalogue import Catalogue, Indexed, Volume
-from segdask.pipelines.sources.source import Location
+from segdask.pipelines.mining.batches import Batch, split_into_batches
+from segdask.pipelines.mining.catalogue import Catalogue, CatalogueSegment, IndexedImage
 from segdask.pipelines.stages.vector_stage import ImageVector, vector_stage
 from segdask.pipelines.training.vocabularies import learn_vocabularies
-from segdask.store.user_store import Contents, Member, Store, read_rows
 from segdask.store.values import pack
 
+# The space is learned from so many images; chosen by hand.
 _SPACE_IMAGES = 1200
-_LAST_LEVEL = 6  # a store's space is learned anew when it passes 4, 16, … and at last 4⁶ images
-_SHARDS_PER_SEGMENT = SEGMENT_SIZE // 512  # of a store
-
-log = logging.getLogger("segdask")
-
-
-class _Part(NamedTuple):
-    """Some images that are taken together."""
-
-    mark: str  # a digest of their names and contents
-    place: str  # a digest of where they are
-    list: Callable[[], Dataset]
+# A collection of up to so many is described whole for it, in the shards that the index will then
+# reuse; chosen by hand.
+_DESCRIBED_WHOLE_UP_TO = 4 * _SPACE_IMAGES
 
 
-class _Learned(NamedTuple):
+class _Embedding(NamedTuple):
+    """All that is learned in order to turn an image into a point."""
+
     vocabularies: list[Vocabulary]
     space: Space
-    n_founders: int
-
-
-class _Source(NamedTuple):
-    reader: Reader
-    classes: tuple[str, ...] | None
-    founders: _Part  # the images that the space is learned from
-    parts: list[_Part]
+    n_training_images: int
 
 
 def open_catalogue(
-    session: Session, collection: Collection, config: Config, teaches: bool = True
+    session: Session, collection: Collection, config: Config, for_training: bool = True
 ) -> Catalogue:
-    """Index what is new. A collection that `teaches` gives only its train split, unless another has been chosen."""
+    """Index what is new. `for_training` takes the train split, unless another has been chosen."""
     require("faiss", "mining", load=False)  # now, and not after an hour of indexing
     config = msgspec.structs.replace(config, extractor=config.extractor.pinned())
-    synonyms = (
-        read_synonyms(files.absolute(config.mining.synonyms))
-        if config.mining.synonyms
-        else Synonyms({}, {})
-    )
+    synonyms = Synonyms({}, {})
+    if config.mining.synonyms:
+        synonyms = read_synonyms(files.absolute(config.mining.synonyms))
     session.work.create()
-    source = _open_store(session, collection, teaches) or _open_any(session, collection, teaches)
-    shaping = (
+    source = split_into_batches(session, collection, for_training)
+
+    settings = (
         as_table(config.extractor),
         as_table(config.sampling),
         config.mining.cues,
         config.mining.dimensions,
     )
-    key = make_key("space", __name__, source.founders.mark, shaping, config.seed)
-    vocabularies, space, n_founders = session.work.remember(
-        key, _Learned, lambda: _learn_space(session, source.founders.list(), config)
-    )
-    stage = vector_stage(config, vocabularies, session.has_gpu)
-    key = make_key("index", __name__, stage.key, digest(pack(space)))
-    volumes = []
-    for part in source.parts:
-        part_key = make_key("index", __name__, key, part.mark, part.place)
-        index = partial(_index, session, stage, space, part.list)
-        volumes += session.work.remember(part_key, list[Volume], index)
-    contents = digest_of([part.mark for part in source.parts])
+    embedding_key = make_key("space", __name__, source.training.contents, settings, config.seed)
+    learn = partial(_learn_embedding, session, source.training, config)
+    embedding = session.work.remember(embedding_key, _Embedding, learn)
+
+    stage = vector_stage(config, embedding.vocabularies, session.has_gpu)
+    key = make_key("index", __name__, stage.key, digest(pack(embedding.space)))
+    segments = []
+    for batch in source.batches:
+        batch_key = make_key("index", __name__, key, batch.contents, batch.location)
+        index = partial(_index, session, stage, embedding.space, batch)
+        segments += session.work.remember(batch_key, list[CatalogueSegment], index)
     return Catalogue(
-        collection.url,
-        source.reader,
-        source.classes,
-        config,
-        key,
-        contents,
-        n_founders,
-        vocabularies,
-        space,
-        volumes,
-        synonyms,
+        url=collection.url,
+        reader=source.reader,
+        listed_classes=source.classes,
+        config=config,
+        key=key,
+        contents=digest_of([batch.contents for batch in source.batches]),
+        n_training_images=embedding.n_training_images,
+        vocabularies=embedding.vocabularies,
+        space=embedding.space,
+        segments=segments,
+        synonyms=synonyms,
     )
 
 
-def _open_store(session: Session, collection: Collection, teaches: bool) -> _Source | None:
-    """A store's list of shards tells what is new, so its images need not be read."""
-    store = Store(collection.url)
-    is_whole = isinstance(collection.source, Location) and collection.split is None
-    is_plain = is_whole and files.is_folder(store.url)
-    contents = store.contents() if is_plain else None
-    if not (contents and contents.kind == "images" and contents.complete):
-        return None
-    members = contents.members
-    if teaches and len({member.split for member in members}) > 1:
-        members = [member for member in members if member.split == TRAIN]
-        if not members:
-            return None
-        log.info(f"{store.url}: taking the split {TRAIN}; see --split.")
-
-    def part(own: list[Member]) -> _Part:
-        mark = digest_of([(member.shard, member.replaced, member.split) for member in own])
-        return _Part(mark, store.url, partial(store.list, Contents("images", None, own)))
-
-    starts = range(0, len(members), _SHARDS_PER_SEGMENT)
-    parts = [part(members[start : start + _SHARDS_PER_SEGMENT]) for start in starts]
-    return _Source(
-        cast(Reader, read_rows), contents.classes, part(_founders(store, members)), parts
-    )
-
-
-def _founders(store: Store, members: list[Member]) -> list[Member]:
-    """Return the store as it was after the ingest that last took it past a power of four."""
-    founders: list[Member] = []
-    taken: list[Member] = []
-    size = 0
-    level = -1
-    for _, batch in groupby(members, lambda member: member.batch):
-        for member in batch:
-            taken.append(member)
-            if size < 4**_LAST_LEVEL:
-                size += store.count_rows(member)
-        if size and (reached := min(int(math.log2(size)) // 2, _LAST_LEVEL)) > level:
-            founders = list(taken)
-            level = reached
-    return founders
-
-
-def _open_any(session: Session, collection: Collection, teaches: bool) -> _Source:
-    """Every image is read, to find out what is new."""
-    listing = collection.listing(annotated=True)
-    if teaches and collection.split is None and (split := training_split(listing)):
-        listing = choose_split(listing, split)
-    job = Job("check", listing, ("image", "labels"), _contents_digest, shard_size=512)
-    marked = beside_entries(listing, session.map(job))
-    parts = []
-    while run := list(islice(marked, SEGMENT_SIZE)):
-        mark = digest_of([(entry.name, own) for entry, own in run])
-        own = listing.relisted(entry for entry, _ in run)
-        parts.append(_Part(mark, digest_of([entry for entry, _ in run]), partial(_same, own)))
-    everything = _Part(
-        digest_of([part.mark for part in parts]), listing.url, partial(_same, listing)
-    )
-    return _Source(listing.reader, listing.classes, everything, parts)
-
-
-def _same(dataset: Dataset) -> Dataset:
-    return dataset
-
-
-def _contents_digest(record: Record) -> str:
-    return input_digest(record.digests())
-
-
-def _learn_space(session: Session, dataset: Dataset, config: Config) -> _Learned:
+def _learn_embedding(session: Session, batch: Batch, config: Config) -> _Embedding:
+    dataset = batch.dataset()
     vocabularies = learn_vocabularies(session, [dataset], config)
-    # A collection that is not much larger is described whole, in the shards that the index will then reuse.
-    some = dataset if len(dataset) <= 4 * _SPACE_IMAGES else sample([dataset], _SPACE_IMAGES)[0]
+    sampled = dataset
+    if len(dataset) > _DESCRIBED_WHOLE_UP_TO:
+        (sampled,) = sample([dataset], _SPACE_IMAGES)
     stage = vector_stage(config, vocabularies, session.has_gpu)
     summary = Summary()
-    job = Job("index", some, ("image",), ImageVector.of, (stage,))
-    vectors = [done.value for done in session.map(job, summary=summary)]
-    vectors.sort(key=lambda one: one.image_digest)
-    if not vectors:
-        summary.conclude()
+    job = Job("index", sampled, ("image",), ImageVector.of, (stage,))
+    described = [done.value for done in session.map(job, summary=summary)]
+    if not described:
+        summary.conclude()  # raises, with the cause
+    # The order of the digests is as good as random, and does not depend on the images' names.
+    described.sort(key=lambda image: image.image_digest)
+    vectors = np.array([image.vector for image in described[:_SPACE_IMAGES]])
     with computing():
-        space = learn_space(
-            np.array([one.vector for one in vectors[:_SPACE_IMAGES]]), config.mining.dimensions
-        )
-    return _Learned(vocabularies, space, len(dataset))
-
-
-def _point(space: Space, result: Record) -> ImageVector:
-    vector, image_digest = ImageVector.of(result)
-    return ImageVector(space.embed(vector), image_digest)
+        space = learn_space(vectors, config.mining.dimensions)
+    return _Embedding(vocabularies, space, len(dataset))
 
 
 def _index(
-    session: Session, stage: Stage[ImageVector], space: Space, listing: Callable[[], Dataset]
-) -> list[Volume]:
-    dataset = listing()
-    by_folder = tagged_by_folder(dataset, strict=False)
-    named = zip(
-        dataset, read_names(session, by_folder), strict=True
-    )  # an image's boxes tell its tags too
-    tags = {entry.name: own.names for entry, own in named if own}
+    session: Session, stage: Stage[ImageVector], space: Space, batch: Batch
+) -> list[CatalogueSegment]:
+    dataset = batch.dataset()
+    tags = _read_tags(session, dataset)
     summary = Summary()
-    job = Job("index", dataset, ("image",), partial(_point, space), (stage,))
-    points = beside_entries(dataset, session.map(job, summary=summary))
-    described = (
-        Indexed(entry, *point, tags.get(entry.name, [])) for entry, point in points if point
+    job = Job("index", dataset, ("image",), partial(_embed, space), (stage,))
+    indexed = (
+        IndexedImage(entry, point.vector, point.image_digest, tags.get(entry.name, []))
+        for entry, point in beside_entries(dataset, session.map(job, summary=summary))
+        if point is not None
     )
-    volumes = []
+    segments = []
     n_reported = 0
-    while images := list(islice(described, SEGMENT_SIZE)):
+    while images := list(islice(indexed, SEGMENT_SIZE)):
+        new_failures = islice(summary.failures(), n_reported, None)
         with computing():
-            volumes.append(Volume.of(images, islice(summary.failures(), n_reported, None)))
+            segments.append(CatalogueSegment.of(images, new_failures))
         n_reported = summary.n_failed
-    return volumes
+    return segments
+
+
+def _read_tags(session: Session, dataset: Dataset) -> dict[str, list[str]]:
+    """Return the tags of each image, by its name. Its boxes and its folder tell them too."""
+    all_named = read_names(session, tagged_by_folder(dataset, strict=False))
+    pairs = zip(dataset, all_named, strict=True)
+    return {entry.name: named.names for entry, named in pairs if named}
+
+
+def _embed(space: Space, result: Record) -> ImageVector:
+    vector, image_digest = ImageVector.of(result)
+    return ImageVector(space.embed(vector), image_digest)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -32,11 +31,11 @@ def mine(
     images: Data,
     config: Config | files.Where | None = None,
     split: str | None = None,
-    **changes: Any,
+    **changes: object,
 ) -> Collection:
     """Return the lazy masks of some images, each by a model learned from the images like it.
 
-    Writing the masks also writes their tags.
+    Writing the masks also writes their tags. It needs the extra `mining`.
 
     Parameters
     ----------

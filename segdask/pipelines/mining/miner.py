@@ -1,9 +1,10 @@
 """From a query's vector to its neighbours, its tags and its training set."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +20,17 @@ from segdask.pipelines.stages.mine_stage import QueryPlan
 from segdask.pipelines.training.supervision import FEW_TAGS
 
 UNLIKE = "unlike anything in the collection"
+
+# These five constants are chosen by hand.
 _MOST_LEARNED = 8  # tags, for one query
-_SHARPNESS = 3  # the power to which the tags' scores are raised, as priors on the pixels
-_MOST_OTHERS, _RARE = (
-    12,
-    -2,
-)  # of the training images' other tags; the rarer are learned together, as this one
-_MOST_CLASSES = 254  # of tags, in masks, which then have one byte a pixel
+_MOST_OTHERS = 12  # of the training images' other tags; the rarer ones are learned as one
+_PRIOR_EXPONENT = 3  # the power to which the tags' scores are raised, as priors on the pixels
+_MOST_OVERSAMPLING = 20  # times the wanted neighbours are retrieved, where few images have tags
+_N_SHOWN = 8  # images in each row of the report
+
+_MOST_CLASSES = 254  # with the rest and void, a mask then has one byte a pixel
 _REST = "clutter"
-_N_SHOWN = 8  # neighbours, in the report
+_RARE_TAGS = -2  # stands for all the rarer tags together, and is no tag's number
 
 
 class Tagged(NamedTuple):
@@ -39,159 +42,185 @@ class Tagged(NamedTuple):
 
 
 class Miner:
+    """Tags queries, and chooses their training sets. Tags go by their numbers in the catalogue."""
+
     def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue, self.settings, self.lists = (
-            catalogue,
-            catalogue.config.mining,
-            catalogue.lists,
-        )
+        self.catalogue = catalogue
+        self.settings = catalogue.config.mining
+        self.lists = catalogue.lists
         self.n_tagged = int(np.count_nonzero(np.diff(self.lists.starts)))
         if not self.n_tagged:
             raise LabelError(
-                f"{catalogue.url}: no image has a tag. Give it a tags.csv, or a folder for each class."
+                f"{catalogue.url}: no image has a tag. "
+                "Give it a tags.csv, or a folder for each class."
             )
         self.frequencies = np.bincount(self.lists.tags) / self.n_tagged
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        """The classes of masks: those that the collection lists, or else its commonest tags; and one for the rest."""
-        commonest = np.sort(np.argsort(-self.frequencies, kind="stable")[:_MOST_CLASSES])
-        names = self.catalogue.listed_classes or tuple(
-            self.catalogue.names[tag] for tag in commonest
-        )
+        """The classes of masks: those listed, or else the commonest tags; and one for the rest."""
+        names = self.catalogue.listed_classes
+        if not names:
+            commonest = np.argsort(-self.frequencies, kind="stable")[:_MOST_CLASSES]
+            names = tuple(self.catalogue.names[tag] for tag in np.sort(commonest))
         if find_background(names) is not None:
             return names
-        return (*names[: MAX_CLASSES - 1], BACKGROUND if _REST in number_names(names) else _REST)
+        rest = BACKGROUND if _REST in number_names(names) else _REST
+        return (*names[: MAX_CLASSES - 1], rest)
 
     @cached_property
     def rest(self) -> int:
+        """The class of all that no tag names."""
         background = find_background(self.classes)
         return len(self.classes) - 1 if background is None else background
 
     @cached_property
-    def labels(self) -> dict[int, int]:
-        """The class of each tag that has one, and under −1 that of the rest."""
-        tags = self.catalogue.numbers
-        return {
-            tags[key]: label for key, label in number_names(self.classes).items() if key in tags
-        } | {-1: self.rest}
+    def class_of_tag(self) -> dict[int, int]:
+        """The class of each tag that has one."""
+        numbers = self.catalogue.numbers
+        labels = number_names(self.classes)
+        return {numbers[name]: label for name, label in labels.items() if name in numbers}
 
     def tag(self, vector: Floats) -> Tagged:
-        space, index, lists = self.catalogue.space, self.catalogue.index, self.lists
-        point, count = space.embed(vector), self.settings.neighbours
-        near, likeness = index.search(point, min(count * len(index) // self.n_tagged, 20 * count))
-        familiar, near = (
-            space.familiarity(vector, likeness[0]) >= space.familiar[0],
-            near[lists.starts[near + 1] > lists.starts[near]][:count],
-        )
-        if not familiar or not len(near):
-            return Tagged(point, near, {})
-        numbers, table = lists.table(near)
-        scores = tags.choose(tags.transfer(point, index.points(near), table), table)
-        return Tagged(point, near, dict(zip(numbers.tolist(), scores.tolist(), strict=True)))
+        """Find an image's nearest tagged images, and score their tags."""
+        space = self.catalogue.space
+        index = self.catalogue.index
+        point = space.embed(vector)
+        n_wanted = self.settings.neighbours
+        # Some images have no tags, so more are retrieved than are wanted.
+        n_retrieved = min(n_wanted * len(index) // self.n_tagged, _MOST_OVERSAMPLING * n_wanted)
+        retrieved, similarities = index.search(point, n_retrieved)
+        has_tags = self.lists.starts[retrieved + 1] > self.lists.starts[retrieved]
+        neighbours = retrieved[has_tags][:n_wanted]
+        is_familiar = space.familiarity(vector, similarities[0]) >= space.familiar[0]
+        if not is_familiar or not len(neighbours):
+            return Tagged(point, neighbours, {})
+        numbers, table = self.lists.table(neighbours)
+        transferred = tags.transfer(point, index.points(neighbours), table)
+        scores = tags.choose(transferred, table)
+        return Tagged(point, neighbours, dict(zip(numbers.tolist(), scores.tolist(), strict=True)))
 
     def listed(self, tagged: Tagged) -> list[int]:
         """Return the tags to list, the highest score first."""
-        scores, settings = tagged.scores, self.settings
-        possible = [
-            tag for tag in scores if scores[tag] >= min(settings.least_listed, max(scores.values()))
-        ]
-        telling = sorted(possible, key=lambda tag: -self._telling(tagged, tag, settings.rarity))
-        return sorted(telling[: settings.tags], key=lambda tag: -scores[tag])
-
-    def _telling(self, tagged: Tagged, tag: int, rarity: float) -> float:
-        """A score says more of a rare tag, since the neighbours would have a common one anyway."""
-        return float(tagged.scores.get(tag, 0) / (self.frequencies[tag] + 1e-3) ** rarity)
-
-    def lessons(self, tagged: Tagged) -> list[MinedSet]:
-        scores, catalogue = (
-            {tag: score for tag, score in tagged.scores.items() if tag in self.labels},
-            self.catalogue,
-        )
-        least = min(self.settings.least_learned, max(scores.values(), default=0))
-        chosen = [
-            tag
-            for tag in sorted(scores, key=lambda tag: -scores[tag])[:_MOST_LEARNED]
-            if scores[tag] >= least
-        ]
-        sizes, likeness = (
-            (self.settings.positives, self.settings.negatives),
-            lambda images: catalogue.index.points(images) @ tagged.point,
-        )
-        return [
-            mine_set(tag, self.whole(tag), tagged.neighbours, self.lists, likeness, sizes)
-            for tag in chosen
-        ]
-
-    def whole(self, tag: int) -> int | None:
-        name = self.catalogue.synonyms.wholes.get(plain_name(self.catalogue.names[tag]), "")
-        return self.catalogue.numbers.get(plain_name(name))
+        likely = _likely_tags(tagged.scores, self.settings.least_listed)
+        likely.sort(key=lambda tag: -self._weighted_score(tagged, tag, self.settings.rarity))
+        return sorted(likely[: self.settings.tags], key=lambda tag: -tagged.scores[tag])
 
     def plan(self, tagged: Tagged) -> tuple[QueryPlan, list[int]]:
         """Return all that a worker needs to label one query, and the images that it learns from."""
-        lessons, catalogue = self.lessons(tagged), self.catalogue
-        images = sorted(
-            {i for lesson in lessons for i in lesson.positives + lesson.negatives},
-            key=lambda i: catalogue.image(i)[1],
-        )
-        wholes = [
-            (lesson.tag, whole)
-            for lesson in lessons
-            if (whole := self.whole(lesson.tag)) is not None
-        ]
-        # An image with a part has its whole, and the training images' other tags are learned too, to set them apart.
-        lists = [
-            {*own, *(whole for part, whole in wholes if part in own)}
-            for own in (self.lists.of(i).tolist() for i in images)
-        ]
-        taught, counts = (
-            {lesson.tag for lesson in lessons} | {whole for _, whole in wholes},
-            Counter(chain(*lists)),
-        )
-        others = sorted(counts.keys() - taught, key=lambda tag: (-counts[tag], tag))[:_MOST_OTHERS]
-        known = {tag: i for i, tag in enumerate(sorted(counts.keys() & taught | set(others)))}
-        if len(known) < len(counts):
-            known[_RARE] = len(known)
+        training_sets = self._training_sets(tagged)
+        members = chain.from_iterable(mined.positives + mined.negatives for mined in training_sets)
+        images = sorted(set(members), key=lambda image: self.catalogue.image(image).digest)
+        wholes = {}
+        for mined in training_sets:
+            whole = self._whole_of(mined.tag)
+            if whole is not None:
+                wholes[mined.tag] = whole
+        sought = {mined.tag for mined in training_sets} | set(wholes.values())
+
+        image_tags = [self._tags_and_wholes(image, wholes) for image in images]
+        columns = _number_learned_tags(image_tags, sought)
+        # A tag with no column of its own is one of the rare ones, which share the last.
+        last = len(columns) - 1
         label_set = LabelSet(
-            [sorted({known.get(tag, len(known) - 1) for tag in own}) for own in lists],
-            len(known),
-            sorted(known[lesson.tag] for lesson in lessons if lesson.kind == "scene"),
-            sorted((known[part], known[whole]) for part, whole in wholes),
-            bool(self.frequencies.sum() < FEW_TAGS),
+            tags=[sorted({columns.get(tag, last) for tag in own}) for own in image_tags],
+            n_tags=len(columns),
+            large=sorted(columns[mined.tag] for mined in training_sets if mined.kind == "scene"),
+            wholes=sorted((columns[part], columns[whole]) for part, whole in wholes.items()),
+            objects=bool(self.frequencies.sum() < FEW_TAGS),
         )
-        telling = {
-            tag: self._telling(tagged, tag, self.settings.prior_rarity) + 1e-6 for tag in taught
-        }
-        sure = self.settings.sure * max(telling.values(), default=1)
-        beliefs = [min(1, telling.get(tag, 0) / sure) ** _SHARPNESS for tag in known]
-        row, shown = self._told(tagged, lessons)
+        priors = self._priors(tagged, sought)
+        labels = [self.class_of_tag.get(tag, self.rest) for tag in columns]
+        row, shown = self._describe(tagged, training_sets)
         plan = QueryPlan(
-            images=[catalogue.image(i)[1] for i in images],
+            images=[self.catalogue.image(image).digest for image in images],
             label_set=label_set,
-            beliefs=[round(belief, 5) for belief in beliefs],
-            labels=[self.labels.get(tag, self.labels[-1]) for tag in (*known, -1)],
+            beliefs=[round(priors.get(tag, 0.0), 5) for tag in columns],
+            labels=[*labels, self.rest],
             tags=[row],
             shown=shown,
         )
         return plan, images
 
-    def _told(self, tagged: Tagged, lessons: list[MinedSet]) -> tuple[list[str], dict[str, object]]:
+    def _weighted_score(self, tagged: Tagged, tag: int, rarity: float) -> float:
+        """Weight a score by inverse frequency: the neighbours would have a common tag anyway."""
+        return float(tagged.scores.get(tag, 0) / (self.frequencies[tag] + 1e-3) ** rarity)
+
+    def _training_sets(self, tagged: Tagged) -> list[MinedSet]:
+        """Return the positives and negatives of each tag that is looked for, the best tag first."""
+        scores = {tag: score for tag, score in tagged.scores.items() if tag in self.class_of_tag}
+        likely = _likely_tags(scores, self.settings.least_learned)
+        likely.sort(key=lambda tag: -scores[tag])
+        sizes = (self.settings.positives, self.settings.negatives)
+
+        def similarity(images: Counts) -> Floats:
+            return self.catalogue.index.points(images) @ tagged.point
+
+        return [
+            mine_set(tag, self._whole_of(tag), tagged.neighbours, self.lists, similarity, sizes)
+            for tag in likely[:_MOST_LEARNED]
+        ]
+
+    def _whole_of(self, tag: int) -> int | None:
+        """Return the tag that this one is a part of, if any."""
+        name = plain_name(self.catalogue.names[tag])
+        whole = self.catalogue.synonyms.wholes.get(name, "")
+        return self.catalogue.numbers.get(plain_name(whole))
+
+    def _tags_and_wholes(self, image: int, wholes: dict[int, int]) -> set[int]:
+        """Return an image's tags. With a part, it has its whole too."""
+        own = self.lists.of(image).tolist()
+        return {*own, *(wholes[tag] for tag in own if tag in wholes)}
+
+    def _priors(self, tagged: Tagged, sought: set[int]) -> dict[int, float]:
+        """Return each tag's prior on the pixels, from 0 to 1."""
+        rarity = self.settings.prior_rarity
+        scores = {tag: self._weighted_score(tagged, tag, rarity) + 1e-6 for tag in sought}
+        full = self.settings.saturation * max(scores.values(), default=1)
+        return {tag: min(1, score / full) ** _PRIOR_EXPONENT for tag, score in scores.items()}
+
+    def _describe(
+        self, tagged: Tagged, training_sets: list[MinedSet]
+    ) -> tuple[list[str], dict[str, object]]:
         """Return the query's row in tags.csv, and what the report shows of it."""
-        names, listed = self.catalogue.names, self.listed(tagged)
-        tags, scores = (
-            [names[tag] for tag in listed],
-            [f"{tagged.scores[tag]:.2f}" for tag in listed],
-        )
+        listed = self.listed(tagged)
+        names = [self.catalogue.names[tag] for tag in listed]
+        scores = [f"{tagged.scores[tag]:.2f}" for tag in listed]
+        status = "" if listed else UNLIKE
+        row = ["|".join(names), "|".join(scores), status]
 
-        def first(images: Any) -> list[str]:
-            return [self.catalogue.image(i)[0].name for i in images[:_N_SHOWN]]
-
+        scored = [f"{name} {score}" for name, score in zip(names, scores, strict=True)]
+        shown_sets = []
+        for mined in training_sets:
+            positives = self._first_names(mined.positives)
+            negatives = self._first_names(mined.negatives)
+            shown_sets.append([self.catalogue.names[mined.tag], mined.kind, positives, negatives])
+        # The run record stores these keys, and the report reads them.
         shown: dict[str, object] = {
-            "tags": ", ".join(map(" ".join, zip(tags, scores, strict=True))) or UNLIKE,
-            "neighbours": first(tagged.neighbours),
-            "lessons": [
-                [names[one.tag], one.kind, first(one.positives), first(one.negatives)]
-                for one in lessons
-            ],
+            "tags": ", ".join(scored) or UNLIKE,
+            "neighbours": self._first_names(tagged.neighbours),
+            "lessons": shown_sets,
         }
-        return ["|".join(tags), "|".join(scores), "" if listed else UNLIKE], shown
+        return row, shown
+
+    def _first_names(self, images: Sequence[int] | Counts) -> list[str]:
+        return [self.catalogue.image(image).entry.name for image in images[:_N_SHOWN]]
+
+
+def _likely_tags(scores: dict[int, float], least: float) -> list[int]:
+    """Return the tags that score at least so much, or else the best."""
+    threshold = min(least, max(scores.values(), default=0))
+    return [tag for tag, score in scores.items() if score >= threshold]
+
+
+def _number_learned_tags(image_tags: list[set[int]], sought: set[int]) -> dict[int, int]:
+    """Return the column, in a query's model, of each tag that it learns.
+
+    The training images' other tags are learned too, to set them apart from those that are sought.
+    """
+    counts = Counter(chain.from_iterable(image_tags))
+    others = sorted(counts.keys() - sought, key=lambda tag: (-counts[tag], tag))
+    learned = sorted([*(counts.keys() & sought), *others[:_MOST_OTHERS]])
+    if len(others) > _MOST_OTHERS:
+        learned.append(_RARE_TAGS)
+    return {tag: column for column, tag in enumerate(learned)}

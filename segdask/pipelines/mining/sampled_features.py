@@ -20,22 +20,24 @@ from segdask.recognition.weak_labels.self_training import Axes
 # The principal axes are learned from so many regions of so many images; chosen by hand.
 _AXES_IMAGES = 64
 _AXES_ROWS = 48
-_SHARD_SIZE = 8  # small, as one query may retrieve only a few dozen new images
+# Shards are small, as one query may retrieve only a few dozen new images; chosen by hand.
+_SHARD_SIZE = 8
 
 
 def sample_all(session: Session, catalogue: Catalogue, images: list[int]) -> FeatureSampler:
     """Return the sampler, once it has the features of these images."""
     extractor = catalogue.config.extractor
     dimensions = catalogue.config.mining.region_dimensions
-    n_founders = min(catalogue.n_founders, len(catalogue.index))
-    for_axes = np.unique(np.linspace(0, n_founders - 1, _AXES_IMAGES).astype(int)).tolist()
-    digests = [catalogue.image(i)[1] for i in for_axes]
+    n_training_images = min(catalogue.n_training_images, len(catalogue.index))
+    evenly_spaced = np.linspace(0, n_training_images - 1, _AXES_IMAGES).astype(int)
+    for_axes = np.unique(evenly_spaced).tolist()
+    digests = [catalogue.image(i).digest for i in for_axes]
     key = make_key("features", __name__, catalogue.key, dimensions, digests)
     learn = partial(_learn_axes, session, catalogue, for_axes, dimensions)
     axes = session.work.remember(f"{key}/axes", Axes, learn)
 
     sampler = FeatureSampler(key, session.work, extractor, catalogue.vocabularies, axes)
-    missing = catalogue.dataset(i for i in images if not sampler.has(catalogue.image(i)[1]))
+    missing = catalogue.dataset(i for i in images if not sampler.has(catalogue.image(i).digest))
     job = Job("describe-retrieved", missing, ("image",), sampler.keep, shard_size=_SHARD_SIZE)
     for _ in session.map(job):
         pass
@@ -47,7 +49,8 @@ def _learn_axes(session: Session, catalogue: Catalogue, images: list[int], dimen
     job = Job("describe-sample", catalogue.dataset(images), ("image",), draw, (), _SHARD_SIZE)
     rows = np.concatenate([done.value for done in session.map(job)], dtype=np.float32)
     with computing():
-        return Axes(*principal_components(rows, dimensions)[:2])
+        mean, components, _ = principal_components(rows, dimensions)
+    return Axes(mean, components)
 
 
 def _some_rows(

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from segdask.core.errors import LabelError, UsageError
 from segdask.core.limits import MAX_CLASSES
@@ -11,13 +12,19 @@ from segdask.core.names import BACKGROUND, find_background, number_names, plain_
 from segdask.core.settings import suggest
 from segdask.dataflow.session import Session
 from segdask.formats.dataset import Dataset
+from segdask.formats.labels.annotations import Named
 from segdask.formats.labels.legend import Legend, Wanted, choose_classes, unite
 from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.datasets.survey import UNNAMED_BINARY, read_legend
 from segdask.pipelines.stages.describe_stage import LabelReader
 
-FEW_TAGS = 1.5  # tags an image on average, below which they name objects and not all that is there
+# These constants are all chosen by hand.
+# With fewer tags an image than this on average, they name objects and not all that is there.
+FEW_TAGS = 1.5
+# If more than this share of the images have an empty list of tags, there is a background.
+_MOST_EMPTY_SHARE = 0.02
+_N_NAMES_SHOWN = 10
 
 log = logging.getLogger("segdask")
 
@@ -44,140 +51,164 @@ def supervise(
 
     If only some are `wanted`, the others become background.
     """
-    use = settings.weak.labels
+    url = datasets[0].url
+    kinds = settings.weak.labels
     legends = unite([read_legend(dataset, session, only_present=True) for dataset in datasets])
-    census = _Census(session, datasets, use)
-    if (
-        legends[0].classes == UNNAMED_BINARY
-        and not any(d.classes for d in datasets)
-        and len(census.names) == 1
-    ):
-        renamed = (
-            BACKGROUND,
-            *census.names.values(),
-        )  # masks of white on black, beside tags that name the object
-        legends = [legend._replace(classes=renamed) for legend in legends]
+    weak_labels = _WeakLabelCounts(session, datasets, kinds)
+    has_masks = any(len(dataset.with_masks()) for dataset in datasets)
     listed = unite_names(*(dataset.classes or () for dataset in datasets))
-    classes = _with_tags(
-        legends[0].classes, listed, census, all(dataset.classes for dataset in datasets)
-    )
+
+    if legends[0].classes == UNNAMED_BINARY and not listed and len(weak_labels.names) == 1:
+        # The masks are white on black, and the other images' one tag names the object.
+        renamed = (BACKGROUND, *weak_labels.names.values())
+        legends = [legend._replace(classes=renamed) for legend in legends]
+    is_closed = all(dataset.classes for dataset in datasets)
+    classes = _with_tags(legends[0].classes, listed, weak_labels, is_closed)
     if wanted is not None:
         classes = list(choose_classes(unite_names(classes, listed), wanted))
-        census.keep_only(number_names(classes))
-    background = _background(classes, census, settings.weak.background, bool(listed))
+        weak_labels.keep_only(number_names(classes))
+
+    background = _find_background(classes, weak_labels, settings.weak.background)
+    if background is None and _needs_background(weak_labels, settings.weak.background):
+        if has_masks and classes and plain_name(classes[0]) not in weak_labels.names:
+            # Only masks show this class, and they give it the value 0.
+            background = 0
+        else:
+            # Listed classes keep their values.
+            background = len(classes) if listed else 0
+            classes.insert(background, BACKGROUND)
     if len(classes) > MAX_CLASSES:
         raise LabelError(
-            f"{datasets[0].url}: there are {len(classes):,} tags, and masks can hold {MAX_CLASSES:,} classes. Choose "
-            "some with --classes."
+            f"{url}: there are {len(classes):,} tags, and masks can hold {MAX_CLASSES:,} classes. "
+            "Choose some with --classes."
         )
+
     numbers = {key: i for key, i in number_names(classes).items() if i != background}
     legends = [legend.within(classes, rest=find_background(classes)) for legend in legends]
-    if not census.has_masks:
-        renamed = _settle_unlearnable(classes, numbers, census, datasets[0].url)
+    if not has_masks:
+        renamed, numbers = _merge_inseparable_tags(classes, numbers, weak_labels, url)
         legends = [legend._replace(classes=renamed) for legend in legends]
-    return Supervision(datasets, legends, LabelReader(numbers, use), background)
+    return Supervision(datasets, legends, LabelReader(numbers, kinds), background)
 
 
-class _Census:
-    """Which names the tags and boxes use, and on which images. Names go by their plain forms."""
+class _LabelSet(NamedTuple):
+    """The names in one image's tags and boxes."""
 
-    def __init__(self, session: Session, datasets: list[Dataset], use: tuple[str, ...]) -> None:
-        self.names: dict[str, str] = {}  # the first spelling of each
-        self.sets: Counter[tuple[bool, frozenset[str]]] = (
-            Counter()
-        )  # of images, by whether they have tags, and names
+    names: frozenset[str]
+    is_tagged: bool  # and not only boxed
+
+
+class _WeakLabelCounts:
+    """The names in the tags and boxes of the images that have no mask, by their plain forms."""
+
+    def __init__(self, session: Session, datasets: list[Dataset], kinds: tuple[str, ...]) -> None:
+        self.names: dict[str, str] = {}  # one spelling of each
         self.boxed: set[str] = set()
-        self.has_masks = any(len(dataset.with_masks()) for dataset in datasets)
-        named = (
-            own for dataset in datasets for own in read_names(session, dataset.lacking_masks(), use)
-        )
-        for own in (own for own in named if own and own.is_labelled):
-            self.names |= {
-                plain_name(n): min(n, self.names.get(plain_name(n), n), key=str.swapcase)
-                for n in own.names
-            }
-            self.boxed |= {plain_name(box[0]) for box in own.boxes}
-            self.sets[
-                own.tags is not None, frozenset(map(plain_name, own.names)) - {BACKGROUND}
-            ] += 1
+        self.label_sets: Counter[_LabelSet] = Counter()  # the number of images that have each
+        for dataset in datasets:
+            for image in read_names(session, dataset.lacking_masks(), kinds):
+                if image and image.is_labelled:
+                    self._add(image)
+
+    def _add(self, image: Named) -> None:
+        for name in image.names:
+            key = plain_name(name)
+            # Lower case is preferred, whichever spelling comes first.
+            self.names[key] = min(name, self.names.get(key, name), key=str.swapcase)
+        self.boxed.update(plain_name(box[0]) for box in image.boxes)
+        keys = frozenset(map(plain_name, image.names)) - {BACKGROUND}
+        self.label_sets[_LabelSet(keys, is_tagged=image.tags is not None)] += 1
 
     def keep_only(self, keys: Container[str]) -> None:
         self.names = {key: name for key, name in self.names.items() if key in keys}
         self.boxed &= self.names.keys()
-        everything, self.sets = self.sets, Counter()
-        for (is_tagged, names), count in everything.items():
-            self.sets[is_tagged, names.intersection(self.names)] += count
+        narrowed: Counter[_LabelSet] = Counter()
+        for (names, is_tagged), count in self.label_sets.items():
+            narrowed[_LabelSet(names.intersection(self.names), is_tagged)] += count
+        self.label_sets = narrowed
 
 
 def _with_tags(
-    classes: tuple[str, ...], listed: tuple[str, ...], census: _Census, is_closed: bool
+    classes: tuple[str, ...],
+    listed: tuple[str, ...],
+    weak_labels: _WeakLabelCounts,
+    is_closed: bool,
 ) -> list[str]:
-    """Return the masks' classes, then those of tags and boxes. If the lists are closed, only listed ones count."""
-    classes = unite_names(classes, (name for name in listed if plain_name(name) in census.names))
-    known = number_names(classes)
-    unknown = [
-        census.names[key] for key in sorted(census.names) if key not in known and key != BACKGROUND
-    ]
+    """Return the masks' classes, then those of tags and boxes: only listed ones, if `is_closed`."""
+    used = [name for name in listed if plain_name(name) in weak_labels.names]
+    classes = unite_names(classes, used)
+    unknown_keys = weak_labels.names.keys() - {*number_names(classes), BACKGROUND}
+    unknown = [weak_labels.names[key] for key in sorted(unknown_keys)]
     if is_closed and unknown:
-        names = ", ".join(unknown[:10])
+        names = ", ".join(unknown[:_N_NAMES_SHOWN])
         log.warning(
-            f"classes.txt lacks {names}, so those tags and boxes are not used. {suggest(unknown[0], listed)}"
+            f"classes.txt lacks {names}, so those tags and boxes are not used. "
+            f"{suggest(unknown[0], listed)}"
         )
         return list(classes)
     return [*classes, *unknown]
 
 
-def _background(classes: list[str], census: _Census, wanted: str, listed: bool) -> int | None:
-    """Return the class of all that no tag or box names, adding it to `classes` if need be."""
-    keys = [plain_name(name) for name in classes]
-    n_images = census.sets.total()
-    if wanted not in ("auto", "yes", "no"):
-        if plain_name(wanted) not in keys:
-            raise UsageError(
-                f"weak.background: there is no class {wanted!r}. {suggest(wanted, [*classes, 'yes', 'no'])}"
-            )
-        return keys.index(plain_name(wanted))
-    if wanted == "no" or not n_images:
+def _find_background(classes: list[str], weak_labels: _WeakLabelCounts, setting: str) -> int | None:
+    """Return the class of all that no tag or box names, if its name or the setting tells it."""
+    if setting not in ("auto", "yes", "no"):
+        keys = [plain_name(name) for name in classes]
+        if plain_name(setting) not in keys:
+            advice = suggest(setting, [*classes, "yes", "no"])
+            raise UsageError(f"weak.background: there is no class {setting!r}. {advice}")
+        return keys.index(plain_name(setting))
+    if setting == "no" or not weak_labels.label_sets:
         return None
-    if (named := find_background(classes)) is not None:
-        return named
-    few = sum(len(names) * count for (_, names), count in census.sets.items()) < FEW_TAGS * n_images
-    empty = sum(count for (_, names), count in census.sets.items() if not names) > 0.02 * n_images
-    only_boxes = any(not tagged for tagged, _ in census.sets)
-    if not (wanted == "yes" or few or empty or only_boxes):
-        return None
-    if (
-        keys and keys[0] not in census.names and census.has_masks
-    ):  # only masks show it, and they give it the value 0
-        return 0
-    place = len(classes) if listed else 0
-    classes.insert(place, BACKGROUND)
-    return place
+    return find_background(classes)
 
 
-def _settle_unlearnable(
-    classes: list[str], numbers: dict[str, int], census: _Census, url: str
-) -> tuple[str, ...]:
-    """Name the tags that nothing can tell apart, and make one class of those that always go together."""
-    sets = [names for _, names in census.sets]
+def _needs_background(weak_labels: _WeakLabelCounts, setting: str) -> bool:
+    """Tell whether the tags and boxes leave much of the images unnamed."""
+    counts = weak_labels.label_sets
+    if setting == "no" or not counts:
+        return False
+    if setting == "yes" or not all(label_set.is_tagged for label_set in counts):
+        return True
+    n_images = counts.total()
+    n_tags = sum(len(label_set.names) * count for label_set, count in counts.items())
+    n_empty = sum(count for label_set, count in counts.items() if not label_set.names)
+    return n_tags < FEW_TAGS * n_images or n_empty > _MOST_EMPTY_SHARE * n_images
+
+
+def _merge_inseparable_tags(
+    classes: list[str], numbers: dict[str, int], weak_labels: _WeakLabelCounts, url: str
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Make one class of the tags that always go together, and warn of those on every image.
+
+    Return the new names of the classes, and the new class of each tag.
+    """
+    # The tags are grouped by which of the label sets they are in.
     groups: dict[tuple[bool, ...], list[str]] = {}
-    for key in (key for key in numbers if key in census.names and key not in census.boxed):
-        groups.setdefault(tuple(key in names for names in sets), []).append(key)
-    renamed, problems, everywhere = list(classes), [], (True,) * len(sets)
-    for pattern, keys in groups.items():
+    for key in numbers:
+        if key in weak_labels.names and key not in weak_labels.boxed:
+            occurrences = tuple(key in label_set.names for label_set in weak_labels.label_sets)
+            groups.setdefault(occurrences, []).append(key)
+
+    renamed = list(classes)
+    renumbered = dict(numbers)
+    problems = []
+    for occurrences, keys in groups.items():
+        merged = numbers[keys[0]]
+        renumbered |= dict.fromkeys(keys, merged)
         names = " and ".join(classes[numbers[key]] for key in keys)
-        if pattern == everywhere:
+        if all(occurrences):
             problems.append(
                 f"Every image has the tag {names}, so nothing shows what it looks like."
             )
         elif len(keys) > 1:
-            renamed[numbers[keys[0]]] = names.replace(" and ", " + ")
+            renamed[merged] = names.replace(" and ", " + ")
             problems.append(
                 f"The tags {names} always go together, so they are learned as one class."
             )
-        numbers |= dict.fromkeys(keys, numbers[keys[0]])
-    if groups.keys() <= {everywhere} and not census.boxed and problems:
+
+    some_tag_varies = any(not all(occurrences) for occurrences in groups)
+    if problems and not some_tag_varies and not weak_labels.boxed:
         raise LabelError(f"{url}: {problems[0]} Add images without it, or boxes.")
     for problem in problems:
         log.warning(problem)
-    return tuple(renamed)
+    return tuple(renamed), renumbered
