@@ -97,7 +97,6 @@ class IsolatedGuard(Guard):
             is_fresh = self.child is None
             child = self.child = self.child or _start_child()
             assert child.stdin and child.stdout
-            start = time.monotonic()
             with suppress(OSError, EOFError, pickle.UnpicklingError):
                 child.stdin.write(request)
                 child.stdin.flush()
@@ -107,7 +106,7 @@ class IsolatedGuard(Guard):
                 return value
             status = child.wait()
             self._stop_child()
-            if self.timeout and time.monotonic() - start > self.timeout:
+            if self.timeout and status == -signal.SIGALRM:
                 raise ImageError(f"it hung its worker: no result in {self.timeout:g} s")
             if is_fresh:  # else an earlier image, or a kill from outside, may be to blame
                 raise ImageError(f"it crashed its worker (exit status {status})")
