@@ -1,7 +1,6 @@
 """A user's store: a Zarr group whose attributes list its shards. Only a listed shard belongs."""
 
 import re
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -11,8 +10,9 @@ import msgspec
 
 from segdask.core.errors import DamageError, SegdaskError
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Entry, Record, to_bytes, to_text
+from segdask.formats.dataset import Dataset, Entry, Record
 from segdask.store import metadata
+from segdask.store.disk_map import DiskMap
 from segdask.store.shards import StoredShard, write_shard
 
 _SHARD_NAME = re.compile("[0-9a-f]{24}")  # a digest
@@ -148,46 +148,46 @@ class Held(NamedTuple):
 
 
 class Holdings:
-    """All that a store has, by name, in a temporary database."""
+    """All that a store has, by name."""
 
     def __init__(self, store: Store, contents: Contents) -> None:
-        self.is_empty = not contents.members
-        self.index = sqlite3.connect("")
-        self.index.execute("CREATE TABLE held (name PRIMARY KEY, held) WITHOUT ROWID")
-        rows = (self._row(*place) for place in store.rows(contents))
-        self.index.executemany("INSERT OR REPLACE INTO held VALUES (?, ?)", rows)
-
-    @staticmethod
-    def _row(member: Member, shard: StoredShard, row: int) -> tuple[bytes, bytes]:
-        digests = {part: column[row] for part, column in shard.digests.items() if column[row]}
-        held = [digests, member.shard, row, member.split]
-        return to_bytes(shard.names[row]), msgspec.json.encode(held)
+        self._is_empty = not contents.members
+        items = (_held(*place) for place in store.rows(contents))
+        self._held = DiskMap(items, msgspec.json.encode, msgspec.json.Decoder(Held).decode)
 
     def get(self, name: str) -> Held | None:
-        query = "SELECT held FROM held WHERE name = ?"
-        found = self.index.execute(query, [to_bytes(name)]).fetchone()
-        return Held(*msgspec.json.decode(found[0])) if found else None
+        return self._held.get(name)
 
     def of(self, names: Iterable[str]) -> dict[str, Held]:
         """Return what the store has under some names."""
-        if self.is_empty:
+        if self._is_empty:
             return {}
         found = {name: self.get(name) for name in names}
         return {name: held for name, held in found.items() if held}
 
     def names(self) -> Iterator[str]:
-        return (to_text(name) for (name,) in self.index.execute("SELECT name FROM held"))
+        return self._held.names()
 
 
-def without_rows(members: Sequence[Member], superseded: Iterable[Held]) -> list[Member]:
-    """Return the members with these rows marked as replaced."""
+def _held(member: Member, shard: StoredShard, row: int) -> tuple[str, Held]:
+    digests = {part: column[row] for part, column in shard.digests.items() if column[row]}
+    return shard.names[row], Held(digests, member.shard, row, member.split)
+
+
+def earlier_members(
+    members: Sequence[Member], added: Sequence[Member], superseded: Iterable[Held]
+) -> list[Member]:
+    """Return the members that stay beside those added, with these rows marked as replaced."""
+    # A shard's name comes from its content, so one that is written again is the same one.
+    rewritten = {member.shard for member in added}
     rows = defaultdict(set)
     for held in superseded:
         rows[held.shard].add(held.row)
     marked = []
     for member in members:
-        replaced = sorted(rows[member.shard].union(member.replaced))
-        marked.append(msgspec.structs.replace(member, replaced=replaced))
+        if member.shard not in rewritten:
+            replaced = sorted(rows[member.shard].union(member.replaced))
+            marked.append(msgspec.structs.replace(member, replaced=replaced))
     return marked
 
 

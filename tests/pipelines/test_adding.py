@@ -37,6 +37,12 @@ def correct(path):
     return Path(path).read_bytes()
 
 
+def predicted_names(model_path, image):
+    """Return the name of the class that a model gives to each pixel."""
+    model = segdask.load(model_path)
+    return np.array(model.classes)[model.predict(image).labels]
+
+
 @either_output
 def test_the_same_model_adds_masks_and_rows(cli, model_path, out):
     cli("predict", model_path, "monday", "-o", out, "--confidence")
@@ -46,9 +52,7 @@ def test_the_same_model_adds_masks_and_rows(cli, model_path, out):
     assert sorted(listed(out, parts=("image", "mask"))[1]) == names_in(out)
 
 
-def test_a_rerun_keeps_masks_that_were_copied_or_moved_and_those_of_images_that_have_gone(
-    cli, model_path
-):
+def test_a_rerun_keeps_masks_that_were_copied_or_moved_or_whose_images_have_gone(cli, model_path):
     cli("predict", model_path, "monday", "-o", "out")
     Path("out/masks/best").mkdir()
     shutil.copy("out/masks/100.png", "out/masks/copy.png")
@@ -105,15 +109,12 @@ def test_another_image_under_a_used_name_is_refused_until_it_is_told_to_overwrit
     cli("predict", model_path, "monday", "-o", out)
     shutil.move("tuesday/102.png", "tuesday/100.png")
     before = contents(out)
-    assert (
-        "another image of the name 100"
-        in cli("predict", model_path, "tuesday", "-o", out, status=1).err
-    )
+    refused = cli("predict", model_path, "tuesday", "-o", out, status=1)
+    assert "another image of the name 100" in refused.err
     assert contents(out) == before
     cli("predict", model_path, "tuesday", "-o", out, "--overwrite")
-    classes, found = listed(out, parts=("image", "mask"))
-    expected = segdask.load(model_path).predict("tuesday/100.png").labels
-    assert (found["100"].mask == np.array(classes)[expected]).all()
+    _, found = listed(out, parts=("image", "mask"))
+    assert (found["100"].mask == predicted_names(model_path, "tuesday/100.png")).all()
     assert sorted(found) == ["100", "101", "103"]
 
 
@@ -151,29 +152,22 @@ def test_a_corrected_mask_is_kept_and_counted_and_its_classes_never_change(
     meaning = listed("out")[1]["100"].mask
     shutil.copy("tuesday/102.png", "monday")
     assert "1 corrected mask kept" in cli("predict", model_path, "monday", "-o", "out").out
-    assert (
-        "1 corrected mask kept"
-        in cli("predict", other_model_path, "monday", "-o", "out", "--overwrite").out
-    )
+    overwritten = cli("predict", other_model_path, "monday", "-o", "out", "--overwrite")
+    assert "1 corrected mask kept" in overwritten.out
     cli("predict", other_model_path, "tuesday/103.png", "-o", "out")
     found = listed("out")[1]
     assert Path("out/masks/100.png").read_bytes() == corrected
     assert (found["100"].mask == meaning).all()
-    other = segdask.load(other_model_path)
     for image in ("monday/102.png", "tuesday/103.png"):
-        assert (
-            found[Path(image).stem].mask == np.array(other.classes)[other.predict(image).labels]
-        ).all()
+        assert (found[Path(image).stem].mask == predicted_names(other_model_path, image)).all()
 
 
 def test_a_corrected_mask_is_never_given_to_another_image(cli, model_path):
     cli("predict", model_path, "monday", "-o", "out")
     corrected = correct("out/masks/100.png")
     shutil.copy("tuesday/102.png", "monday/100.png")
-    assert (
-        "corrected"
-        in cli("predict", model_path, "monday", "-o", "out", "--overwrite", status=1).err
-    )
+    refused = cli("predict", model_path, "monday", "-o", "out", "--overwrite", status=1)
+    assert "corrected" in refused.err
     assert Path("out/masks/100.png").read_bytes() == corrected
 
 
@@ -200,7 +194,8 @@ def test_a_second_run_at_the_same_time_is_refused(model_path, job):
     command = [*COMMAND, *job.replace("MODEL", str(model_path)).split()]
     with locked(str(Path("out").absolute())):
         refused = subprocess.run(command, capture_output=True, text=True)
-    assert (refused.returncode, "being written by another run" in refused.stderr) == (1, True)
+    assert refused.returncode == 1
+    assert "being written by another run" in refused.stderr
     assert not Path("out").exists()
 
 

@@ -1,6 +1,5 @@
 """Each row of ../shared/inputs/README.md that has files."""
 
-import csv
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 
 import segdask
 from tests.shared import SHARED, needs_shared
-from tests.tools import COMMAND, read
+from tests.tools import COMMAND, read, table
 
 pytestmark = needs_shared
 
@@ -24,46 +23,41 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["masks", "regions"])
 def results(request, inputs):
-    """The folder of results, after a run that must have ended with status 3 and no traceback."""
+    """The folder of results, after a run that must end with status 3 and no traceback."""
     command = ["predict", "clean.model"] if request.param == "masks" else ["segment"]
-    done = subprocess.run(
-        [*COMMAND, *command, "images", "-o", request.param],
-        cwd=inputs,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, "Traceback" in done.stderr, "3 failed" in done.stdout) == (
-        3,
-        False,
-        True,
-    )
+    arguments = [*COMMAND, *command, "images", "-o", request.param]
+    done = subprocess.run(arguments, cwd=inputs, capture_output=True, text=True)
+    assert done.returncode == 3
+    assert "Traceback" not in done.stderr
+    assert "3 failed" in done.stdout
     return inputs / request.param / request.param
 
 
-SAME = [
-    "turned",
-    "lossless",
-    "scan",
-    "really_png",
-    "SHOUTING",
-    "café 猫",
-    "opaque_alpha",
-    "=1+1",
-    "<b>bold",
-]
+# Each file, and another that holds the same picture.
+SAME_PICTURES = {
+    "turned": "plain",
+    "lossless": "plain",
+    "scan": "plain",
+    "really_png": "plain",
+    "SHOUTING": "plain",
+    "café 猫": "plain",
+    "opaque_alpha": "plain",
+    "=1+1": "plain",
+    "<b>bold": "plain",
+    "grey16": "grey8",
+    "cutout": "cutout_on_white",
+}
 
 
-@pytest.mark.parametrize(
-    ("name", "like"),
-    [*((n, "plain") for n in SAME), ("grey16", "grey8"), ("cutout", "cutout_on_white")],
-)
+@pytest.mark.parametrize(("name", "like"), SAME_PICTURES.items())
 def test_the_same_picture_gives_the_same_result(results, name, like):
     assert (results / f"{name}.png").read_bytes() == (results / f"{like}.png").read_bytes()
 
 
 @pytest.mark.parametrize("name", ["print_cmyk", "palette"])
 def test_a_lossy_copy_gives_nearly_the_same_result(results, name):
-    copy, plain = read(results / f"{name}.png"), read(results / "plain.png")
+    copy = read(results / f"{name}.png")
+    plain = read(results / "plain.png")
     assert plain.max() > 0
     if results.name == "masks":
         assert (copy == plain).mean() > 0.98
@@ -79,26 +73,17 @@ def test_a_degenerate_image_gets_a_result_of_its_size(results, name, shape):
 
 
 def test_images_that_would_share_a_name_get_a_result_each(results):
-    assert (
-        len(
-            {
-                (results / f"{name}.png").read_bytes()
-                for name in ("a/img", "b/img", "twin.png", "twin.bmp")
-            }
-        )
-        == 4
-    )
+    names = ("a/img", "b/img", "twin.png", "twin.bmp")
+    distinct = {(results / f"{name}.png").read_bytes() for name in names}
+    assert len(distinct) == len(names)
 
 
 def test_broken_files_are_listed_with_their_cause_and_other_files_ignored(results):
-    with open(results.parent / "failed.csv") as file:
-        causes = {row["image"]: row["cause"] for row in csv.DictReader(file)}
+    causes = {row["image"]: row["cause"] for row in table(results.parent / "failed.csv")}
     assert causes.keys() == {"cut_short", "empty", "not_found"}
-    assert (
-        "cut short" in causes["cut_short"],
-        "empty" in causes["empty"],
-        "web page" in causes["not_found"],
-    ) == (True,) * 3
+    assert "cut short" in causes["cut_short"]
+    assert "empty" in causes["empty"]
+    assert "web page" in causes["not_found"]
     assert len(list(results.rglob("*.png"))) == 23
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import segdask
 from segdask.formats.tools.native import Folder
-from tests.tools import contents, encode, listed, read, table
+from tests.tools import contents, encode, listed, read, table, write_swatches
 
 READABLE = ["folder", "coco", "voc", "cvat", "labelme", "yolo", "webdataset", "parquet"]
 
@@ -29,11 +29,9 @@ def test_a_photograph_that_has_changed_is_not_paired_with_its_old_mask(cli, mode
     (data / "images/102.png").unlink()
     cli("export", "out", "-o", "copy", status=3)
     causes = {row["image"]: row["cause"] for row in table("copy/failed.csv")}
-    assert ("has changed" in causes.pop("100"), "has gone" in causes.pop("102"), causes) == (
-        True,
-        True,
-        {},
-    )
+    assert causes.keys() == {"100", "102"}
+    assert "has changed" in causes["100"]
+    assert "has gone" in causes["102"]
     assert sorted(listed("copy")[1]) == ["101", "103", "104", "105"]
 
 
@@ -58,6 +56,47 @@ def test_a_stopped_export_is_refused_and_resumes_without_what_has_left_its_sourc
 def test_an_export_inside_its_source_is_not_read_back(data, name):
     segdask.export(data / "images", data / "images/copy", name)
     assert len(segdask.open(data / "images")) == len(segdask.open(data / "images/copy")) == 6
+
+
+@pytest.mark.parametrize("name", ["folder", "coco"])
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_a_list_with_masks_and_classes_is_exported_as_its_dataset_is(data, as_arrays, name):
+    images = sorted((data / "images").iterdir())
+    masks = sorted((data / "masks").iterdir())
+    if as_arrays:
+        images = {path.stem: read(path) for path in images}
+        masks = [read(path) for path in masks]
+    given = segdask.open(images, masks=masks, classes=segdask.open(data).classes)
+    segdask.export(given, "of-list", name)
+    segdask.export(data, "of-dataset", name)
+    classes, found = listed("of-list")
+    expected_classes, expected = listed("of-dataset")
+    assert classes == expected_classes
+    assert found.keys() == expected.keys()
+    for image in expected:
+        assert (found[image].mask == expected[image].mask).all()
+        assert (read(f"of-list/images/{image}.png") == read(data / f"images/{image}.png")).all()
+
+
+@pytest.mark.parametrize("source", [["photos/0001.png", "photos/0002.png"], "photos/000[12].png"])
+def test_some_files_are_exported_into_a_new_folder_beside_them(source):
+    before = contents(write_swatches("photos", [1, 2, 3]))
+    segdask.export(source, "photos/copy")
+    assert contents("photos/copy/images") == contents("photos", "000[12].png")
+    assert before.items() <= contents("photos").items()
+    assert len(segdask.open("photos")) == 3
+
+
+def test_a_stopped_export_of_arrays_resumes_from_another_working_directory(tmp_path, monkeypatch):
+    images = [np.zeros((4, 4), np.uint8)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "finish", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            segdask.export(images, tmp_path / "copy")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    segdask.export(images, tmp_path / "copy")
+    assert len(segdask.open(tmp_path / "copy")) == 1
 
 
 @pytest.mark.parametrize("name", READABLE)
@@ -86,17 +125,18 @@ def test_an_image_without_labels_does_not_become_an_empty_scene(data, name):
     (data / "masks/100.png").unlink()
     segdask.export(data, "copy", name)
     found = listed("copy")[1]
-    assert (found["100"].mask, found["100"].labels.get("tags"), len(found)) == (None, None, 6)
+    assert len(found) == 6
+    assert found["100"].mask is None
+    assert found["100"].labels.get("tags") is None
     assert found["101"].mask is not None
 
 
 def test_other_tools_get_a_turned_photograph_upright(data):
     upright = Image.open(data / "images/100.png")
     exif = Image.Exif()
-    exif[0x0112] = 6
-    (data / "images/100.png").write_bytes(
-        encode(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
-    )
+    exif[ExifTags.Base.Orientation] = 6  # to be turned a quarter clockwise
+    turned = upright.transpose(Image.Transpose.ROTATE_90)
+    (data / "images/100.png").write_bytes(encode(turned, exif=exif))
     expected = np.asarray(upright)
     segdask.export(data, "copy", "coco")
     assert (read("copy/images/100.png") == expected).all()
@@ -116,9 +156,10 @@ def test_predictions_have_scores_and_the_ids_of_their_source_and_cocoeval_runs(m
     assert "model-labelled" in found.dataset["info"]["description"]
     assert len({one["score"] for one in found.anns.values()}) > 6
     judge = COCOeval(COCO("truth/instances.json"), found, "segm")
-    for step in (judge.evaluate, judge.accumulate, judge.summarize):
-        step()
-    assert judge.stats[1] > 0.6
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
+    assert judge.stats[1] > 0.6  # the average precision at an IoU of 0.5
 
 
 def test_a_format_with_no_place_for_scores_gets_a_table_of_them(model_path, data):
@@ -136,11 +177,9 @@ def test_captions_and_urls_are_carried_with_predictions_too(model_path, data, na
     segdask.predict(model_path, data).write("out")
     segdask.export("out", "copy", name)
     labels = listed("copy")[1]["100"].labels
-    assert (labels["caption"], labels["more_captions"], labels["url"]) == (
-        "=A lawn",
-        ["Sky"],
-        "https://example.com/a",
-    )
+    assert labels["caption"] == "=A lawn"
+    assert labels["more_captions"] == ["Sky"]
+    assert labels["url"] == "https://example.com/a"
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""A store takes in images and labels, and loses none that it has."""
+
 import io
 import json
 import shutil
@@ -8,11 +10,11 @@ import numpy as np
 import pytest
 
 import segdask
-from segdask.pipelines.sources.locations import list_source
 from tests.tools import contents, encode, listed, read, table, write_swatches
 
 
 def levels(source):
+    """Return the red level of each image, which tells the swatches apart."""
     return segdask.open(source).map(lambda image: int(image[0, 0, 0])).compute()
 
 
@@ -23,11 +25,13 @@ def data(scenes):
     return data
 
 
-def same_labels(first, second):
-    return first.keys() == second.keys() and all(
-        np.array_equal(one.mask, second[name].mask) and one.labels == second[name].labels
-        for name, one in first.items()
-    )
+def assert_holds(store, expected):
+    """Check that a store has just these images, with their masks and other labels."""
+    _, found = listed(store)
+    assert found.keys() == expected.keys()
+    for name, image in found.items():
+        assert np.array_equal(image.mask, expected[name].mask)
+        assert image.labels == expected[name].labels
 
 
 def test_a_second_batch_through_one_inbox_replaces_nothing_unless_asked(cli):
@@ -51,9 +55,9 @@ def test_labels_that_the_source_has_lost_stay_and_new_ones_are_added(cli, data):
     (data / "tags.csv").write_text("image,tags\n101.png,sheep\n")
     assert "6 images keep labels" in cli("ingest", data, "-o", "all.zarr").err
     expected["101"].labels["tags"] = ["sheep"]
-    assert same_labels(listed("all.zarr")[1], expected)
+    assert_holds("all.zarr", expected)
     cli("ingest", data, "-o", "all.zarr", "--overwrite")
-    assert same_labels(listed("all.zarr")[1], listed(data)[1])
+    assert_holds("all.zarr", listed(data)[1])
 
 
 def test_a_changed_label_is_listed_as_failed_and_the_stored_one_stays(cli, data):
@@ -63,7 +67,7 @@ def test_a_changed_label_is_listed_as_failed_and_the_stored_one_stays(cli, data)
     (data / "tags.csv").write_text("image,tags\n100.png,sheep\n")
     cli("ingest", data, "-o", "all.zarr", status=3)
     assert [row["image"] for row in table("all.zarr/failed.csv")] == ["100", "101"]
-    assert same_labels(listed("all.zarr")[1], expected)
+    assert_holds("all.zarr", expected)
 
 
 def test_reordered_classes_change_the_meaning_of_no_mask(cli, data):
@@ -72,12 +76,13 @@ def test_reordered_classes_change_the_meaning_of_no_mask(cli, data):
     shutil.move(data / "images/105.png", "held")
     cli("ingest", data, "-o", "all.zarr")
     shutil.move("held/105.png", data / "images")
-    (data / "classes.txt").write_text("\n".join((data / "classes.txt").read_text().split()[::-1]))
+    classes = (data / "classes.txt").read_text().split()
+    (data / "classes.txt").write_text("\n".join(reversed(classes)))
     for path in (data / "masks").iterdir():
         path.write_bytes(encode(5 - read(path)))
     (data / "masks/101.png").unlink()
     cli("ingest", data, "-o", "all.zarr")
-    assert same_labels(listed("all.zarr")[1], expected)
+    assert_holds("all.zarr", expected)
 
 
 def test_masks_without_classes_do_not_join_a_store_that_has_them(cli, data, patchwork):
@@ -87,10 +92,49 @@ def test_masks_without_classes_do_not_join_a_store_that_has_them(cli, data, patc
 
 
 def test_a_folder_of_other_files_is_not_made_a_store(cli):
-    assert (
-        "holds other files"
-        in cli("ingest", write_swatches("a", [1]), "-o", write_swatches("b", [2]), status=1).err
-    )
+    write_swatches("source", [1])
+    write_swatches("occupied", [2])
+    assert "holds other files" in cli("ingest", "source", "-o", "occupied", status=1).err
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_a_list_is_ingested_with_its_masks_and_classes(data, as_arrays):
+    (data / "tags.csv").unlink()
+    classes, expected = listed(data)
+    images = sorted((data / "images").iterdir())
+    masks = sorted((data / "masks").iterdir())
+    if as_arrays:
+        images = {path.stem: read(path) for path in images}
+        masks = [read(path) for path in masks]
+    given = segdask.open(images, masks=masks, classes=classes)
+    assert segdask.ingest(given, "all.zarr").n_done == 6
+    assert segdask.open("all.zarr").classes == classes
+    assert_holds("all.zarr", expected)
+    assert levels("all.zarr") == levels(data)
+    assert segdask.ingest(given, "all.zarr").n_reused == 6
+
+
+def test_a_second_list_of_arrays_does_not_replace_the_first_whose_names_it_shares():
+    segdask.ingest([np.full((4, 4), 1, np.uint8)], "all.zarr")
+    summary = segdask.ingest([np.full((4, 4), level, np.uint8) for level in (2, 3)], "all.zarr")
+    assert [failure.image for failure in summary.failures()] == ["0"]
+    assert levels("all.zarr") == {"0": 1, "1": 3}
+
+
+@pytest.mark.parametrize("source", [["photos/0001.png", "photos/0002.png"], "photos/000[12].png"])
+def test_some_files_are_ingested_into_a_store_beside_them(source):
+    before = contents(write_swatches("photos", [1, 2, 3]))
+    segdask.ingest(source, "photos/some.zarr")
+    assert levels("photos/some.zarr") == {"0001": 1, "0002": 2}
+    assert before.items() <= contents("photos").items()
+    assert levels("photos") == {"0001": 1, "0002": 2, "0003": 3}
+
+
+def test_the_folder_of_a_list_of_files_is_not_made_their_store():
+    before = contents(write_swatches("photos", [1]))
+    with pytest.raises(segdask.SegdaskError, match="holds, the source"):
+        segdask.ingest(["photos/0001.png"], "photos")
+    assert contents("photos") == before
 
 
 def write_archive(path, numbers, prefix="00000"):
@@ -118,8 +162,8 @@ def test_webdataset_shards_are_read_with_their_labels():
     Path("web/00000_stats.json").write_text("{}")
     segdask.ingest("web", "web.zarr")
     assert levels("web.zarr") == levels("web") == {"000000001": 1, "000000002": 2, "000010003": 3}
-    (record,) = list_source(str(Path("web.zarr").resolve())).select(["000000002"]).read("labels")
-    assert json.loads(record.parts["labels"]) == {"caption": "A cow", "tags": ["cow", "hay"]}
+    _, found = listed("web.zarr")
+    assert found["000000002"].labels == {"caption": "A cow", "tags": ["cow", "hay"]}
 
 
 @pytest.mark.parametrize(
@@ -131,6 +175,7 @@ def test_webdataset_shards_are_read_with_their_labels():
         (lambda data, at: data[: at + 512] + b"\0" * 300 + data[at + 812 :], [0, 1, 3, 4]),
         (lambda data, at: b"not an archive", []),
     ],
+    ids=["cut in an image", "cut before one", "bad header", "bad image", "no archive"],
 )
 def test_a_broken_archive_loses_only_its_unreadable_images(cli, damage, kept):
     at = write_archive("web/00000.tar", range(5))[2]

@@ -20,11 +20,12 @@ def binary(scenes):
     data = Path(shutil.copytree(scenes / "test", "data"))
     (data / "classes.txt").write_text("ground\nsky\n")
     for path in (data / "masks").iterdir():
-        Image.fromarray(np.uint8(255) * (read(path) == 0)).save(path)
+        Image.fromarray(np.where(read(path) == 0, 255, 0).astype(np.uint8)).save(path)
     return data
 
 
 def save_with_ones(*paths):
+    """Save white masks again, with 1 in the place of 255."""
     for path in paths:
         Image.fromarray(read(path) // 255).save(path)
 
@@ -51,12 +52,10 @@ def test_a_white_mask_among_masks_of_ones_is_named_and_a_table_settles_it(cli, b
 def test_soft_edges_are_named(cli, binary, has_classes):
     if not has_classes:
         (binary / "classes.txt").unlink()
-    Image.open(binary / "masks/103.png").filter(ImageFilter.GaussianBlur(1)).save(
-        binary / "masks/103.png"
-    )
-    assert (
-        "masks/103.png: the edges are soft" in cli("train", binary, "-o", "m.model", status=1).err
-    )
+    path = binary / "masks/103.png"
+    Image.open(path).filter(ImageFilter.GaussianBlur(1)).save(path)
+    refused = cli("train", binary, "-o", "m.model", status=1)
+    assert "masks/103.png: the edges are soft" in refused.err
 
 
 def test_white_masks_beside_a_longer_list_of_classes_are_named(cli, binary):
@@ -98,6 +97,7 @@ def test_void_stays_void_in_an_export_of_two_classes(binary):
 
 
 def write(folder, classes, masks):
+    """Write a dataset whose images are the same as its masks."""
     for kind in ("images", "masks"):
         Path(folder, kind).mkdir(parents=True)
         for name, values in masks.items():
@@ -107,11 +107,8 @@ def write(folder, classes, masks):
 
 def test_names_are_matched_by_one_rule():
     write("truth", ["traffic light", "café", "sky"], {"a": np.uint8([[0, 1, 2]])})
-    write(
-        "out",
-        [unicodedata.normalize("NFD", "Café"), "Traffic_Light", "sky"],
-        {"a": np.uint8([[1, 0, 2]])},
-    )
+    decomposed = unicodedata.normalize("NFD", "Café")
+    write("out", [decomposed, "Traffic_Light", "sky"], {"a": np.uint8([[1, 0, 2]])})
     assert segdask.evaluate("out", "truth").mean_iou == 100
 
 
@@ -130,56 +127,47 @@ def test_a_class_is_what_its_file_says_whatever_its_name(name):
     mask = np.uint8([[0, 0, 1, 2]]).repeat(8, 0).repeat(8, 1)
     write("data", ["background", "cow", name], {"a": mask})
     segdask.export("data", "coco", "coco")
-    assert [
-        one["name"] for one in json.loads(Path("coco/instances.json").read_text())["categories"]
-    ] == ["cow", name]
+    categories = json.loads(Path("coco/instances.json").read_text())["categories"]
+    assert [category["name"] for category in categories] == ["cow", name]
     assert (listed("coco")[1]["a"].mask == np.array(["background", "cow", name])[mask]).all()
 
 
 def test_a_folder_named_other_is_a_class_unless_it_is_made_the_background(patchwork):
     for i, image in enumerate(sorted((patchwork / "train/images").iterdir())[:8]):
-        (folder := Path("data", "other" if i % 2 else "cloth")).mkdir(parents=True, exist_ok=True)
+        folder = Path("data", "other" if i % 2 else "cloth")
+        folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(image, folder)
     assert segdask.train("data", config="fast").classes == ("background", "cloth", "other")
-    assert segdask.train("data", config="fast", weak={"background": "other"}).classes == (
-        "cloth",
-        "other",
-    )
+    model = segdask.train("data", config="fast", weak={"background": "other"})
+    assert model.classes == ("cloth", "other")
 
 
 def test_some_classes_can_be_kept(cli, scenes):
     cli("train", scenes / "train", "-o", "m.model", "--classes", "Sky,tree", "--config", "fast")
     cli("predict", "m.model", scenes / "test", "-o", "out")
-    scores = json.loads(
-        cli("evaluate", "out", scenes / "test", "--classes", "sky,tree", "--json").out
-    )
-    assert (
-        list(scores["classes"])
-        == Path("out/classes.txt").read_text().split()
-        == ["background", "sky", "tree"]
-    )
+    evaluated = cli("evaluate", "out", scenes / "test", "--classes", "sky,tree", "--json")
+    scores = json.loads(evaluated.out)
+    assert list(scores["classes"]) == ["background", "sky", "tree"]
+    assert Path("out/classes.txt").read_text().split() == ["background", "sky", "tree"]
     assert scores["global_accuracy"] > 90
     cli("export", scenes / "test", "-o", "copy", "--classes", "tree")
     assert (read("copy/masks/100.png") == (read(scenes / "test/masks/100.png") == 3)).all()
-    assert (
-        "Did you mean tree?"
-        in cli("train", scenes / "train", "-o", "x.model", "--classes", "tre", status=2).err
-    )
+    refused = cli("train", scenes / "train", "-o", "x.model", "--classes", "tre", status=2)
+    assert "Did you mean tree?" in refused.err
 
 
 def test_three_hundred_classes_are_learned_predicted_scored_and_exported(cli, rng):
     levels = np.linspace(10, 245, 7).astype(np.uint8)
     colours = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(-1, 3)[:300]
-    masks = {
-        i: rng.permutation(300).reshape(15, 20).repeat(10, 0).repeat(10, 1).astype(np.uint16)
-        for i in range(8)
-    }
+    masks = {}
+    for i in range(8):
+        squares = rng.permutation(300).reshape(15, 20).astype(np.uint16)
+        masks[i] = squares.repeat(10, 0).repeat(10, 1)
     write("data", [f"c{i}" for i in range(300)], masks)
     for name, mask in masks.items():
         Image.fromarray(colours[mask]).save(f"data/images/{name}.png")
-    segdask.predict(segdask.train("data", config="fast", smoothing={"strength": 0}), "data").write(
-        "out"
-    )
+    model = segdask.train("data", config="fast", smoothing={"strength": 0})
+    segdask.predict(model, "data").write("out")
     scores = segdask.evaluate("out", "data")
     assert read("out/masks/0.png").dtype == np.uint16
     assert scores.accuracies[255:].mean() > 10  # chance gives 0.3
@@ -197,5 +185,7 @@ def test_scoring_takes_memory_by_the_classes_that_are_present():
     scores = segdask.evaluate("out", "truth")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (scores.mean_iou, len(scores.classes), scores.true_pixels.sum()) == (100, 102, 300)
+    assert scores.mean_iou == 100
+    assert len(scores.classes) == 102
+    assert scores.true_pixels.sum() == 300
     assert peak < 10**8  # a table of all pairs would take 34 GB

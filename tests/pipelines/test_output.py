@@ -1,3 +1,5 @@
+"""Results never take the place of a dataset's own files, and are the same in any output."""
+
 import shutil
 from pathlib import Path
 
@@ -46,23 +48,20 @@ def test_stores_give_the_same_scores_as_folders_and_hold_no_png_files(cli, model
     cli("ingest", data, "-o", "data.zarr")
     cli("predict", model_path, data, "-o", "out")
     cli("predict", model_path, "data.zarr", "-o", "out.zarr")
-    assert (
-        cli("evaluate", "out.zarr", "data.zarr", "--json").out
-        == cli("evaluate", "out", data, "--json").out
-    )
+    of_stores = cli("evaluate", "out.zarr", "data.zarr", "--json").out
+    of_folders = cli("evaluate", "out", data, "--json").out
+    assert of_stores == of_folders
     assert not contents("out.zarr", "**/*.png")
 
 
 def test_a_photograph_of_fifty_megapixels_gets_a_mask_of_its_size(cli, model_path, data):
-    Image.open(data / "images/100.png").resize((8700, 5800), Image.Resampling.NEAREST).save(
-        "large.jpg"
-    )
+    small = Image.open(data / "images/100.png")
+    small.resize((8700, 5800), Image.Resampling.NEAREST).save("large.jpg")
     cli("predict", model_path, "large.jpg", "-o", "out")
     mask = read("out/masks/large.png")
     assert mask.shape == (5800, 8700)
-    assert (
-        np.asarray(Image.fromarray(mask).resize((240, 160), 0)) == read(data / "masks/100.png")
-    ).mean() > 0.7
+    shrunk = np.asarray(Image.fromarray(mask).resize(small.size, Image.Resampling.NEAREST))
+    assert (shrunk == read(data / "masks/100.png")).mean() > 0.7
 
 
 def test_one_image_gets_the_same_labels_from_python(cli, model_path, data):

@@ -1,4 +1,4 @@
-"""A collection's stages run wherever it is taken, and what cannot be taken is refused in one line."""
+"""A collection's stages run wherever it is taken. What cannot be taken is refused in one line."""
 
 from pathlib import Path
 
@@ -19,43 +19,37 @@ def test_lazy_masks_are_exported_scored_and_ingested_as_written_ones_are(model_p
     masks.write("out")
     segdask.export("out", "written", "coco")
     assert contents("lazy") == contents("written")
-    assert (
-        segdask.evaluate(masks, scenes / "test").mean_iou
-        == segdask.evaluate("out", scenes / "test").mean_iou
-    )
+    of_lazy = segdask.evaluate(masks, scenes / "test")
+    of_written = segdask.evaluate("out", scenes / "test")
+    assert of_lazy.mean_iou == of_written.mean_iou
     segdask.ingest(masks, "all.zarr")
     assert (listed("all.zarr")[1]["100"].mask == listed("out")[1]["100"].mask).all()
 
 
 def test_a_map_of_masks_gives_masks(model_path, scenes):
-    segdask.export(
-        segdask.predict(model_path, scenes / "test").map(lambda mask: np.minimum(mask, 1)), "copy"
-    )
+    masks = segdask.predict(model_path, scenes / "test")
+    segdask.export(masks.map(lambda mask: np.minimum(mask, 1)), "copy")
     assert np.unique(read("copy/masks/100.png")).tolist() == [0, 1]
 
 
 def test_mapped_images_are_learned_from_ingested_and_labelled(scenes):
     mapped = segdask.open(scenes / "test").map(negative)
     segdask.ingest(mapped, "negatives.zarr")
-    assert (
-        segdask.open("negatives.zarr").compute()["100"]
-        == negative(read(scenes / "test/images/100.png"))
-    ).all()
+    expected = negative(read(scenes / "test/images/100.png"))
+    assert (segdask.open("negatives.zarr").compute()["100"] == expected).all()
     model = segdask.train(mapped, config="fast")
     assert model.packed == segdask.train("negatives.zarr", config="fast").packed
-    assert (
-        segdask.predict(model, mapped).compute()["100"]
-        == model.predict(mapped.compute()["100"]).labels
-    ).all()
+    masks = segdask.predict(model, mapped).compute()
+    assert (masks["100"] == model.predict(expected).labels).all()
     assert segdask.search(mapped, mapped.compute()["103"], 1)[0].name == "103"
 
 
 def test_an_image_whose_map_fails_is_listed_and_the_rest_go_on():
     images = segdask.open(write_swatches("images", range(3)))
-    summary = segdask.ingest(
-        images.map(lambda image: image if image[0, 0, 0] else "text"), "all.zarr"
-    )
-    assert (summary.n_done, [failure.image for failure in summary.failures()]) == (2, ["0000"])
+    mapped = images.map(lambda image: image if image[0, 0, 0] else "text")
+    summary = segdask.ingest(mapped, "all.zarr")
+    assert summary.n_done == 2
+    assert [failure.image for failure in summary.failures()] == ["0000"]
 
 
 def test_boxes_do_not_go_with_an_image_that_a_map_has_resized():
@@ -69,7 +63,8 @@ def test_boxes_do_not_go_with_an_image_that_a_map_has_resized():
     "call",
     [
         lambda: segdask.open(np.zeros((4, 4))),
-        lambda: segdask.open(["a.png"]),
+        lambda: segdask.open([]),
+        lambda: segdask.open(["nowhere.png"]).compute(),
         lambda: segdask.open(".").map(3),
         lambda: segdask.open(".").segment().write(None),
         lambda: segdask.train(None),

@@ -27,11 +27,11 @@ class Exported(NamedTuple):
     lost: list[str]  # the kinds of label that it has, and that the format has no place for
     labels: ImageLabels
     scores: list[BoxRow]  # of the objects that have a score
-    own: object  # what the format's method `note` gave
+    own: object  # what the format's method `keep_for_finish` gave
 
 
 AllExported = Callable[[], Iterable[Exported]]
-"""Gives the notes of all images, as often as it is called, for one pass at a time."""
+"""Gives the rows of all images, as often as it is called, for one pass at a time."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Format:
     """A format that is read overrides `read`.
 
     One that is written overrides `write` or `write_shard`, which run on the workers, a shard at a
-    time. Then `finish` runs once, on the client, with a note of each image.
+    time. Then `finish` runs once, on the client, with a row for each image.
     """
 
     holds: ClassVar[frozenset[str]] = frozenset()
@@ -86,11 +86,11 @@ class Format:
         """Yield the files of one image."""
         raise NotImplementedError
 
-    def note(self, item: Item) -> object:
+    def keep_for_finish(self, item: Item) -> object:
         """Return what else `finish` needs to know of an image, as JSON values."""
         return None
 
-    def finish(self, notes: AllExported) -> Files:
+    def finish(self, exported: AllExported) -> Files:
         """Yield the files that speak of all images."""
         if self.classes:
             yield "classes.txt", format_lines(self.classes)

@@ -18,7 +18,7 @@ _BOX_COLUMNS = ("image", "label", "x0", "y0", "x1", "y1")
 
 
 class Folder(Format):
-    """A dataset folder. An image's note is its boxes."""
+    """A dataset folder. What `finish` needs of an image is its boxes."""
 
     holds = frozenset(["tags", "ignored", "void"])
     heeds_orientation = True
@@ -32,42 +32,42 @@ class Folder(Format):
         if instances:
             yield f"instances/{item.name}.png", instances
 
-    def note(self, item: Item) -> list[BoxRow]:
+    def keep_for_finish(self, item: Item) -> list[BoxRow]:
         return boxes_of(item)
 
-    def finish(self, notes: AllExported) -> Files:
-        yield from super().finish(notes)
-        if any("tags" in note.labels for note in notes()):
-            yield "tags.csv", format_table(("image", "tags"), _tag_rows(notes))
-        if any(note.labels.get("ignored") for note in notes()):
+    def finish(self, exported: AllExported) -> Files:
+        yield from super().finish(exported)
+        if any("tags" in image.labels for image in exported()):
+            yield "tags.csv", format_table(("image", "tags"), _tag_rows(exported))
+        if any(image.labels.get("ignored") for image in exported()):
             columns = (*_BOX_COLUMNS, "difficult")
-            yield "boxes.csv", format_table(columns, _box_rows_with_difficulty(notes))
-        elif any(_noted_boxes(note) for note in notes()):
-            yield "boxes.csv", format_table(_BOX_COLUMNS, _box_rows(notes))
+            yield "boxes.csv", format_table(columns, _box_rows_with_difficulty(exported))
+        elif any(_kept_boxes(image) for image in exported()):
+            yield "boxes.csv", format_table(_BOX_COLUMNS, _box_rows(exported))
 
 
-def _noted_boxes(note: Exported) -> list[BoxRow]:
-    return cast(list[BoxRow], note.own)
+def _kept_boxes(image: Exported) -> list[BoxRow]:
+    return cast(list[BoxRow], image.own)
 
 
-def _tag_rows(notes: AllExported) -> Iterator[tuple[str, str]]:
-    for note in notes():
-        if "tags" in note.labels:
-            yield note.path, "|".join(note.labels["tags"])
+def _tag_rows(exported: AllExported) -> Iterator[tuple[str, str]]:
+    for image in exported():
+        if "tags" in image.labels:
+            yield image.path, "|".join(image.labels["tags"])
 
 
-def _box_rows(notes: AllExported) -> Iterator[list[object]]:
-    for note in notes():
-        for box in _noted_boxes(note):
-            yield [note.path, *box]
+def _box_rows(exported: AllExported) -> Iterator[list[object]]:
+    for image in exported():
+        for box in _kept_boxes(image):
+            yield [image.path, *box]
 
 
-def _box_rows_with_difficulty(notes: AllExported) -> Iterator[list[object]]:
-    for row in _box_rows(notes):
+def _box_rows_with_difficulty(exported: AllExported) -> Iterator[list[object]]:
+    for row in _box_rows(exported):
         yield [*row, 0]
-    for note in notes():
-        for box in note.labels.get("ignored", ()):
-            yield [note.path, *box, 1]
+    for image in exported():
+        for box in image.labels.get("ignored", ()):
+            yield [image.path, *box, 1]
 
 
 class WebDataset(Format):

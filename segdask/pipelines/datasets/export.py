@@ -4,18 +4,15 @@ import json
 import logging
 import re
 import reprlib
-import sqlite3
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, count
-from typing import Any, NamedTuple
+from typing import IO
 
-import msgspec
-
-from segdask.core.errors import ImageError, UsageError
+from segdask.core.errors import UsageError
 from segdask.core.names import find_background, number_names, plain_name, unite_names
 from segdask.core.settings import suggest
 from segdask.dataflow.job import Done, Job
@@ -23,45 +20,24 @@ from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Record, Shard, to_bytes
-from segdask.formats.images import read_shape, suffix_of, upright_copy, verify
-from segdask.formats.labels.annotations import split_tags
-from segdask.formats.labels.legend import (
-    Legend,
-    Wanted,
-    choose_classes,
-    read_mask,
-    require_same_size,
-)
-from segdask.formats.labels.masks import decode_instances, decode_regions, encode_mask, is_ours
+from segdask.formats.labels.legend import Legend, Wanted, choose_classes
 from segdask.formats.layouts.class_folders import tagged_by_folder
 from segdask.formats.layouts.splits import without_split_folder
 from segdask.formats.text import format_table, safe_name
 from segdask.formats.tools import FORMATS
 from segdask.formats.tools.format import AllExported, Exported, Files, Format
-from segdask.formats.tools.objects.items import Item
-from segdask.formats.tools.objects.shapes import AnnotatedObject
 from segdask.pipelines import collection
+from segdask.pipelines.datasets.export_shard import LOSSES, PARTS, ShardWriter, prepare
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.datasets.new_folder import NewFolder
 from segdask.pipelines.datasets.survey import read_legend
-from segdask.pipelines.outputs.result_parts import CLASS_CONFIDENCES
 from segdask.pipelines.outputs.run_record import failure_table
-from segdask.pipelines.outputs.tables import file_suffix
+from segdask.store.disk_map import text_map
 
-_OF_THE_MODEL = (
-    "found",
-    "instances",
-    "confidence",
-)  # parts that no longer hold once a result has been corrected
-_PARTS = ("image", "mask", "labels", "objects", "tags", CLASS_CONFIDENCES, *_OF_THE_MODEL)
-_SHARD_SIZE = 256
+_SHARD_SIZE = 256  # images; chosen by hand
 _LONGEST_STEP = 240  # bytes of a file's name, which leaves room for a suffix within the usual 255
-_LOSSES = {
-    "tags": "tags",
-    "ignored": "crowds and difficult objects, which are left out",
-    "void": "void, which lies outside every object",
-    "boxes": "boxes without a mask",
-}
+# A byte that is no UTF-8, as in a name in Latin-1, or a control character such as a line break.
+_UNPRINTABLE = re.compile("[\udc80-\udcff\x00-\x1f]")
 
 log = logging.getLogger("segdask")
 
@@ -75,7 +51,38 @@ def export(
 ) -> Summary:
     """Write images with their labels, or with the results of `predict` or `mine`, to a new folder.
 
-    All splits are written, and kept apart, unless `split` picks one. `classes` keeps only some.
+    Parameters
+    ----------
+    source : collection, or whatever `segdask.open` takes
+        A dataset, a store, an output, or lazy masks.
+    out : path or URL
+        A new or empty folder. If the export is stopped, the same call resumes it.
+    format : str
+        Such as "folder", "coco", "voc", "yolo", "cvat", "labelme", "webdataset" or "parquet".
+    split : str, optional
+        One of a dataset's splits. By default all are written, and kept apart.
+    classes : list of str, optional
+        The classes to keep. The others become the background.
+
+    Returns
+    -------
+    Summary
+        The images that failed are also listed in `failed.csv`.
+
+    Examples
+    --------
+    >>> segdask.export("scenes/test", "for-coco", "coco")
+    6 images done, 0 failed
+
+    A list of images may come with masks and classes:
+
+    >>> image = np.zeros((4, 6, 3), np.uint8)
+    >>> mask = np.eye(4, 6, dtype=np.uint8)
+    >>> data = segdask.open([image], masks=[mask], classes=["ground", "wire"])
+    >>> segdask.export(data, "wires")
+    1 image done, 0 failed
+    >>> segdask.open("wires").classes
+    ('ground', 'wire')
     """
     kind = FORMATS.get(str(format).lower())
     if kind is None:
@@ -95,58 +102,67 @@ def export(
 def write_dataset(
     session: Session, dataset: Dataset, folder: NewFolder, kind: type[Format], wanted: Wanted = None
 ) -> Summary:
+    """Have the workers write each image's files, and then write those that speak of all images."""
     session.workers_for(len(dataset), [dataset.url], [folder.url])
     legend = _settle_classes(session, dataset, wanted)
-    background = number_names(legend.classes).get(
-        plain_name(dataset.background or ""), find_background(legend.classes)
-    )
     has_splits = len(dataset.splits()) > 1
     splits: list[str | None] = list(dataset.splits()) if has_splits else [None]
+    background = _background_of(dataset, legend.classes)
     format = kind(legend.classes, background, splits, dataset.category_ids)
-    check = partial(_checked, legend, kind.heeds_orientation)
-    parts = [dataset.in_splits(split) if split else dataset for split in splits]
-    jobs = [Job("export", part, _PARTS, check, shard_size=_SHARD_SIZE) for part in parts]
+
+    step = partial(prepare, legend, kind.heeds_orientation)
+    subsets = [dataset.in_splits(split) if split else dataset for split in splits]
+    jobs = [Job("export", subset, PARTS, step, shard_size=_SHARD_SIZE) for subset in subsets]
     namer = _Namer(with_split_folder=has_splits and kind.has_split_folders)
-    numbers = count()
+    shard_numbers = count()
 
     def writer(shard: Shard) -> Callable[[list[Done[Record]]], list[Exported]]:
         split = shard.entries[0].split if has_splits else None
         names = {entry.name: namer.name(entry) for entry in shard.entries}
         only_listed = wanted is not None
-        return _ShardWriter(format, folder, next(numbers), split, names, only_listed).write
+        return ShardWriter(format, folder, next(shard_numbers), split, names, only_listed).write
 
     tasks = chain.from_iterable(job.tasks(writer) for job in jobs)
     summary = Summary()
+    # The images' rows wait in a file, so that their number costs no memory.
     with tempfile.TemporaryFile("w+") as spill:
-
-        def notes() -> Iterator[Exported]:
-            spill.seek(0)
-            for line in spill:
-                yield Exported(*json.loads(line))
-
-        for some in session.run(tasks, *jobs, summary=summary):
-            spill.writelines(f"{json.dumps(note)}\n" for note in some)
+        for rows in session.run(tasks, *jobs, summary=summary):
+            spill.writelines(f"{json.dumps(row)}\n" for row in rows)
         summary.conclude()
-        failures = [("failed.csv", failure_table(summary))] if summary.n_failed else []
-        folder.write("lists", [*format.finish(notes), *_side_tables(format, notes), *failures])
-        _tell_of_losses(notes)
+        exported = partial(_read_rows, spill)
+        lists = [*format.finish(exported), *_side_tables(format, exported)]
+        if summary.n_failed:
+            lists.append(("failed.csv", failure_table(summary)))
+        folder.write("lists", lists)
+        _warn_of_losses(exported)
     return summary
+
+
+def _read_rows(spill: IO[str]) -> Iterator[Exported]:
+    spill.seek(0)
+    for line in spill:
+        yield Exported(*json.loads(line))
 
 
 def _settle_classes(session: Session, dataset: Dataset, wanted: Wanted) -> Legend:
     """Return the legend over the masks' classes, and after them any that only boxes name."""
     legend = read_legend(dataset, session)
     use = ["boxes"] if wanted is None else ["boxes", "tags"]
-    named = filter(None, read_names(session, dataset, use))
-    others = sorted(
-        {name for own in named for name in (*own.names, *(box[0] for box in own.ignored))}
-    )
-    classes = unite_names(legend.classes, others)
-    return (
-        legend.within(classes)
-        if wanted is None
-        else legend.within(choose_classes(classes, wanted), rest=0)
-    )
+    others: set[str] = set()
+    for named in read_names(session, dataset, use):
+        if named:
+            others.update(named.names)
+            others.update(box[0] for box in named.ignored)
+    classes = unite_names(legend.classes, sorted(others))
+    if wanted is None:
+        return legend.within(classes)
+    return legend.within(choose_classes(classes, wanted), rest=0)
+
+
+def _background_of(dataset: Dataset, classes: tuple[str, ...]) -> int | None:
+    """Return the class that is no object: the one that the dataset names, or else the usual one."""
+    named = number_names(classes).get(plain_name(dataset.background or ""))
+    return find_background(classes) if named is None else named
 
 
 class _Namer:
@@ -154,159 +170,63 @@ class _Namer:
 
     def __init__(self, with_split_folder: bool) -> None:
         self.with_split_folder = with_split_folder
-        self.taken = sqlite3.connect("")
-        self.taken.execute("CREATE TABLE taken (name PRIMARY KEY) WITHOUT ROWID")
+        self.owners = text_map()  # the image that has taken each name
 
     def name(self, entry: Entry) -> str:
-        path = (
-            f"{entry.split}/{without_split_folder(entry)}" if self.with_split_folder else entry.name
-        )
-        # A byte that is no UTF-8, as in a name in Latin-1, is written as in a URL. So is a line break or a tab.
-        text = re.sub(
-            "[\udc80-\udcff\x00-\x1f]",
-            lambda found: f"%{to_bytes(found[0])[0]:02X}",
-            safe_name(path),
-        )
-        steps = (step.encode()[:_LONGEST_STEP].decode(errors="ignore") for step in text.split("/"))
-        stem = "/".join(step.strip().lstrip(".") or "_" for step in steps)
-        names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
-        return next(filter(self._take, names))
+        path = entry.name
+        if self.with_split_folder:
+            path = f"{entry.split}/{without_split_folder(entry)}"
+        stem = _portable(path)
+        name = stem
+        number = 1
+        while not self._take(name, entry):
+            number += 1
+            name = f"{stem}-{number}"
+        return name
 
-    def _take(self, name: str) -> bool:
+    def _take(self, name: str, entry: Entry) -> bool:
+        # The file systems of other platforms take no heed of letter case.
         key = name if sys.platform == "linux" else name.lower()
-        return bool(self.taken.execute("INSERT OR IGNORE INTO taken VALUES (?)", [key]).rowcount)
+        return self.owners.add_if_new(key, entry.name)
 
 
-def _checked(legend: Legend, heeds_orientation: bool, record: Record) -> Record:
-    verify(record.parts["image"])
-    shape = read_shape(record.parts["image"])
-    parts = dict(record.parts)
-    if not heeds_orientation and (upright := upright_copy(parts["image"])):
-        parts |= {"image": upright, "suffix": suffix_of(upright).encode()}
-    if "mask" not in parts:
-        return record._replace(parts=parts)
-    mask = legend.read(record)
-    require_same_size(mask.shape, record.origins["mask"], shape, "its image")
-    model_labelled = is_ours(parts["mask"])
-    if not model_labelled and (CLASS_CONFIDENCES in parts or "found" in parts):
-        parts = {part: data for part, data in parts.items() if part not in _OF_THE_MODEL}
-    if "instances" in parts:
-        try:
-            instances = decode_instances(parts["instances"])
-        except ImageError as error:
-            raise ImageError(f"its map of instances: {error}") from None
-        require_same_size(
-            instances.shape, f"The map of instances of {record.name}", shape, "its image"
-        )
-    parts["mask"] = encode_mask(mask, model_labelled=model_labelled)
-    return record._replace(parts=parts)
+def _portable(path: str) -> str:
+    """Return a path that is valid text, and whose steps are not too long, hidden or empty."""
+    text = _UNPRINTABLE.sub(_percent_encoded, safe_name(path))
+    steps = []
+    for step in text.split("/"):
+        shortened = step.encode()[:_LONGEST_STEP].decode(errors="ignore")
+        steps.append(shortened.strip().lstrip(".") or "_")
+    return "/".join(steps)
 
 
-class _ShardWriter(NamedTuple):
-    format: Format
-    folder: NewFolder
-    number: int
-    split: str | None
-    names: dict[str, str]  # of each image's files
-    only_listed: bool  # tags and objects of other classes than the format's are left out
-
-    def write(self, images: list[Done[Record]]) -> list[Exported]:
-        notes = []
-
-        def items() -> Iterator[Item]:
-            for done in images:
-                item = self._item(done.value)
-                yield item
-                notes.append(self._note(item))
-
-        if images:
-            self.folder.write(
-                str(self.number), list(self.format.write_shard(items(), self.number, self.split))
-            )
-        return notes
-
-    def _item(self, record: Record) -> Item:
-        parts = record.parts
-        image = parts["image"]
-        labels = json.loads(parts.get("labels", b"{}"))
-        if "tags" in parts:
-            labels["tags"] = split_tags(json.loads(parts["tags"])[0][0])
-        suffix = parts.get("suffix", b"").decode() or file_suffix(record) or suffix_of(image)
-        classes = self.format.classes
-        item = Item(
-            self.names[record.name],
-            suffix,
-            image,
-            read_shape(image),
-            self.split,
-            classes,
-            self.format.background,
-            labels,
-        )
-        if "mask" in parts:
-            item.mask = read_mask(record._replace(origins={"mask": record.name}))
-            item.model_labelled = is_ours(parts["mask"])
-        item.objects = (
-            msgspec.json.decode(parts["objects"], type=list[AnnotatedObject])
-            if "objects" in parts
-            else None
-        )
-        item.instances = decode_instances(parts["instances"]) if "instances" in parts else None
-        item.detections = json.loads(parts["found"]) if "found" in parts else None
-        item.confidence = decode_regions(parts["confidence"]) if "confidence" in parts else None
-        item.class_confidences = (
-            json.loads(parts[CLASS_CONFIDENCES]) if CLASS_CONFIDENCES in parts else None
-        )
-        item.keep_only(self.format.numbers, tags_too=self.only_listed)
-        return item
-
-    def _note(self, item: Item) -> Exported:
-        has_scores = item.model_labelled or any(one.score is not None for one in item.objects or ())
-        scored = item.things if has_scores and "scores" not in self.format.holds else []
-        scores = [[one.label, *one.box, one.score] for one in scored if one.score is not None]
-        has = {key: bool(item.labels.get(key)) for key in ("tags", "ignored")}
-        has["void"] = "void" not in self.format.holds and item.void is not None
-        has["boxes"] = (
-            self.format.has_only_masks and item.mask is None and bool(item.labels.get("boxes"))
-        )
-        lost = [key for key in _LOSSES if has[key] and key not in self.format.holds]
-        own = self.format.note(item)
-        return Exported(
-            item.name,
-            item.path,
-            item.split,
-            item.is_labelled,
-            item.model_labelled,
-            lost,
-            item.labels,
-            scores,
-            own,
-        )
+def _percent_encoded(found: re.Match[str]) -> str:
+    (byte,) = to_bytes(found[0])
+    return f"%{byte:02X}"
 
 
-def _side_tables(format: Format, notes: AllExported) -> Files:
+def _side_tables(format: Format, exported: AllExported) -> Files:
     """Yield a table of each thing that the format's own files have no place for."""
     if any(format.splits) and "splits" not in format.holds:
-        yield (
-            "splits.csv",
-            format_table(("image", "split"), ((note.name, note.split) for note in notes())),
-        )
-    if "captions" not in format.holds and any(_caption_rows(note) for note in notes()):
-        rows = (row for note in notes() for row in _caption_rows(note))
-        yield "captions.csv", format_table(("image", "caption", "url"), rows)
-    if any(note.scores for note in notes()):
-        rows = ([note.path, *row] for note in notes() for row in note.scores)
-        yield "scores.csv", format_table(("image", "label", "x0", "y0", "x1", "y1", "score"), rows)
+        splits = ((image.name, image.split) for image in exported())
+        yield "splits.csv", format_table(("image", "split"), splits)
+    if "captions" not in format.holds and any(map(_caption_rows, exported())):
+        captions = (row for image in exported() for row in _caption_rows(image))
+        yield "captions.csv", format_table(("image", "caption", "url"), captions)
+    if any(image.scores for image in exported()):
+        header = ("image", "label", "x0", "y0", "x1", "y1", "score")
+        scores = ([image.path, *row] for image in exported() for row in image.scores)
+        yield "scores.csv", format_table(header, scores)
 
 
-def _caption_rows(note: Exported) -> list[list[Any]]:
-    labels = note.labels
+def _caption_rows(image: Exported) -> list[list[str]]:
+    labels = image.labels
     captions = [labels.get("caption", ""), *labels.get("more_captions", ())]
-    return [
-        [note.path, text, labels.get("url", "")] for text in captions if text or "url" in labels
-    ]
+    url = labels.get("url", "")
+    return [[image.path, caption, url] for caption in captions if caption or "url" in labels]
 
 
-def _tell_of_losses(notes: AllExported) -> None:
-    for key, n_images in Counter(key for note in notes() for key in note.lost).items():
-        log.warning(f"{n_images:,} images have what this format has no place for: {_LOSSES[key]}.")
+def _warn_of_losses(exported: AllExported) -> None:
+    counts = Counter(kind for image in exported() for kind in image.lost)
+    for kind, n_images in counts.items():
+        log.warning(f"{n_images:,} images have what this format has no place for: {LOSSES[kind]}.")

@@ -1,4 +1,7 @@
-"""A new folder that a job fills. It is marked as unfinished until the job ends, and only that job may go on with it."""
+"""A new folder that a job fills.
+
+It is marked as unfinished until the job ends, and only that job may go on with it.
+"""
 
 import json
 import os
@@ -19,8 +22,8 @@ class NewFolder:
     def __init__(self, url: str, source: str, job: str) -> None:
         self.url = url
         self.source = source
-        is_local = not (files.is_remote(url) or files.is_remote(source))
-        self.job = json.dumps([job, os.path.relpath(source, url) if is_local else source]).encode()
+        # This is what the mark of an unfinished folder says, and how its job knows it again.
+        self.job = json.dumps([job, _seen_from(url, source)]).encode()
         self._require_free()
 
     @contextmanager
@@ -37,11 +40,9 @@ class NewFolder:
             files.remove(f"{self.url}/{UNFINISHED}")
 
     def write(self, batch: str, contents: Sequence[tuple[str, bytes]]) -> None:
-        """Write some files, each a path and its bytes. Each task has its own name for its batch."""
-        files.write(
-            f"{self.url}/{_JOURNAL}/{batch}.json",
-            json.dumps([path for path, _ in contents]).encode(),
-        )
+        """Write some files, each a path and its bytes. No two tasks may share a batch's name."""
+        paths = [path for path, _ in contents]
+        files.write(f"{self.url}/{_JOURNAL}/{batch}.json", json.dumps(paths).encode())
         for path, data in contents:
             files.write(f"{self.url}/{path}", data)
 
@@ -49,17 +50,19 @@ class NewFolder:
         if not files.exists(self.url):
             return
         if files.is_folder(self.url):
-            job = files.read_if_present(f"{self.url}/{UNFINISHED}")
-            if job == self.job or all(item.name == OUR_FOLDER for item in files.listing(self.url)):
+            is_resumed = files.read_if_present(f"{self.url}/{UNFINISHED}") == self.job
+            if is_resumed or all(item.name == OUR_FOLDER for item in files.listing(self.url)):
                 return
         raise SegdaskError(f"{self.url} is not empty, so it is kept. Choose a new folder.")
 
     def _remove_earlier_attempt(self) -> None:
-        """The source may have changed since, so the copies that a stopped run made are not trusted."""
+        """Remove the copies that a stopped run made, as the source may have changed since."""
         for item in list(files.listing(f"{self.url}/{_JOURNAL}")):
             journal = f"{self.url}/{_JOURNAL}/{item.name}"
-            for path in json.loads(files.read(journal)) if item.name.endswith(".json") else ():
-                if files.exists(url := f"{self.url}/{safe_name(path)}"):
+            paths = json.loads(files.read(journal)) if item.name.endswith(".json") else []
+            for path in paths:
+                url = f"{self.url}/{safe_name(path)}"
+                if files.exists(url):
                     files.remove(url)
             files.remove(journal)
         for path in list(files.every_file(self.url)):
@@ -67,6 +70,16 @@ class NewFolder:
                 files.remove(f"{self.url}/{path}")
 
     def _lies_in_its_source(self) -> bool:
-        runs = RunRecord.read(self.source).runs.values() if files.is_folder(self.source) else ()
-        sources = [self.source, *(source for run in runs for source in run.sources)]
+        sources = [self.source]
+        if files.is_folder(self.source):  # if it is an output, its images lie in other places
+            for run in RunRecord.read(self.source).runs.values():
+                sources += run.sources
         return any(files.lies_within(self.url, source) for source in sources)
+
+
+def _seen_from(folder: str, source: str) -> str:
+    """Return a source's address, in a form that stays true if it moves along with the folder."""
+    # A URL is no absolute path, and nor is a label such as "<list of images>".
+    if os.path.isabs(source) and not files.is_remote(folder):
+        return os.path.relpath(source, folder)
+    return source

@@ -25,4 +25,7 @@ def open_output(url: str, kind: str, overwrite: bool) -> Iterator[Output]:
             f"The results of `map` go in a store: give a path that ends in .zarr, not {url}."
         )
     with locked(url):
-        yield (StoreOutput if is_store else FolderOutput)(url, kind, overwrite)
+        if is_store:
+            yield StoreOutput(url, kind, overwrite)
+        else:
+            yield FolderOutput(url, kind, overwrite)

@@ -22,14 +22,13 @@ class Run(msgspec.Struct):
 
     kind: str
     source: str
-    model: str = (
-        ""  # a digest of what made the results; empty while one model's are replacing another's
-    )
+    # This is a digest of what made the results. It is empty while they are replacing another's.
+    model: str = ""
     classes: tuple[str, ...] | None = None
     tables: tuple[str, ...] = ()  # that lie beside the results
     details: dict[str, Any] = {}  # for the report
     background: str | None = None  # the class that is no object, if it has another name
-    sources: list[str] = []  # of all the jobs that have added results, as the manifest numbers them
+    sources: list[str] = []  # of all the jobs that have added results; the manifest indexes them
     generation: int = 0  # of the manifest's files that it writes
     finished: bool = False
     n_done: int = 0
@@ -40,19 +39,22 @@ class Run(msgspec.Struct):
 
 
 class Evaluation(msgspec.Struct):
+    """What `evaluate` last found, for the report."""
+
     truth: str
     counts: list[tuple[int, int, int]]  # a true class, a predicted one, and the number of pixels
     worst: list[tuple[float, str]]  # the accuracy and the name of a result
     true_legend: Legend
     predicted_legend: Legend
-    folders: tuple[
-        str, str
-    ]  # that an image's name starts with: in the truth, and among the results
+    # These are what an image's name starts with: in the truth, and among the results.
+    folders: tuple[str, str]
     n_missing: int
     measures: dict[str, float | None] = {}  # besides those of the counts
 
 
 class RunRecord(msgspec.Struct):
+    """The file `.segdask/run.json` of a folder or a store."""
+
     url: str = ""
     runs: dict[str, Run] = {}  # the last of each kind, the latest last
     scored: Evaluation | None = None
@@ -60,15 +62,16 @@ class RunRecord(msgspec.Struct):
 
     @classmethod
     def read(cls, url: str) -> "RunRecord":
+        """Return a folder's run record, or an empty one if it has none."""
         try:
             table = json.loads(files.read_if_present(f"{url}/{RECORD}") or b"{}")
-            notes = msgspec.convert(table, cls, str_keys=True)
+            record = msgspec.convert(table, cls, str_keys=True)
         except (ValueError, msgspec.ValidationError):
             raise DamageError(
                 f"{url}/{RECORD} is damaged. Choose another output folder, or empty this one."
             ) from None
-        notes._follow_move(url)
-        return notes
+        record._follow_move(url)
+        return record
 
     def _follow_move(self, url: str) -> None:
         """If this folder has moved, the sources that it names may have moved with it."""
@@ -83,9 +86,8 @@ class RunRecord(msgspec.Struct):
         self.url = url
 
     def save(self) -> None:
-        files.write(
-            f"{self.url}/{RECORD}", json.dumps(msgspec.to_builtins(self)).encode(), durable=True
-        )
+        data = json.dumps(msgspec.to_builtins(self)).encode()
+        files.write(f"{self.url}/{RECORD}", data, durable=True)
 
     def owns(self, name: str) -> bool:
         """Tell whether a file is absent, or as we wrote it."""
@@ -97,35 +99,38 @@ class RunRecord(msgspec.Struct):
             raise not_ours(f"{self.url}/{name}")
 
     def write(self, name: str, data: bytes) -> None:
+        """Write a file, and record it as ours. Refuse if the user's own is in its place."""
         if files.read_if_present(f"{self.url}/{name}") == data:
             return
         self.require_writable(name)
-        self.written[name] = [
-            *self.written.get(name, ())[-1:],
-            digest(data),
-        ]  # either may be there after a kill
+        # After a kill, either the last version or this one may be there.
+        last = self.written.get(name, [])[-1:]
+        self.written[name] = [*last, digest(data)]
         self.save()
         files.write(f"{self.url}/{name}", data)
 
     def remove(self, name: str) -> None:
+        """Remove a file, unless it is the user's."""
         if self.owns(name):
             files.remove(f"{self.url}/{name}")
 
     def earlier_failures(self, dataset: Dataset) -> list[Failure]:
         """Return the failures of other files than this dataset's, if those are still there."""
         url = f"{self.url}/failed.csv"
-        rows = read_table(url, Failure._fields) if files.exists(url) else ()
-        failures = (Failure(row["image"], row["file"], row["cause"]) for _, row in rows)
-        others = (one for one in failures if not dataset.find(one.image))
-        return [
-            one
-            for one in others
-            if one.file and not one.file.startswith("http") and files.exists(one.file)
-        ]
+        if not files.exists(url):
+            return []
+        standing = []
+        for _, row in read_table(url, Failure._fields):
+            failure = Failure(row["image"], row["file"], row["cause"])
+            is_file = bool(failure.file) and not failure.file.startswith("http")
+            if is_file and not dataset.find(failure.image) and files.exists(failure.file):
+                standing.append(failure)
+        return standing
 
     def list_failures(self, summary: Summary, earlier: Iterable[Failure] = ()) -> None:
         """Write `failed.csv`. `earlier` are the failures of other runs that still stand."""
-        if standing := [*earlier, *summary.failures()]:
+        standing = [*earlier, *summary.failures()]
+        if standing:
             self.write("failed.csv", format_table(Failure._fields, dict.fromkeys(standing)))
         else:
             self.remove("failed.csv")
@@ -137,5 +142,6 @@ def failure_table(summary: Summary) -> bytes:
 
 def not_ours(url: str) -> SegdaskError:
     return SegdaskError(
-        f"{url} was not written by segdask, or has been edited, so it is kept. Move it, or choose another output."
+        f"{url} was not written by segdask, or has been edited, so it is kept. "
+        "Move it, or choose another output."
     )

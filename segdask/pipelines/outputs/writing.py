@@ -1,8 +1,8 @@
 """What a task does to put its shard's results in an output."""
 
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError
@@ -19,144 +19,152 @@ from segdask.pipelines.outputs.result_parts import CLASS_CONFIDENCES, RAW_CONFID
 from segdask.pipelines.outputs.tables import TABLES, file_name
 from segdask.store.user_store import Store, write_member
 
+# For each kind of result, the part that is the result itself.
 MAIN_PARTS = {"masks": "mask", "regions": "regions", "values": "value"}
-_FACTS = (CLASS_CONFIDENCES, *(table.part for table in TABLES.values()))
+_IN_THE_MANIFEST = (CLASS_CONFIDENCES, *(table.part for table in TABLES.values()))
+_NOT_IN_A_STORE = (IMAGE_DIGEST, CLASS_CONFIDENCES, RAW_CONFIDENCE)
+
+Result = Done[Record]
+"""An image's name, its result, and the digest of the image."""
 
 
 class Written(NamedTuple):
     """What a task tells the client."""
 
-    n_kept: int  # corrected results that it left alone
-    shard: str | None  # that it wrote in a store
-    names: list[str]  # of the results in that shard
-    notices: dict[str, str]
-    mined: dict[str, Any]  # what the report shows of each query
+    notices: dict[str, str]  # warnings, by image
+    mined: dict[str, object]  # what the report shows of each query
+    n_kept: int = 0  # corrected results that it left alone
+    shard: str | None = None  # that it wrote in a store
+    names: tuple[str, ...] = ()  # of the results in that shard
 
 
 class Writer(NamedTuple):
+    """All that a task knows of the output."""
+
     url: str
     kind: str
     model: str
-    source: int
-    generation: int
+    source: int  # an index into the run's `sources`
+    generation: int  # of the manifest's files
     overwrite: bool
     legend: Legend | None  # if the output numbers its classes otherwise than the model
     histories: dict[str, list[Line]]  # of this shard's names
 
-    def to_folder(self, results: list[Done[Record]]) -> Written:
+    def to_folder(self, results: list[Result]) -> Written:
         """Write each result whose place is free, or holds an unchanged result of ours."""
         with timed("write"):
-            done = list(self._ready(results))
-            folders = RESULT_FOLDERS[self.kind]
+            results = [self._prepared(result) for result in results]
             main = MAIN_PARTS[self.kind]
-            olds = [
-                files.read_if_present(result_url(self.url, folders[main], record.name))
-                for record in done
-            ]
-            free = [
-                (record, old)
-                for record, old in zip(done, olds, strict=True)
-                if self._may_replace(record, old)
-            ]
-            self._note([record for record, _ in free], results)
-            present = {
-                part for part, folder in folders.items() if files.is_folder(f"{self.url}/{folder}")
-            }
-            for record, old in free:
-                is_new = old != record.parts[main]
-                for part in folders.keys() - {main}:
-                    if part in record.parts or (is_new and part in present):
-                        replace_if_ours(
-                            result_url(self.url, folders[part], record.name), record.parts.get(part)
-                        )
-                if is_new:
-                    files.write(
-                        result_url(self.url, folders[main], record.name), record.parts[main]
-                    )
-        return _written(done, len(done) - len(free), None, [])
+            allowed = []
+            unchanged = set()
+            for result in results:
+                old = files.read_if_present(self._url_of(main, result.name))
+                if old == result.value.parts[main]:
+                    unchanged.add(result.name)
+                if old is None or result.name in unchanged or self._may_replace(result.name, old):
+                    allowed.append(result)
 
-    def to_store(self, held: dict[str, dict[str, str]], results: list[Done[Record]]) -> Written:
-        """Write a shard of the results that the store lacks. `held` has the digests of the parts that it has."""
-        done = list(self._ready(results))
-        self._note(done, results)
+            self._add_to_manifest(allowed)
+            folders = RESULT_FOLDERS[self.kind].items()
+            present = {part for part, folder in folders if files.is_folder(f"{self.url}/{folder}")}
+            for result in allowed:
+                self._write_files(result.value, present, is_new=result.name not in unchanged)
+        return _messages(results)._replace(n_kept=len(results) - len(allowed))
+
+    def to_store(self, held: dict[str, dict[str, str]], results: list[Result]) -> Written:
+        """Write a shard of the results that the store lacks.
+
+        `held` has, by image and by part, the digests of what the store has.
+        """
+        results = [self._prepared(result) for result in results]
+        self._add_to_manifest(results)
         new = []
-        for record in done:
-            parts = {
-                part: data
-                for part, data in record.parts.items()
-                if part not in (IMAGE_DIGEST, CLASS_CONFIDENCES, RAW_CONFIDENCE)
-            }
-            if any(
-                digest(data) != held.get(record.name, {}).get(part) for part, data in parts.items()
-            ):
+        for name, record, _ in results:
+            parts = {key: data for key, data in record.parts.items() if key not in _NOT_IN_A_STORE}
+            digests = held.get(name, {})
+            if any(digest(data) != digests.get(part) for part, data in parts.items()):
                 new.append(record._replace(parts=parts))
-        return _written(
-            done, 0, write_member(Store(self.url).shards, new), [record.name for record in new]
-        )
+        shard = write_member(Store(self.url).shards, new)
+        return _messages(results)._replace(shard=shard, names=tuple(one.name for one in new))
 
-    def _ready(self, results: list[Done[Record]]) -> Iterator[Record]:
-        for _, record, _ in results:
-            if ".." in record.name.replace("\\", "/").split(
-                "/"
-            ):  # a store's names may be anyone's text
-                raise SegdaskError(f"The image name {record.name!r} would lead out of {self.url}.")
-            if self.legend:
-                mask = self.legend.rewrite(record._replace(origins={"mask": record.name}))
-                record = record._replace(parts=record.parts | {"mask": mask})
-            yield record
+    def _prepared(self, result: Result) -> Result:
+        """Check a result's name, and number its mask by the output's classes."""
+        # A store's names may be anyone's text.
+        if ".." in result.name.replace("\\", "/").split("/"):
+            raise SegdaskError(f"The image name {result.name!r} would lead out of {self.url}.")
+        if not self.legend:
+            return result
+        record = result.value
+        mask = self.legend.rewrite(record._replace(origins={"mask": record.name}))
+        return result._replace(value=record.with_parts({"mask": mask}))
 
-    def _may_replace(self, record: Record, old: bytes | None) -> bool:
-        if old is None or old == record.parts[MAIN_PARTS[self.kind]]:
-            return True
-        if history := self.histories.get(record.name):
+    def _url_of(self, part: str, name: str) -> str:
+        return result_url(self.url, RESULT_FOLDERS[self.kind][part], name)
+
+    def _may_replace(self, name: str, old: bytes) -> bool:
+        history = self.histories.get(name)
+        if history:
             return line_of(history, digest(old)) is not None
         return self.overwrite and is_ours(old)
 
-    def _note(self, records: list[Record], results: list[Done[Record]]) -> None:
-        images = {done.name: done.image_digest for done in results}
+    def _write_files(self, record: Record, present: Collection[str], is_new: bool) -> None:
+        """Write a result's main file last. `present` are the parts that have a folder already."""
+        main = MAIN_PARTS[self.kind]
+        for part in RESULT_FOLDERS[self.kind].keys() - {main}:
+            # What went with the old result, such as its confidence, is not true of a new one.
+            may_be_stale = is_new and part in present
+            if part in record.parts or may_be_stale:
+                replace_if_ours(self._url_of(part, record.name), record.parts.get(part))
+        if is_new:
+            files.write(self._url_of(main, record.name), record.parts[main])
+
+    def _add_to_manifest(self, results: Iterable[Result]) -> None:
         lines = []
-        for record in records:
-            history = self.histories.get(record.name, [])
-            result = digest(record.parts[MAIN_PARTS[self.kind]])
-            image = images[record.name]
-            facts = {part: record.parts[part].decode() for part in _FACTS if part in record.parts}
-            if history and (history[-1].result, history[-1].image, history[-1].model) == (
-                result,
-                image,
-                self.model,
-            ):
-                facts = (
-                    history[-1].facts | facts
-                )  # such as a confidence that was not asked for this time
-            file = (
-                file_name(record)
-                if any(t.part in facts and not t.ranked for t in TABLES.values())
-                else ""
-            )
-            line = Line(record.name, file, image, result, self.model, self.source, facts)
-            if history[-1:] != [line]:
+        for result in results:
+            history = self.histories.get(result.name)
+            latest = history[-1] if history else None
+            line = self._line(result, latest)
+            if line != latest:
                 lines.append(line)
         write_lines(self.url, self.kind, self.generation, lines)
 
+    def _line(self, result: Result, latest: Line | None) -> Line:
+        """Return a result's line in the manifest, given the latest that its name has there."""
+        name, record, image = result
+        parts = record.parts
+        own = digest(parts[MAIN_PARTS[self.kind]])
+        facts = {part: parts[part].decode() for part in _IN_THE_MANIFEST if part in parts}
+        if latest and (latest.result, latest.image, latest.model) == (own, image, self.model):
+            # Earlier facts still hold, such as a confidence that was not asked for this time.
+            facts = latest.facts | facts
+        needs_file = any(table.part in facts and not table.ranked for table in TABLES.values())
+        file = file_name(record) if needs_file else ""
+        return Line(name, file, image, own, self.model, self.source, facts)
 
-def _written(done: list[Record], n_kept: int, shard: str | None, names: list[str]) -> Written:
-    notices = {
-        record.name: record.parts["notice"].decode() for record in done if "notice" in record.parts
-    }
-    mined = {
-        record.name: json.loads(record.parts["mined"]) for record in done if "mined" in record.parts
-    }
-    return Written(n_kept, shard, names, notices, mined)
+
+def _messages(results: Iterable[Result]) -> Written:
+    """Gather what the results have to say to the client."""
+    notices = {}
+    mined = {}
+    for name, record, _ in results:
+        if "notice" in record.parts:
+            notices[name] = record.parts["notice"].decode()
+        if "mined" in record.parts:
+            mined[name] = json.loads(record.parts["mined"])
+    return Written(notices, mined)
 
 
 def result_url(out: str, folder: str, name: str) -> str:
-    return f"{out}/{folder}/{name}.{'ply' if folder == 'clouds' else 'png'}"
+    suffix = "ply" if folder == "clouds" else "png"
+    return f"{out}/{folder}/{name}.{suffix}"
 
 
 def replace_if_ours(url: str, new: bytes | None) -> None:
-    """Write or remove a file that goes with a result, unless someone else has written or changed it."""
+    """Write or remove a file that goes with a result, unless someone else wrote or changed it."""
     old = files.read_if_present(url)
-    if old == new or (old and not (is_ours(old) or is_our_cloud(old))):
+    if old == new:
+        return
+    if old and not (is_ours(old) or is_our_cloud(old)):
         return
     if new:
         files.write(url, new)

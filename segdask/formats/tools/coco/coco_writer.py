@@ -25,27 +25,27 @@ class Coco(Format):
     def write(self, item: Item) -> Files:
         yield f"images/{item.path}", item.image
 
-    def note(self, item: Item) -> _Rows:
+    def keep_for_finish(self, item: Item) -> _Rows:
         objects = [(thing.label, _object_fields(thing)) for thing in item.things]
         return {"image": _image_fields(item), "objects": objects}
 
-    def finish(self, notes: AllExported) -> Files:
+    def finish(self, exported: AllExported) -> Files:
         for split in self.splits:
-            in_split = [note for note in notes() if note.split == split]
-            labelled = [note for note in in_split if note.is_labelled]
-            unlabelled = [note for note in in_split if not note.is_labelled]
+            in_split = [image for image in exported() if image.split == split]
+            labelled = [image for image in in_split if image.is_labelled]
+            unlabelled = [image for image in in_split if not image.is_labelled]
             if in_split:
                 yield _path("instances", split), self._format_file(labelled or unlabelled)
             # In one file with the others, an image without labels would be an empty scene.
             if labelled and unlabelled:
                 yield _path(IMAGE_INFO, split), self._format_file(unlabelled)
 
-    def _format_file(self, notes: list[Exported]) -> bytes:
+    def _format_file(self, exported: list[Exported]) -> bytes:
         category_ids = self._choose_category_ids()
         images = []
         annotations: list[_Fields] = []
-        for image_id, note in zip(_choose_image_ids(notes), notes, strict=True):
-            rows = cast(_Rows, note.own)
+        for image_id, image in zip(_choose_image_ids(exported), exported, strict=True):
+            rows = cast(_Rows, image.own)
             images.append({"id": image_id, **rows["image"]})
             for label, fields in rows["objects"]:
                 ids = {
@@ -59,7 +59,7 @@ class Coco(Format):
             for name in self.objects
         ]
         info = {}
-        if any(note.model_labelled for note in notes):
+        if any(image.model_labelled for image in exported):
             info["description"] = MODEL_LABELLED
         file = {
             "info": info,
@@ -82,11 +82,11 @@ class Coco(Format):
         return ids
 
 
-def _choose_image_ids(notes: list[Exported]) -> list[object]:
+def _choose_image_ids(exported: list[Exported]) -> list[object]:
     """Keep the source's ids if each image has its own, so that its files can score the results."""
-    ids: list[object] = [note.labels.get("coco_id") for note in notes]
+    ids: list[object] = [image.labels.get("coco_id") for image in exported]
     if None in ids or len(set(ids)) < len(ids):
-        return list(range(1, len(notes) + 1))
+        return list(range(1, len(exported) + 1))
     return ids
 
 

@@ -28,9 +28,9 @@ class Voc(Format):
             yield f"SegmentationClass/{item.name}.png", item.mask_file(VOC_COLOURS)
             yield f"SegmentationObject/{item.name}.png", _format_instances(item, item.mask)
 
-    def finish(self, notes: AllExported) -> Files:
-        yield from super().finish(notes)
-        yield from _image_sets(notes, self.splits, ("Segmentation", "Main"))
+    def finish(self, exported: AllExported) -> Files:
+        yield from super().finish(exported)
+        yield from _image_sets(exported, self.splits, ("Segmentation", "Main"))
 
 
 class Cvat(Format):
@@ -44,9 +44,9 @@ class Cvat(Format):
             pixels = self._colours()[rows]
             yield f"SegmentationClass/{item.name}.png", encode_levels(pixels, item.model_labelled)
 
-    def finish(self, notes: AllExported) -> Files:
+    def finish(self, exported: AllExported) -> Files:
         yield "labelmap.txt", self._format_labelmap()
-        yield from _image_sets(notes, self.splits, ("Segmentation",))
+        yield from _image_sets(exported, self.splits, ("Segmentation",))
 
     def _colours(self) -> Bytes:
         """Return each class's colour, and then that of void, which no class gets."""
@@ -68,10 +68,10 @@ class Cvat(Format):
         return format_lines(lines)
 
 
-def _image_sets(notes: AllExported, splits: Sequence[str | None], tasks: Sequence[str]) -> Files:
+def _image_sets(exported: AllExported, splits: Sequence[str | None], tasks: Sequence[str]) -> Files:
     """Yield the list of each split's images, once for each of VOC's tasks."""
     for split in splits:
-        names = format_lines(note.name for note in notes() if note.split == split)
+        names = format_lines(image.name for image in exported() if image.split == split)
         for task in tasks:
             yield f"ImageSets/{task}/{split or NO_SPLIT}.txt", names
 

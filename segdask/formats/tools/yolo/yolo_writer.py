@@ -26,11 +26,15 @@ class Yolo(Format):
         ring = thing.ring()
         return ring if len(ring) else _centre_and_size(thing)
 
-    def finish(self, notes: AllExported) -> Files:
+    def finish(self, exported: AllExported) -> Files:
         places = {}
         for split in self.splits:
-            labelled = [note.path for note in notes() if note.split == split and note.is_labelled]
-            has_unlabelled = any(note.split == split and not note.is_labelled for note in notes())
+            labelled = [
+                image.path for image in exported() if image.split == split and image.is_labelled
+            ]
+            has_unlabelled = any(
+                image.split == split and not image.is_labelled for image in exported()
+            )
             if labelled and has_unlabelled:
                 # An image with no file of labels would be learned as an empty scene. So this
                 # split is a list of the others, and not their folder.
@@ -38,7 +42,7 @@ class Yolo(Format):
                 yield places[split], format_lines(f"./images/{path}" for path in labelled)
             else:
                 places[split] = f"images/{split}" if split else "images"
-        model_labelled = any(note.model_labelled for note in notes())
+        model_labelled = any(image.model_labelled for image in exported())
         yield "data.yaml", self._format_config(places, model_labelled)
         if self.objects:
             yield "classes.txt", format_lines(self.objects)
