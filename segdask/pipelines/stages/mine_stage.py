@@ -118,7 +118,7 @@ def _weights(sampler: FeatureSampler, config: Config, plan: QueryPlan) -> Floats
         with timed("learn"):
             return segmenting.learn(images, plan.label_set, config.mining)
 
-    settings = (as_table(config.mining.learner), config.mining.clutter)
+    settings = (as_table(config.mining.learner), config.mining.clutter, config.mining.omissions)
     key = make_key("model", __name__, settings, plan.images, plan.label_set)
     return sampler.work.remember(f"{sampler.key}/{key}", np.ndarray, learn)
 
