@@ -170,7 +170,8 @@ class Holdings:
 
 
 def _held(member: Member, shard: StoredShard, row: int) -> tuple[str, Held]:
-    digests = {part: column[row] for part, column in shard.digests.items() if column[row]}
+    cells = {part: column[row] for part, column in shard.digests.items()}
+    digests = {part: cell for part, cell in cells.items() if cell}
     return shard.names[row], Held(digests, member.shard, row, member.split)
 
 

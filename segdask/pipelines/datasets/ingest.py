@@ -168,7 +168,8 @@ class _Appender:
         # Of a list of URLs, the workers need to see only the web.
         dataset = replace(self.dataset, url="<list of URLs>") if statuses else self.dataset
         size = _URL_SHARD_SIZE if statuses else _SHARD_SIZE
-        subsets = [dataset.in_splits(split) for split in list(dataset.splits()) or [None]]
+        splits: list[str | None] = list(dataset.splits())
+        subsets = [dataset.in_splits(split) for split in splits or [None]]
         step = ForEachShard(lambda shard: self._admission(shard).admit)
         jobs = [Job("ingest", subset, _PARTS, step, shard_size=size) for subset in subsets]
 
