@@ -39,7 +39,7 @@ def users_files(scenes, patchwork, model_path):
     shutil.copy(model_path, "scenes.model")
 
 
-@pytest.mark.parametrize("thing", public_things(), ids=lambda thing: thing.__qualname__)
+@pytest.mark.parametrize("thing", list(public_things()), ids=lambda thing: thing.__qualname__)
 def test_the_example_in_a_public_docstring_runs(thing, users_files):
     text = inspect.getdoc(thing)
     assert "\nExamples\n--------\n" in text
