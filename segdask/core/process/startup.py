@@ -27,6 +27,8 @@ def start_quickly() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Collecting while modules load finds nothing, and takes a sixth of the time.
     gc.set_threshold(50_000)
+    # Nor need the last collection look at everything, which takes a fifth of a second.
+    atexit.register(gc.freeze)
     # Pillow warns of images that are within our own limit on pixels.
     warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds limit")
 

@@ -31,7 +31,8 @@ from segdask.dataflow.workers.gpus import RESOURCE, local_gpus
 _LOOPBACK = "127.0.0.1"
 
 _starting = threading.Lock()  # or else two children could each inherit the other's lifeline
-_inherited: list[object] = []
+# In a fork, all the parent's objects. Finalising one might close a connection of the parent's.
+_inherited: list[list[object]] = []
 
 
 def start_local(n_workers: int, owned: ExitStack) -> Started:
@@ -65,6 +66,8 @@ def _can_fork() -> bool:
 def _fork(n_workers: int, lifeline: int, answer: int, unused: tuple[int, ...]) -> psutil.Process:
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         stream.flush()  # or else the child would print the same again
+    inherited = gc.get_objects()
+    pools = [one for one in inherited if type(one) is ThreadPoolExecutor]
     # The child inherits this, and so leaves Ctrl-C to this process from its first instruction.
     signals = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -72,10 +75,12 @@ def _fork(n_workers: int, lifeline: int, answer: int, unused: tuple[int, ...]) -
         with _compiler_lock(), warnings.catch_warnings(action="ignore"):
             pid = os.fork()
         if pid == 0:
-            _starting.release()
-            for descriptor in unused:
-                os.close(descriptor)
-            _serve(n_workers, lifeline, answer, "fork")
+            try:
+                _inherited.append(inherited)
+                _settle_in(pools, unused)
+                _serve(n_workers, lifeline, answer, "fork")
+            finally:
+                os._exit(1)  # whatever happens, it must not go on with the user's program
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, signals)
     return psutil.Process(pid)
@@ -114,8 +119,6 @@ def _kill(processes: list[psutil.Process]) -> None:
 def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoReturn:
     """Be the child process."""
     try:
-        if start_method == "fork":
-            _settle_in()
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         dask.config.set(DASK_CONFIG | {"distributed.worker.multiprocessing-method": start_method})
         # In a new thread, as a notebook's own event loop is still marked as running in this one.
@@ -126,14 +129,14 @@ def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoR
         os._exit(0)
 
 
-def _settle_in() -> None:
+def _settle_in(pools: list[ThreadPoolExecutor], unused: tuple[int, ...]) -> None:
     """Make what a fork has inherited from the user's process safe to go on with."""
-    # Nothing inherited may be finalised here: that would close the parent's own connections.
-    _inherited.extend(gc.get_objects())
-    gc.freeze()
+    gc.freeze()  # else collecting would touch, and so copy, all the memory of the parent
+    _starting.release()
+    for descriptor in unused:
+        os.close(descriptor)
     # A fork has none of its parent's threads, and a pool would wait for them for ever. Dask has
     # such a pool itself, so this is done again in each worker.
-    pools = [one for one in _inherited if type(one) is ThreadPoolExecutor]
     _empty_pools(pools)
     os.register_at_fork(after_in_child=partial(_empty_pools, pools))
     sys.stdout = sys.__stdout__
