@@ -11,7 +11,8 @@ from segdask.core.extras import require
 from segdask.core.imaging.connected_components import box_of
 from segdask.core.imaging.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
 from segdask.core.imaging.pixels import Shape, fit_within, shrink
-from segdask.core.imaging.resampling import enlarge, stretch
+from segdask.core.imaging.resampling import enlarge, paint, stretch
+from segdask.core.numerics.graphs import sum_areas
 from segdask.core.types import Bytes, Floats, Mask, Partition
 from segdask.features.geometry import sum_positions
 
@@ -91,7 +92,7 @@ class Prediction:
         >>> prediction.classes[prediction.labels[0, 0]]
         'sky'
         """
-        return enlarge(self.superpixel_labels.take(self.superpixels.labels), self.shape)
+        return enlarge(paint(self.superpixel_labels, self.superpixels.labels), self.shape)
 
     @cached_property
     def scores(self) -> Floats:
@@ -226,6 +227,11 @@ class Prediction:
         """
         return require("pandas", "tables").DataFrame(self.regions())
 
+    @cached_property
+    def superpixel_areas(self) -> np.ndarray:
+        """Each superpixel's number of pixels, at the working size."""
+        return sum_areas(*self.superpixels)[:, 0].astype(np.float64)
+
     def class_confidences(self) -> dict[str, float]:
         """Return the mean confidence of the pixels of each class that was found.
 
@@ -239,7 +245,7 @@ class Prediction:
         >>> prediction.class_confidences()["sky"] > 0.9
         True
         """
-        areas = np.bincount(self.superpixels.labels.ravel(), minlength=self.superpixels.n_regions)
+        areas = self.superpixel_areas
         class_areas = np.bincount(self.superpixel_labels, areas)
         sums = np.bincount(self.superpixel_labels, areas * self.superpixel_confidence)
         return {

@@ -17,10 +17,14 @@ def intersect(partitions: Sequence[Partition]) -> Intersections:
     regions = np.empty((0, 1), np.int32)
     n_regions_so_far = 0
     for labels, n_regions in partitions:
-        origins = _refine(superpixels, n_superpixels, labels.ravel(), n_regions)
-        old_superpixels, own_regions = origins.T
-        regions = np.vstack([regions[:, old_superpixels], own_regions + n_regions_so_far])
-        n_superpixels = len(origins)
+        # A coarser level of the same tree splits nothing, which is far quicker to find out.
+        own_regions = _enclosing_regions(superpixels, n_superpixels, labels.ravel())
+        if not len(own_regions):
+            origins = _refine(superpixels, n_superpixels, labels.ravel(), n_regions)
+            old_superpixels, own_regions = origins.T
+            regions = regions[:, old_superpixels]
+            n_superpixels = len(origins)
+        regions = np.vstack([regions, own_regions + n_regions_so_far])
         n_regions_so_far += int(n_regions)
 
     regions, n_distinct = _number_distinct(regions)
@@ -36,6 +40,20 @@ def _number_distinct(regions: Labels) -> tuple[Labels, int]:
     np.add.at(hashes, regions.ravel(), np.tile(keys, n_partitions))
     distinct, numbers = np.unique(hashes, return_inverse=True)
     return numbers.astype(np.int32)[regions], len(distinct)
+
+
+@kernel
+def _enclosing_regions(superpixels: Labels, n_superpixels: int, regions: Labels) -> Labels:
+    """Return the region that each superpixel lies in, or nothing if any lies in more than one."""
+    enclosing = np.full(n_superpixels, -1, np.int32)
+    for i in range(len(superpixels)):
+        superpixel = np.uint32(superpixels[i])
+        # This is so rare that the branch is predicted well, unlike those of `_refine`.
+        if enclosing[superpixel] != regions[i]:
+            if enclosing[superpixel] >= 0:
+                return enclosing[:0]
+            enclosing[superpixel] = regions[i]
+    return enclosing
 
 
 @kernel

@@ -105,6 +105,22 @@ def test_a_folder_whose_name_looks_like_a_pattern_is_that_folder():
     assert segdask.open(write_swatches("scans [1]", [5])).map(red).compute() == {"0005": 5}
 
 
+def test_a_pattern_passes_over_our_own_results_and_copies(paths, model_path):
+    pattern = "photos/**/*.png"
+    segdask.predict(model_path, pattern).write("photos/out")
+    segdask.export(pattern, "photos/copy")
+    assert len(list(Path("photos").rglob("*.png"))) == 9
+    assert segdask.open(pattern).map(red).compute() == EXPECTED
+
+
+def test_the_masks_of_arrays_are_exported_from_their_collection(model_path):
+    masks = segdask.predict(model_path, [np.zeros((20, 30, 3), np.uint8)])
+    masks.write("out")
+    with pytest.raises(segdask.SegdaskError, match="Give the collection"):
+        segdask.export("out", "copy")
+    assert segdask.export(masks, "copy").n_done == 1
+
+
 def test_urls_on_the_web_are_fetched_but_private_ones_only_if_allowed(paths):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=Path.cwd())
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

@@ -91,3 +91,13 @@ def _enlarge(labels: np.ndarray, ys: Doubles, xs: Doubles, starts: Counts) -> np
                         out[y, x] = label
                         most_votes = votes
     return out
+
+
+@kernel
+def paint(values: np.ndarray, labels: Labels) -> np.ndarray:
+    """Return the map of each pixel's region's value. NumPy's `take` first widens every index."""
+    painted = np.empty(labels.shape, values.dtype)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            painted[y, x] = values[np.uint32(labels[y, x])]
+    return painted

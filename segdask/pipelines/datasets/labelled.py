@@ -122,6 +122,11 @@ def _list_sources(url: str, run: Run, manifest: Manifest, annotated: bool) -> di
         images = _list_origin(run.sources[number], annotated)
         if images is not None:
             sources[number] = images
+    if not sources and run.source.startswith("<"):
+        raise SegdaskError(
+            f"{url} holds the masks of images that lay in no one folder, so they cannot be found "
+            "again. Give the collection that `predict` returned, in the place of its output."
+        )
     if not sources:
         raise SegdaskError(
             f"{url} holds the masks of {run.source}, which is gone. Put it back, or run `predict` "

@@ -17,6 +17,7 @@ from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry
 from segdask.formats.download import Download
 from segdask.formats.images import without_suffix
+from segdask.formats.layouts.walking import result_folders, why_passed_over
 from segdask.pipelines.datasets.labelled import list_labelled
 from segdask.pipelines.sources.given_images import (
     Given,
@@ -77,12 +78,12 @@ class Glob:
         system, pattern = files.filesystem(self.pattern)
         own_folder = f"{files.filesystem(self.url)[1].rstrip('/')}/"
         matches = files.patiently(self.url, partial(system.glob, pattern, detail=True))
+        is_passed_over = _PassedOver(folder)
         entries = []
         n_others = 0
         for match, facts in sorted(matches.items()):
             path = match.removeprefix(own_folder)
-            is_hidden = any(step.startswith(".") for step in path.split("/"))
-            if facts["type"] == "directory" or is_hidden:
+            if facts["type"] == "directory" or is_passed_over(path):
                 continue
             if without_suffix(path) == path:
                 n_others += 1
@@ -93,6 +94,28 @@ class Glob:
         if n_others:
             log.info(f"{self.pattern}: {n_others:,} files that match it are no images.")
         return with_names(Dataset(self.url, partial(read_given, Download())).add(entries), folder)
+
+
+class _PassedOver:
+    """Tells whether a path under a folder is hidden, or lies in a store or among our results."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.verdicts = {"": False}
+
+    def __call__(self, path: str) -> bool:
+        parent, _, name = path.rpartition("/")
+        return name.startswith(".") or self._holds_no_source(parent)
+
+    def _holds_no_source(self, path: str) -> bool:
+        if path not in self.verdicts:
+            parent, _, name = path.rpartition("/")
+            self.verdicts[path] = (
+                self(path)
+                or name in result_folders(f"{self.folder}{parent}".removesuffix("/"))
+                or why_passed_over(self.folder + path) is not None
+            )
+        return self.verdicts[path]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from numcodecs import Zstd
 from segdask.core.digests import digest
 from segdask.core.imaging.picture import Picture
 from segdask.core.imaging.pixels import Shape
-from segdask.core.imaging.resampling import stretch
+from segdask.core.imaging.resampling import paint, stretch
 from segdask.core.names import plain_name
 from segdask.core.process.stopwatch import timed
 from segdask.core.settings import as_table
@@ -126,9 +126,8 @@ def _encode(labelled: Labelled) -> Parts:
 
 def _raw_confidence(prediction: Prediction) -> _RawConfidence:
     confidence = prediction.superpixel_confidence
-    superpixels = prediction.superpixels.labels
-    levels = np.rint(_WHITE * confidence).astype(np.uint8).take(superpixels)
-    mean = float(confidence.take(superpixels).mean())
+    levels = paint(np.rint(_WHITE * confidence).astype(np.uint8), prediction.superpixels.labels)
+    mean = float(np.average(confidence, weights=prediction.superpixel_areas))
     return _RawConfidence(bytes(_ZSTD.encode(levels)), levels.shape, prediction.shape, mean)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from segdask.core.imaging.resampling import paint
 from segdask.core.numerics.disjoint_sets import number_sets
 from segdask.core.numerics.graphs import contract, sum_rows
 from segdask.core.numerics.ordering import ascending
@@ -90,7 +91,7 @@ def _keep_links(tree: RegionTree, is_kept: np.ndarray) -> Partition:
     """Return the regions that are left if only some nodes keep the link to their parent."""
     parents = np.where(is_kept, tree.parents, np.arange(len(is_kept), dtype=np.int32))
     groups, count = number_sets(parents, tree.leaves.n_regions)
-    return Partition(groups.take(tree.leaves.labels), count)
+    return Partition(paint(groups, tree.leaves.labels), count)
 
 
 @kernel
