@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -20,6 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Numba's cache misses a change to a helper in another file. So a kernel calls only kernels of its
 # own file or of these, and the cache's folder is named after them.
 _SHARED_KERNELS = ("process/jit.py", "numerics/disjoint_sets.py")
+
+_POLL_SECONDS = 0.002  # about as long as a worker holds the lock to load one kernel
 
 
 @cache
@@ -39,7 +41,9 @@ def _cache_lock() -> Iterator[None]:
     folder = _cache_folder()
     is_nested = global_compiler_lock.is_locked()  # a kernel that calls another holds both already
     needs_lock = not is_nested and os.access(folder, os.W_OK)
-    with global_compiler_lock, FileLock(folder / "lock") if needs_lock else nullcontext():
+    with global_compiler_lock, ExitStack() as locks:
+        if needs_lock:
+            locks.enter_context(FileLock(folder / "lock").acquire(poll_interval=_POLL_SECONDS))
         yield
 
 
@@ -75,6 +79,9 @@ def kernel(function: Function) -> Function:
     compile_unlocked = dispatcher.compile
 
     def compile_locked(signature: object) -> object:
+        # Numba's first use imports for a third of a second. Within the lock, workers would queue.
+        with global_compiler_lock:
+            dispatcher.targetctx.refresh()
         with _cache_lock(), event.install_listener("numba:compile", _NOTICE):
             return compile_unlocked(signature)
 
