@@ -259,8 +259,21 @@ class Dataset:
     def _select(self, clause: str, *values: object) -> Iterator[tuple[Entry, int]]:
         """Yield entries, each with the hash of its name."""
         query = f"SELECT * FROM entries WHERE {self.condition} {clause}"
-        for *cells, number in self.index.execute(query, values):
-            yield Entry._make([to_text(c) if type(c) is bytes else c for c in cells]), number
+        rows = self.index.execute(query, values)
+        # Most cells are empty, and this loop runs on the client for every image.
+        for name, size, image, mask, row, labels, error, split, extra, number in rows:
+            entry = Entry(
+                to_text(name),
+                size,
+                image and to_text(image),
+                mask and to_text(mask),
+                row,
+                labels and to_text(labels),
+                error and to_text(error),
+                split and to_text(split),
+                extra and to_text(extra),
+            )
+            yield entry, number
 
 
 def sample(datasets: Sequence[Dataset], count: int) -> list[Dataset]:

@@ -69,8 +69,11 @@ class StoredShard:
         return part in self.digests and self.digests[part][row] is not None
 
     def place(self, row: int) -> Place:
-        parts = (part for part in self.digests if self.has(row, part))
-        digests = {part: str(self.digests[part][row]) for part in parts}
+        digests = {}
+        for part, column in self.digests.items():
+            own = column[row]
+            if own is not None:
+                digests[part] = own
         return Place(self.url, row, digests)
 
     def read(self, rows: Sequence[int], parts: Sequence[str] | None = None) -> Iterator[Record]:

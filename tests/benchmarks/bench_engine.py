@@ -50,7 +50,7 @@ def bench_predict(scratch, repeats=3):
     row(f"`predict`, {len(paths)} images, on two cores", "", f"{two:.2f} s")
 
 
-def bench_workers(scratch, copies=2, repeats=3):
+def bench_workers(scratch, copies=3, repeats=3):
     """One worker takes about half a minute on the copies. Both jobs may use both cores."""
     paths = all_msrc_images()
     images = gather(scratch / f"copies-{copies}", paths, copies)

@@ -23,6 +23,9 @@ from segdask.formats.dataset import Record
 
 Value = TypeVar("Value")
 
+# Setting the timer costs a tenth of a thumbnail's time, so it is set this late and then left alone.
+_SLACK_SECONDS = 1
+
 
 class Attempt(NamedTuple):
     """How a task is to guard its images."""
@@ -59,26 +62,26 @@ class Guard:
 
     def __init__(self, timeout: float | None) -> None:
         self.timeout = timeout if hasattr(signal, "setitimer") else None  # Windows has none
+        self.deadline = 0.0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """Only the guard with a child process has anything to stop."""
+        if self.deadline:
+            _WATCHDOG.set(id(self), None)
 
     def call(self, step: Callable[[Record], Value], record: Record) -> Value:
         """Return the step's value. Whatever is wrong with only this image is an `ImageError`."""
-        if self.timeout:
-            _WATCHDOG.set(id(self), time.monotonic() + self.timeout)
+        if self.timeout and self.deadline < time.monotonic() + self.timeout:
+            self.deadline = time.monotonic() + self.timeout + _SLACK_SECONDS
+            _WATCHDOG.set(id(self), self.deadline)
         try:
             return step(record)
         except SegdaskError:
             raise
         except Exception as error:
             raise ImageError(f"{type(error).__name__}: {error}") from None
-        finally:
-            if self.timeout:
-                _WATCHDOG.set(id(self), None)
 
 
 class IsolatedGuard(Guard):

@@ -112,6 +112,8 @@ class Output(ABC):
 
     def changed_images(self, session: Session) -> Iterator[tuple[str, str]]:
         """Yield the name and digest of each image whose name was used for another image."""
+        if not self.manifest:
+            return
         entries = (entry for entry in self.dataset if self.manifest.history(entry.name))
 
         def compare(shard: Shard) -> Callable[[Record], str | None]:
