@@ -12,6 +12,8 @@ from segdask.core.settings import suggest
 
 GROUP = "segdask.plugins"
 given: dict[str, Any] = {}
+# The latest fingerprint of each that a job has used. Workers that are older than one lack its code.
+versions: dict[str, str] = {}
 
 
 def find(name: str) -> Any:

@@ -21,6 +21,7 @@ from segdask.store.work import WorkStore
 
 # The index holds a stage's latest results, at 8 bytes each. The limit keeps memory flat.
 MAX_INDEXED = 2**20
+_MAX_SHARDS = 2**13  # which an index of tiny jobs reaches first
 _HASH_BYTES = 8
 
 # For each shard, by its folder in the work store, the hashes of its inputs, one after another.
@@ -113,10 +114,10 @@ def _index_key(stage: str) -> str:
 
 
 def _latest(index: _Index) -> _Index:
-    """Drop the oldest shards until the index is within its limit."""
+    """Drop the oldest shards until the index is within its limits."""
     n_bytes = sum(map(len, index.values()))
     for shard in list(index):
-        if n_bytes <= MAX_INDEXED * _HASH_BYTES:
+        if n_bytes <= MAX_INDEXED * _HASH_BYTES and len(index) <= _MAX_SHARDS:
             break
         n_bytes -= len(index.pop(shard))
     return index

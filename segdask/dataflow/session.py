@@ -101,7 +101,7 @@ class Session:
         self.progress = progress
         self._running: Cluster | None = None
         self._retired: list[Cluster] = []  # replaced, but still at work on an earlier job
-        self._plugins: set[str] = set()  # that this process had when it started its workers
+        self._plugin_versions: dict[str, str] = {}  # when the local workers were started
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -178,7 +178,7 @@ class Session:
         """Return the workers for so many images, having made sure that they see these places."""
         if self._running and self._running.started.is_local:
             is_too_small = self._running.slots() < self._count_local_workers(n_images)
-            if is_too_small or plugins.given.keys() - self._plugins:
+            if is_too_small or plugins.versions != self._plugin_versions:
                 self.renew_workers()
         self._running = self._running or self._given_cluster()
         most_here = 1 if isinstance(self.workers, int) else HANDFUL
@@ -245,7 +245,7 @@ class Session:
         # Here and below, Dask's scheduler is imported late: a handful of images need not wait.
         from segdask.dataflow.workers.local_cluster import start_local
 
-        self._plugins = set(plugins.given)
+        self._plugin_versions = dict(plugins.versions)
         return self._start(partial(start_local, n_workers), {}, "The workers did not start")
 
     def _given_cluster(self) -> "Cluster | None":

@@ -19,6 +19,8 @@ from segdask.store.work import WorkStore
 Value = TypeVar("Value")
 
 BATCHED = "batched"  # the part in which a stage's function finds what `Batched` has computed
+# Of the shards under one boundary, a task opens only so many. The index finds the others' results.
+_MOST_NEARBY = 16
 
 
 class Batched(NamedTuple):
@@ -72,7 +74,7 @@ class Stage(Generic[Value]):
         # A GPU's last bits differ from the processor's, so its results are kept apart.
         key = f"{self.key}-batched" if self.batched else self.key
         folders = [f"{key}/{boundary:010x}" for boundary in context.shard_boundaries]
-        nearby = [shard for folder in folders for shard in work.finished(folder)]
+        nearby = [shard for folder in folders for shard in work.finished(folder, _MOST_NEARBY)]
 
         for shard in nearby:
             if shard.inputs == inputs and shard.names == [record.name for record in records]:

@@ -4,10 +4,12 @@ import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 
 from segdask.core import plugins
@@ -31,6 +33,8 @@ def to_bag(job: Job[Any], work: WorkStore) -> "dask.bag.Bag":
 
     if job.stages:
         work.create()
+    # The bag may be computed later. This copy has the user's functions as they were for their keys.
+    job = replace(job, stages=cloudpickle.loads(cloudpickle.dumps(job.stages)))
     run = uuid.uuid4().hex
     name = f"{job.name}-{run}"
     graph: dict[Any, object] = {}

@@ -9,6 +9,7 @@ from segdask.dataflow.keys.fingerprint import fingerprint
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Stage
 from segdask.dataflow.summary import Failure, Summary
+from segdask.dataflow.workers.user_function import UserFunction
 from segdask.formats.dataset import Dataset, Record
 from segdask.pipelines.stages.map_stage import map_stage
 
@@ -99,7 +100,7 @@ class Map(Operation):
     def plan(self, session: Session, before: Plan) -> Plan:
         session.renew_workers()
         recipe = fingerprint([self.function, self.version])
-        return before.after(self, recipe, map_stage(self.function, recipe))
+        return before.after(self, recipe, map_stage(UserFunction(self.function), recipe))
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def plug_in(changes: Mapping[str, object]) -> dict[str, Any]:
         return {key: _plug_in_value(value) for key, value in changes.items()}
     plugin = changes["use"]
     name = plugin if isinstance(plugin, str) else register(plugin)
-    return {**changes, "name": "plugin", "use": name, "version": fingerprint(plugins.find(name))}
+    return {**changes, "name": "plugin", "use": name, "version": _present_version(name)}
 
 
 def _plug_in_value(value: object) -> object:
@@ -71,7 +71,12 @@ def _with_nested_use(changes: Mapping[str, object]) -> dict[str, object]:
 def versions(table: Mapping[str, object]) -> list[str]:
     """Return the present fingerprints of the segmenters and descriptors that settings plug in."""
     names = [entry["use"] for entry in _plugin_tables(table["description"])]
-    return [fingerprint(plugins.find(name)) for name in names]
+    return [_present_version(name) for name in names]
+
+
+def _present_version(name: str) -> str:
+    plugins.versions[name] = fingerprint(plugins.find(name))
+    return plugins.versions[name]
 
 
 def register_for(settings: Settings, given: Iterable[object]) -> None:

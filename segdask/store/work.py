@@ -28,10 +28,10 @@ class WorkStore(NamedTuple):
         if not files.exists(f"{self.root}/zarr.json"):
             files.write(f"{self.root}/zarr.json", metadata.group(metadata.ours(kind="work")))
 
-    def finished(self, folder: str) -> Iterator[StoredShard]:
-        """Yield the shards in one of its folders that have a marker."""
+    def finished(self, folder: str, most: int | None = None) -> Iterator[StoredShard]:
+        """Yield the shards in one of its folders that have a marker, or `most` of them."""
         names = sorted(item.name for item in files.listing(f"{self.root}/{folder}"))
-        return filter(None, (open_if_done(f"{self.root}/{folder}/{name}") for name in names))
+        return filter(None, (open_if_done(f"{self.root}/{folder}/{name}") for name in names[:most]))
 
     def recall(self, key: str, kind: type[Value]) -> Value | None:
         """Return the value kept under `key`, or None."""

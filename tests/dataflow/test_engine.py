@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +20,7 @@ from distributed import get_worker
 import segdask
 from segdask.dataflow import session as sessions
 from segdask.dataflow.job import Job
-from segdask.dataflow.workers import local_cluster, window
+from segdask.dataflow.workers import forking, window
 from tests.tools import wait_until, write_swatches
 
 
@@ -144,6 +145,55 @@ def test_workers_see_the_users_module_as_it_is_at_each_job(monkeypatch, tmp_path
     del sys.modules["gains"]
 
 
+def test_shards_that_run_again_after_crashes_see_the_users_module_as_it_is(monkeypatch, tmp_path):
+    """Nearly every shard has an image that crashes, and takes the waiting shards down with it."""
+    Path("risky.py").write_text(
+        "import os\nGAIN = 1\n"
+        "def scaled(image):\n"
+        "    level = int(image[0, 0, 0])\n"
+        "    return os._exit(9) if level % 10 == 3 else GAIN * level"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    risky = importlib.import_module("risky")
+    risky.GAIN = 5
+    with segdask.Session(workers=2):
+        values = swatches(200).map(risky.scaled).compute()
+    assert values == {f"{n:04}": 5 * n for n in range(200) if n % 10 != 3}
+    del sys.modules["risky"]
+
+
+def test_a_task_that_always_ends_its_worker_ends_the_job():
+    with segdask.Session(workers=1) as session:
+        session.workers_for(2)
+        with pytest.raises(segdask.SegdaskError, match="a worker died 5 times"):
+            list(session.call([lambda: os._exit(9)], "fit"))
+
+
+def test_a_plug_in_that_has_changed_reaches_the_workers(monkeypatch, tmp_path):
+    Path("strips.py").write_text(
+        "import numpy as np\nWIDTH = 4\n"
+        "def strips(image): return np.indices(image.shape[:2])[1] // WIDTH"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("strips")
+    images = swatches(3)
+    with segdask.Session(workers=1):
+        for width in (4, 2):
+            module.WIDTH = width
+            assert images.segment(module.strips).compute()["0000"].max() == 8 // width - 1
+    del sys.modules["strips"]
+
+
+def test_a_function_that_cannot_be_pickled_reaches_local_workers():
+    lock = threading.Lock()
+
+    def height(image):
+        with lock:
+            return len(image)
+
+    assert list(swatches(20).map(height).compute().values()) == [8] * 20
+
+
 def test_pools_of_threads_that_this_process_has_used_work_in_its_forks(monkeypatch, tmp_path):
     """Dask's own pool is one of them, once a scheduler has run here."""
     Path("pooled.py").write_text(
@@ -167,7 +217,7 @@ def test_a_job_can_start_while_another_is_being_iterated():
 
 
 def test_workers_that_cannot_be_forked_are_started_afresh(monkeypatch):
-    monkeypatch.setattr(local_cluster, "_can_fork", lambda: False)
+    monkeypatch.setattr(forking, "can_fork", lambda: False)
     with segdask.Session(workers=1):
         values = swatches(20).map(lambda image: "pytest" in sys.modules).compute()
     assert list(values.values()) == [False] * 20

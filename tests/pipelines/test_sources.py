@@ -80,6 +80,36 @@ def test_files_that_would_share_a_name_keep_their_suffixes(paths):
         segdask.open([("x", paths[0]), ("x", paths[1])]).compute()
 
 
+def test_only_the_very_same_file_is_listed_once(paths):
+    archived = [f"https://archive.invalid/{year}/http://site.invalid/a.jpg" for year in (20, 21)]
+    assert len(segdask.open([*archived, *archived])) == 2
+    with pytest.raises(segdask.SegdaskError, match="Two of the images"):
+        len(segdask.open([paths[0], paths[0]], masks=paths[1:]))
+    with pytest.raises(segdask.SegdaskError, match="Download them first"):
+        segdask.open(archived, masks=[np.zeros((8, 8))] * 2)
+
+
+def test_a_broken_pillow_image_or_a_missing_mask_fails_alone(rng):
+    pixels = rng.integers(256, size=(64, 64, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save("cut.png")
+    Path("cut.png").write_bytes(Path("cut.png").read_bytes()[:5000])
+    images = [Image.open("cut.png"), *[pixels] * 20]
+    heights = segdask.open(images, masks=[None, "gone.png", *[None] * 19]).map(len)
+    assert len(heights.compute()) == 19
+    cut, gone = heights.summary.failures()
+    assert "cut short" in cut.cause
+    assert "gone.png cannot be read" in gone.cause
+
+
+def test_a_bag_has_its_function_as_it_was_when_the_bag_was_made(paths):
+    gain = [1]
+    scaled = segdask.open("photos").map(lambda image: gain[0] * red(image))
+    bag = scaled.to_bag()
+    gain[0] = 10
+    assert dict(bag.compute(scheduler="sync")) == EXPECTED
+    assert scaled.compute() == {name: 10 * level for name, level in EXPECTED.items()}
+
+
 def test_a_bad_item_fails_alone(paths):
     reds = segdask.open([paths[0], None, "photos/a/gone.png", np.zeros(3), paths[1]]).map(red)
     assert reds.compute() == {"0001": 1, "0002": 2}

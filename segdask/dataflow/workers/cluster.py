@@ -40,6 +40,7 @@ FAN_IN = 16
 _TASKS_PER_TREE = 4 * FAN_IN
 
 _ATTEMPTS = 5  # at a task whose worker dies; chosen by hand
+_MOST_ATTEMPTS = 100  # with those that do not count
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 5  # of the workers, which come and go
 _N_FAULTS_NAMED = 20
@@ -69,6 +70,7 @@ class Cluster:
         self.n_jobs_running = 0
         self._token = uuid.uuid4().hex
         self._numbers = itertools.count()
+        self._n_first_failures = 0
         self._checked: set[str] = set()
         self._probe: bytes | None = None
         self._n_threads = 0
@@ -198,18 +200,37 @@ class Cluster:
             self.n_jobs_running -= 1
 
     async def _run_one(self, call: bytes, name: str, tell: OnFinish) -> Answer:
-        for attempt in range(_ATTEMPTS):
+        number = next(self._numbers)
+        for attempt in self._attempts():
             with suppress(KilledWorker):
-                value, report = await self._submit_call(call, name, isolated=attempt > 0)
+                value, report = await self._submit_call(call, name, number, isolated=attempt > 0)
                 tell(report)
                 return Answer(value, [report])
         raise _keeps_dying(name)
+
+    def _attempts(self) -> Iterator[int]:
+        """Yield the number of each further attempt at some work whose worker has died.
+
+        A death fails every task that waited on that worker. So an attempt counts only if no other
+        work had its first failure meanwhile, since an image of that work may have been the cause.
+        """
+        yield 0
+        self._n_first_failures += 1
+        n_counted = 1
+        for attempt in range(1, _MOST_ATTEMPTS):
+            before = self._n_first_failures
+            yield attempt
+            if self._n_first_failures == before:
+                n_counted += 1
+            if n_counted == _ATTEMPTS:
+                return
 
     async def _run_tree(
         self, combine: bytes, name: str, calls: list[bytes], tell: OnFinish
     ) -> Answer:
         """The tasks' values stay on the workers. Only their reports and their total come back."""
-        leaves = [self._submit_call(call, name, isolated=False) for call in calls]
+        number = next(self._numbers)
+        leaves = [self._submit_call(call, name, number, isolated=False) for call in calls]
         reports: dict[int, Report] = {}
 
         async def fetch_report(i: int) -> None:
@@ -217,7 +238,7 @@ class Cluster:
                 reports[i] = await self._submit("report", remote_calls.report_of, leaves[i])
                 tell(reports[i])
 
-        for _ in range(_ATTEMPTS):
+        for _ in self._attempts():
             root = self._submit_tree(combine, f"{name}-combine", leaves)
             await asyncio.gather(*(fetch_report(i) for i in range(len(calls)) if i not in reports))
             with suppress(KilledWorker):
@@ -226,7 +247,7 @@ class Cluster:
                     return Answer(total, [reports[i] for i in range(len(calls))])
             for i, call in enumerate(calls):
                 if leaves[i].status == "error":
-                    leaves[i] = self._submit_call(call, name, isolated=True)
+                    leaves[i] = self._submit_call(call, name, number, isolated=True)
         raise _keeps_dying(name)
 
     def _submit_tree(self, combine: bytes, name: str, level: list[Future]) -> Future:
@@ -236,11 +257,11 @@ class Cluster:
             if len(level) == 1:
                 return level[0]
 
-    def _submit_call(self, call: bytes, name: str, isolated: bool) -> Future:
+    def _submit_call(self, call: bytes, name: str, number: int, isolated: bool) -> Future:
         key = self._new_key(name)
         arguments = (self._probe, call, Attempt(self.timeout, isolated))
-        # The oldest task goes first, so that few results have to wait for their turn.
-        return self.client.submit(remote_calls.run_call, *arguments, key=key, priority=-key[1])
+        # The oldest work goes first, so that few results have to wait for their turn.
+        return self.client.submit(remote_calls.run_call, *arguments, key=key, priority=-number)
 
     def _submit(self, name: str, function: Callable[..., object], *arguments: object) -> Future:
         """Submit a quick task, which goes ahead of the shards that have yet to start."""

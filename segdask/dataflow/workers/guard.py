@@ -8,17 +8,20 @@ the next crash points at its image.
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
+
+import psutil
 
 from segdask.core import plugins
 from segdask.core.errors import ImageError, SegdaskError
 from segdask.core.process.runtime import computing
+from segdask.dataflow.workers import forking
 from segdask.formats.dataset import Record
 
 Value = TypeVar("Value")
@@ -84,10 +87,40 @@ class Guard:
             raise ImageError(f"{type(error).__name__}: {error}") from None
 
 
+class _Child:
+    """A process that calls steps. It has the user's modules just as this worker has them."""
+
+    def __init__(self) -> None:
+        requests_in, requests_out = os.pipe()
+        answers_in, answers_out = os.pipe()
+        if forking.is_fork() and forking.can_fork():
+            serve = partial(_serve, requests_in, answers_out)
+            self.process = forking.fork(serve, unused=(requests_out, answers_in))
+        else:
+            self.process = psutil.Popen(
+                [sys.executable, "-m", __name__],
+                stdin=requests_in,
+                stdout=answers_out,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+        os.close(requests_in)
+        os.close(answers_out)
+        self.requests = os.fdopen(requests_out, "wb")
+        self.answers = os.fdopen(answers_in, "rb")
+
+    def stop(self) -> None:
+        with suppress(psutil.Error):
+            self.process.kill()
+            self.process.wait()
+        self.answers.close()
+        with suppress(OSError):  # part of a request may be unsent
+            self.requests.close()
+
+
 class IsolatedGuard(Guard):
     """Calls steps in a child process, and starts another when an image has ended it."""
 
-    child: subprocess.Popen[bytes] | None = None
+    child: _Child | None = None
 
     def __exit__(self, *error: object) -> None:
         self._stop_child()
@@ -98,16 +131,15 @@ class IsolatedGuard(Guard):
         request = cloudpickle.dumps((plugins.carried(step), record, self.timeout))
         while True:
             is_fresh = self.child is None
-            child = self.child = self.child or _start_child()
-            assert child.stdin and child.stdout
+            self.child = self.child or _Child()
             with suppress(OSError, EOFError, pickle.UnpicklingError):
-                child.stdin.write(request)
-                child.stdin.flush()
-                value, error = pickle.load(child.stdout)
+                self.child.requests.write(request)
+                self.child.requests.flush()
+                value, error = pickle.load(self.child.answers)
                 if error:
                     raise error
                 return value
-            status = child.wait()
+            status = self.child.process.wait()
             self._stop_child()
             if self.timeout and status == -signal.SIGALRM:
                 raise ImageError(f"it hung its worker: no result in {self.timeout:g} s")
@@ -116,9 +148,7 @@ class IsolatedGuard(Guard):
 
     def _stop_child(self) -> None:
         if self.child:
-            self.child.kill()
-            with suppress(OSError):
-                self.child.communicate()
+            self.child.stop()
         self.child = None
 
 
@@ -127,22 +157,13 @@ def guard_for(attempt: Attempt) -> Guard:
     return kind(attempt.timeout)
 
 
-def _start_child() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-    )
-
-
-def _serve() -> None:
+def _serve(requests_in: int, answers_out: int) -> None:
     """Be the child process: answer each request with a value and an error, one of them None."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a step prints must not mix with the answers
+    requests = os.fdopen(requests_in, "rb")
+    answers = os.fdopen(answers_out, "wb")
     with suppress(EOFError, BrokenPipeError), computing():
         while True:
-            step, record, timeout = pickle.load(sys.stdin.buffer)
+            step, record, timeout = pickle.load(requests)
             try:
                 with Guard(timeout) as guard:
                     pickle.dump((guard.call(step, record), None), answers)
@@ -152,4 +173,6 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    own_output = os.dup(1)
+    os.dup2(2, 1)  # what a step prints must not mix with the answers
+    _serve(0, own_output)

@@ -6,18 +6,12 @@ modules as they are now, and needs no `__main__` guard in the user's script.
 """
 
 import asyncio
-import gc
 import logging
-import multiprocessing
 import os
-import signal
 import sys
 import threading
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import NoReturn
 
 import dask
@@ -26,13 +20,12 @@ from distributed import Nanny, Scheduler
 from tornado import web
 
 from segdask.dataflow.deployments.deployment import DASK_CONFIG, WORKER_OPTIONS, Started
+from segdask.dataflow.workers import forking
 from segdask.dataflow.workers.gpus import RESOURCE, local_gpus
 
 _LOOPBACK = "127.0.0.1"
 
 _starting = threading.Lock()  # or else two children could each inherit the other's lifeline
-# In a fork, all the parent's objects. Finalising one might close a connection of the parent's.
-_inherited: list[list[object]] = []
 
 
 def start_local(n_workers: int, owned: ExitStack) -> Started:
@@ -43,8 +36,9 @@ def start_local(n_workers: int, owned: ExitStack) -> Started:
         answer_in, answer_out = os.pipe()
         lifeline_in, lifeline_out = os.pipe()
         owned.callback(os.close, lifeline_out)
-        if _can_fork():
-            child = _fork(n_workers, lifeline_in, answer_out, unused=(answer_in, lifeline_out))
+        if forking.can_fork():
+            serve = partial(_serve_in_fork, n_workers, lifeline_in, answer_out)
+            child = forking.fork(serve, unused=(answer_in, lifeline_out))
         else:
             child = _launch(n_workers, lifeline_in, answer_out)
         owned.callback(_stop, child)
@@ -58,38 +52,9 @@ def start_local(n_workers: int, owned: ExitStack) -> Started:
     return Started(address, n_slots, n_slots, is_local=True)
 
 
-def _can_fork() -> bool:
-    """Neither macOS's system libraries nor CUDA, once it is loaded, work in a fork."""
-    return sys.platform == "linux" and b"libcuda.so" not in Path("/proc/self/maps").read_bytes()
-
-
-def _fork(n_workers: int, lifeline: int, answer: int, unused: tuple[int, ...]) -> psutil.Process:
-    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
-        stream.flush()  # or else the child would print the same again
-    inherited = gc.get_objects()
-    pools = [one for one in inherited if type(one) is ThreadPoolExecutor]
-    # The child inherits this, and so leaves Ctrl-C to this process from its first instruction.
-    signals = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        # Python warns of forking beside other threads. Zarr and fsspec start theirs anew.
-        with _compiler_lock(), warnings.catch_warnings(action="ignore"):
-            pid = os.fork()
-        if pid == 0:
-            try:
-                _inherited.append(inherited)
-                _settle_in(pools, unused)
-                _serve(n_workers, lifeline, answer, "fork")
-            finally:
-                os._exit(1)  # whatever happens, it must not go on with the user's program
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, signals)
-    return psutil.Process(pid)
-
-
-def _compiler_lock() -> AbstractContextManager[object]:
-    """If another thread held Numba's lock during the fork, no worker could ever load a kernel."""
-    module = sys.modules.get("numba.core.compiler_lock")
-    return module.global_compiler_lock if module else nullcontext()
+def _serve_in_fork(n_workers: int, lifeline: int, answer: int) -> NoReturn:
+    _starting.release()
+    _serve(n_workers, lifeline, answer, "fork")
 
 
 def _launch(n_workers: int, lifeline: int, answer: int) -> psutil.Process:
@@ -127,29 +92,6 @@ def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoR
         _kill(psutil.Process().children(recursive=True))
     finally:
         os._exit(0)
-
-
-def _settle_in(pools: list[ThreadPoolExecutor], unused: tuple[int, ...]) -> None:
-    """Make what a fork has inherited from the user's process safe to go on with."""
-    gc.freeze()  # else collecting would touch, and so copy, all the memory of the parent
-    _starting.release()
-    for descriptor in unused:
-        os.close(descriptor)
-    # A fork has none of its parent's threads, and a pool would wait for them for ever. Dask has
-    # such a pool itself, so this is done again in each worker.
-    _empty_pools(pools)
-    os.register_at_fork(after_in_child=partial(_empty_pools, pools))
-    sys.stdout = sys.__stdout__
-    sys.stderr = sys.__stderr__
-    for number in signal.valid_signals() - {signal.SIGINT}:
-        if callable(signal.getsignal(number)):  # a handler of the user's program
-            signal.signal(number, signal.SIG_DFL)
-    multiprocessing.current_process().daemon = False  # a daemon may have no children
-
-
-def _empty_pools(pools: list[ThreadPoolExecutor]) -> None:
-    for pool in pools:
-        ThreadPoolExecutor.__init__(pool, pool._max_workers)
 
 
 async def _run(n_workers: int, answer: int) -> None:

@@ -14,13 +14,13 @@ from segdask.core.types import Bytes, Counts, Floats, Labels, Vocabulary
 from segdask.dataflow.job import Done, Job
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Failure, Summary
-from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to_text
+from segdask.formats.dataset import Dataset, Entry, Reader, to_bytes, to_text
 from segdask.formats.labels.synonyms import Synonyms
 from segdask.mining.index import Index, Segment, build_segment
 from segdask.mining.space import Space
 from segdask.mining.tags import TagLists
 from segdask.pipelines.config import Config
-from segdask.pipelines.stages.vector_stage import ImageVector, vector_stage
+from segdask.pipelines.stages.vector_stage import stored_vector, vector_stage
 from segdask.store.values import pack, unpack
 
 
@@ -159,9 +159,5 @@ class Catalogue:
     ) -> Iterator[Done[Floats]]:
         """Yield the vectors of other images."""
         stage = vector_stage(self.config, self.vocabularies, session.has_gpu)
-        job = Job("describe", dataset, ("image",), _vector, (stage,))
+        job = Job("describe", dataset, ("image",), stored_vector, (stage,))
         return session.map(job, summary=summary)
-
-
-def _vector(result: Record) -> Floats:
-    return ImageVector.of(result).vector

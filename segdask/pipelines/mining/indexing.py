@@ -15,8 +15,8 @@ from segdask.core.digests import digest, digest_of
 from segdask.core.extras import require
 from segdask.core.process.runtime import computing
 from segdask.core.settings import as_table
-from segdask.core.types import Vocabulary
-from segdask.dataflow.job import Job, beside_entries
+from segdask.core.types import Floats, Vocabulary
+from segdask.dataflow.job import Done, Job, beside_entries
 from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Stage
@@ -32,7 +32,7 @@ from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.mining.batches import Batch, split_into_batches
 from segdask.pipelines.mining.catalogue import Catalogue, CatalogueSegment, IndexedImage
-from segdask.pipelines.stages.vector_stage import ImageVector, vector_stage
+from segdask.pipelines.stages.vector_stage import stored_vector, vector_stage
 from segdask.pipelines.training.vocabularies import learn_vocabularies
 from segdask.store.values import pack
 
@@ -103,28 +103,29 @@ def _learn_embedding(session: Session, batch: Batch, config: Config) -> _Embeddi
         (sampled,) = sample([dataset], _SPACE_IMAGES)
     stage = vector_stage(config, vocabularies, session.has_gpu)
     summary = Summary()
-    job = Job("index", sampled, ("image",), ImageVector.of, (stage,))
-    described = [done.value for done in session.map(job, summary=summary)]
+    job = Job("index", sampled, ("image",), stored_vector, (stage,))
+    described = list(session.map(job, summary=summary))
     if not described:
         summary.conclude()  # raises, with the cause
     # The order of the digests is as good as random, and does not depend on the images' names.
     described.sort(key=lambda image: image.image_digest)
-    vectors = np.array([image.vector for image in described[:_SPACE_IMAGES]])
+    vectors = np.array([image.value for image in described[:_SPACE_IMAGES]])
     with computing():
         space = learn_space(vectors, config.mining.dimensions)
     return _Embedding(vocabularies, space, len(dataset))
 
 
 def _index(
-    session: Session, stage: Stage[ImageVector], space: Space, batch: Batch
+    session: Session, stage: Stage[Floats], space: Space, batch: Batch
 ) -> list[CatalogueSegment]:
     dataset = batch.dataset()
     tags = _read_tags(session, dataset)
     summary = Summary()
     job = Job("index", dataset, ("image",), partial(_embed, space), (stage,))
+    points = (Done(done.name, done) for done in session.map(job, summary=summary))
     indexed = (
-        IndexedImage(entry, point.vector, point.image_digest, tags.get(entry.name, []))
-        for entry, point in beside_entries(dataset, session.map(job, summary=summary))
+        IndexedImage(entry, point.value, point.image_digest, tags.get(entry.name, []))
+        for entry, point in beside_entries(dataset, points)
         if point is not None
     )
     segments = []
@@ -144,6 +145,5 @@ def _read_tags(session: Session, dataset: Dataset) -> dict[str, list[str]]:
     return {entry.name: named.names for entry, named in pairs if named}
 
 
-def _embed(space: Space, result: Record) -> ImageVector:
-    vector, image_digest = ImageVector.of(result)
-    return ImageVector(space.embed(vector), image_digest)
+def _embed(space: Space, result: Record) -> Floats:
+    return space.embed(stored_vector(result))

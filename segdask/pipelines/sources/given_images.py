@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from segdask.core.digests import digest, digest_of
 from segdask.core.errors import ImageError, UsageError
@@ -33,7 +34,7 @@ _LONGEST_URL = 240  # characters that can name a file, within the usual limit of
 class Given(NamedTuple):
     """One image as the user gave it."""
 
-    image: object  # an absolute path or a URL, or else an array or a Pillow image
+    image: object  # an absolute path or a URL, an array, a Pillow image, or why that is broken
     name: str | None = None
     mask: object = None  # the same, or None
 
@@ -50,11 +51,20 @@ class Given(NamedTuple):
 
 
 def located(item: object, folder: str) -> object:
-    """Make a path absolute, and leave all else as it is."""
+    """Make a path absolute. Decode a Pillow image, which would otherwise fail on its way."""
+    if isinstance(item, Image.Image):
+        try:
+            item.load()
+        except OSError as error:
+            return ImageError(f"damaged or cut short: {error}")
     if not isinstance(item, str | os.PathLike) or not os.fspath(item):
         return item
     path = os.path.expanduser(os.fsdecode(item))
     return files.absolute(path if files.is_remote(path) else os.path.join(folder, path))
+
+
+def is_on_the_web(item: object) -> bool:
+    return isinstance(item, str) and item.lower().startswith(("http://", "https://"))
 
 
 def common_folder(urls: Iterable[str]) -> str:
@@ -87,6 +97,9 @@ def make_entries(work: WorkStore, images: Sequence[Given]) -> list[Entry]:
                 arrays[i] = _Arrays.of(given)
             except ImageError as error:
                 entry = entry._replace(error=str(error).rstrip("."))
+            except OSError as error:
+                cause = error.strerror or str(error)
+                entry = entry._replace(error=f"{error.filename or 'it'} cannot be read: {cause}")
         entries.append(entry)
     if arrays:
         shard, sizes = _store(work, list(arrays.values()))
@@ -111,9 +124,14 @@ def with_names(dataset: Dataset, folder: str | None = None) -> Dataset:
         return entry._replace(name=entry.name or str(position))
 
     everything = dataset.relisted(named(*numbered) for numbered in enumerate(dataset))
-    distinct = dataset.relisted(
-        entry for entry in everything if not entry.extra or everything.find(entry.name) == entry
-    )
+
+    def is_repeat(entry: Entry) -> bool:
+        first = everything.find(entry.name)
+        if not entry.extra or first is None or first == entry:
+            return False
+        return (first.image, first.mask) == (entry.image, entry.mask)
+
+    distinct = dataset.relisted(entry for entry in everything if not is_repeat(entry))
     twins = _shared_names(distinct.relisted(_shortened(entry, set()) for entry in distinct))
     result = distinct.relisted(_shortened(entry, twins) for entry in distinct)
     for name in sorted(_shared_names(result)):
@@ -158,15 +176,15 @@ class _Arrays(NamedTuple):
 
     @classmethod
     def of(cls, given: Given) -> "_Arrays":
+        for fault in (given.image, given.mask):
+            if isinstance(fault, ImageError):
+                raise fault
         mask = None
         if given.mask is not None:
             mask = mask_values(given.mask, f"The mask of {given.name or 'an image'}")
-        if not isinstance(given.image, str):
-            return cls(as_rgb(given.image), mask)
-        try:
+        if isinstance(given.image, str):
             return cls(files.read(given.image), mask)
-        except OSError as error:
-            raise ImageError(f"{given.image} cannot be read: {error.strerror}") from None
+        return cls(as_rgb(given.image), mask)
 
     def digest(self) -> str:
         return digest_of([_digest(self.image), _digest(self.mask)])
@@ -200,7 +218,7 @@ def _kind_of(entry: Entry) -> str:
         return "failed"
     if entry.row is not None:
         return "array"
-    return "web" if str(entry.image).lower().startswith(("http://", "https://")) else "file"
+    return "web" if is_on_the_web(entry.image) else "file"
 
 
 def _local_size(url: str) -> int:
@@ -217,9 +235,9 @@ def _is_unnamed_file(entry: Entry) -> bool:
 
 def _path_under(folder: str, url: str) -> str:
     path = url.removeprefix(folder)
-    if files.is_remote(url) and ("?" in path or len(path) > _LONGEST_URL):
+    if files.is_remote(url) and ("?" in path or "//" in path or len(path) > _LONGEST_URL):
         return name_of(url)
-    return path.rpartition("://")[2].lstrip("/")
+    return path.lstrip("/")
 
 
 def _shortened(entry: Entry, twins: set[str]) -> Entry:

@@ -22,6 +22,7 @@ from segdask.pipelines.datasets.labelled import list_labelled
 from segdask.pipelines.sources.given_images import (
     Given,
     common_folder,
+    is_on_the_web,
     located,
     make_entries,
     read_given,
@@ -241,7 +242,14 @@ def _with_masks(images: list[Given], masks: Iterable[object]) -> list[Given]:
     own = [located(mask, os.getcwd()) for mask in masks]
     if len(own) != len(images):
         raise UsageError(f"There are {len(images)} images and {len(own)} masks.")
-    return [given._replace(mask=mask) for given, mask in zip(images, own, strict=True)]
+    masked = [given._replace(mask=mask) for given, mask in zip(images, own, strict=True)]
+    for given in masked:
+        if is_on_the_web(given.mask) or (is_on_the_web(given.image) and not given.is_in_files):
+            raise UsageError(
+                "Masks are not fetched from the web, and an image on the web needs its mask in a "
+                "file. Download them first."
+            )
+    return masked
 
 
 def _is_dask_column(value: object) -> bool:

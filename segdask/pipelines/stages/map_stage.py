@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from segdask.core.errors import ImageError, LabelError
+from segdask.core.errors import ImageError, LabelError, SegdaskError
 from segdask.core.imaging.pixels import as_rgb
 from segdask.core.process.stopwatch import timed
 from segdask.core.types import Bytes, Mask
@@ -45,7 +45,10 @@ def value_of(parts: Parts) -> Any:
 def _apply(function: Callable[[Any], object], record: Record) -> object:
     value = value_of(record.parts)
     with timed("map"):
-        return function(value)
+        try:
+            return function(value)
+        except SegdaskError as error:  # from a call of the user's, so it concerns only this image
+            raise ImageError(str(error)) from None
 
 
 def _as_image(record: Record) -> Bytes:

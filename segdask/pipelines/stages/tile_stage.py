@@ -12,6 +12,7 @@ from segdask.core.digests import digest
 from segdask.core.imaging.pixels import Shape
 from segdask.core.imaging.resampling import enlarge
 from segdask.core.process.stopwatch import timed
+from segdask.core.settings import as_table
 from segdask.core.types import Bytes, Mask
 from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.stage import Stage
@@ -19,6 +20,7 @@ from segdask.formats.dataset import Entry, Parts, Record
 from segdask.formats.labels.masks import encode_mask
 from segdask.formats.rasters import open_raster
 from segdask.pipelines.model import Model, load_once, publish
+from segdask.pipelines.plugin_settings import versions
 from segdask.recognition.windows import Span, label_tile
 from segdask.store.values import pack, unpack, unpack_as
 from segdask.store.work import WorkStore
@@ -91,7 +93,8 @@ class Tiling:
 
 
 def tile_stage(model: Model, work: WorkStore, window: int) -> Stage[Mask]:
-    key = make_key("tiles", __name__, digest(model.packed), window)
+    plugins = versions(as_table(model.settings))
+    key = make_key("tiles", __name__, digest(model.packed), plugins, window)
     return Stage(key, partial(_label, publish(model, work)), _encode)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,19 +21,13 @@ from segdask.store.values import VALUE, pack
 _STORED_TYPE = "<f2"
 
 
-class ImageVector(NamedTuple):
-    vector: Floats
-    image_digest: str
-
-    @classmethod
-    def of(cls, result: Record) -> "ImageVector":
-        vector = np.frombuffer(result.parts[VALUE], _STORED_TYPE).astype(np.float32)
-        return cls(vector, result.parts["digest"].decode())
+def stored_vector(result: Record) -> Floats:
+    return np.frombuffer(result.parts[VALUE], _STORED_TYPE).astype(np.float32)
 
 
 def vector_stage(
     config: Config, vocabularies: list[Vocabulary], has_gpu: Callable[[], bool]
-) -> Stage[ImageVector]:
+) -> Stage[Floats]:
     extractor = config.extractor
     cues = config.mining.cues
     key = make_key("vector", __name__, as_table(extractor), digest(pack(vocabularies)), cues)
@@ -44,13 +37,11 @@ def vector_stage(
 
 def _describe(
     extractor: FeatureExtractor, vocabularies: list[Vocabulary], cues: Sequence[Cue], record: Record
-) -> ImageVector:
+) -> Floats:
     picture, _ = read_picture(record, extractor)
     with timed("describe"):
-        vector = describe_image(picture, extractor, vocabularies, cues)
-    return ImageVector(vector, digest(record.parts["image"]))
+        return describe_image(picture, extractor, vocabularies, cues)
 
 
-def _encode(value: ImageVector) -> Parts:
-    vector = value.vector.astype(_STORED_TYPE)
-    return {VALUE: vector.tobytes(), "digest": value.image_digest.encode()}
+def _encode(vector: Floats) -> Parts:
+    return {VALUE: vector.astype(_STORED_TYPE).tobytes()}
