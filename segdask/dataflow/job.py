@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from segdask.core.errors import ImageError
 from segdask.core.process import stopwatch
@@ -77,16 +80,21 @@ class Job(Generic[Value]):
 
 def beside_entries(
     dataset: Dataset, values: Iterator[Done[Value]]
-) -> Iterator[tuple[Entry, Value | None]]:
-    """Yield every entry with its value from a job over some of them, or else with None."""
+) -> Iterator[tuple[Entry, Done[Value] | None]]:
+    """Yield every entry with its result from a job over some of them, or else with None."""
     ahead = next(values, None)
     for entry in dataset:
         if ahead and ahead.name == entry.name:
-            value = ahead.value
+            done = ahead
             ahead = next(values, None)
-            yield entry, value
+            yield entry, done
         else:
             yield entry, None
+
+
+def sum_arrays(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Add arrays from first to last. It is the `combine` of a reduction whose values are arrays."""
+    return reduce(np.add, arrays)
 
 
 def shard_size(n_images: int) -> int:

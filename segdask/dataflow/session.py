@@ -136,10 +136,11 @@ class Session:
         tasks = chain.from_iterable(job.tasks(lambda shard: finish) for job in jobs)
         summary = summary or Summary()
         total: Value | None = None
-        if not _count_images(jobs):
+        n_images = _count_images(jobs)
+        if not n_images:
             return total
-        workers = self._workers_for_jobs(jobs)
-        with self._watching(jobs, workers) as on_finish:
+        workers = self._workers_for_jobs(jobs, n_images)
+        with self._watching(jobs[0].name, n_images, workers) as on_finish:
             trees = workers.reduce(self._calls(tasks), combine_any, jobs[0].name, on_finish)
             for value, reports in trees:
                 total = combine_any([total, value])
@@ -151,10 +152,11 @@ class Session:
         self, tasks: Iterable[Task[Any, Total]], *jobs: Job[Any], summary: Summary | None = None
     ) -> Generator[Total, None, None]:
         """Run the tasks of these jobs, and yield what each finishes with, in order."""
-        if not _count_images(jobs):
+        n_images = _count_images(jobs)
+        if not n_images:
             return
-        workers = self._workers_for_jobs(jobs)
-        with self._watching(jobs, workers) as on_finish:
+        workers = self._workers_for_jobs(jobs, n_images)
+        with self._watching(jobs[0].name, n_images, workers) as on_finish:
             for value, report in workers.stream(self._calls(tasks), jobs[0].name, on_finish):
                 if summary:
                     summary.add(report)
@@ -207,22 +209,20 @@ class Session:
     def _workers_at_hand(self) -> Workers:
         return self.workers_for(0)
 
-    def _workers_for_jobs(self, jobs: Sequence[Job[Any]]) -> Workers:
+    def _workers_for_jobs(self, jobs: Sequence[Job[Any]], n_images: int) -> Workers:
         written = []
         if any(job.stages for job in jobs):
             self.work.create()
             written.append(self.work.root)
-        return self.workers_for(_count_images(jobs), [job.dataset.url for job in jobs], written)
+        return self.workers_for(n_images, [job.dataset.url for job in jobs], written)
 
     def _calls(self, tasks: Iterable[Task[Any, Total]]) -> Iterator[Call[Total]]:
         run = uuid.uuid4().hex
         return (partial(task, self.work, run) for task in tasks)
 
     @contextmanager
-    def _watching(self, jobs: Sequence[Job[Any]], workers: Workers) -> Iterator[OnFinish]:
+    def _watching(self, name: str, n_images: int, workers: Workers) -> Iterator[OnFinish]:
         """Give the function that hears of each finished task."""
-        name = jobs[0].name
-        n_images = _count_images(jobs)
         forecast = Forecast(name, n_images, workers.slots())
         index = IndexUpdate(self.work)
         with self.progress(name, n_images) as advance:

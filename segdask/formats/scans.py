@@ -49,10 +49,10 @@ def _with_scan(record: Record, scans: str, calibrations: str) -> Record:
     calibration = calibrations if is_shared else f"{calibrations}/{record.name}.txt"
     if not files.exists(calibration):
         cause = f"its scan {scan} has no calibration: {calibration} is missing"
-        return record._replace(parts={}, error=cause)
+        return record.failed(cause)
     if files.size(scan) > MAX_FILE_BYTES or files.size(calibration) > MAX_TEXT_BYTES:
         cause = f"its scan {scan}, or the calibration, is past the limit for a file"
-        return record._replace(parts={}, error=cause)
+        return record.failed(cause)
     origins = {"scan": scan, "calibration": calibration}
     contents = {part: files.read(url) for part, url in origins.items()}
     return Record(record.name, record.parts | contents, record.origins | origins)

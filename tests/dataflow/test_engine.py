@@ -39,6 +39,22 @@ def places(n_images):
     return set(swatches(n_images).map(where, version=time.time()).compute().values())
 
 
+@pytest.fixture
+def users_module(monkeypatch, tmp_path):
+    """Give a function that writes a module and imports it, for the length of the test."""
+    names = []
+
+    def make(name, source):
+        Path(f"{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+        names.append(name)
+        return importlib.import_module(name)
+
+    yield make
+    for name in names:
+        del sys.modules[name]
+
+
 def test_a_handful_of_images_runs_here_and_more_on_dask_workers():
     assert places(sessions.HANDFUL) == {"here"}
     assert all(place.startswith("tcp://127.0.0.1:") for place in places(sessions.HANDFUL + 1))
@@ -133,33 +149,28 @@ def test_a_reduction_is_a_tree_on_the_workers_whose_sum_has_one_order():
     assert totals[0] == totals[1] == pytest.approx(sum(1 / n for n in range(1, 301)))
 
 
-def test_workers_see_the_users_module_as_it_is_at_each_job(monkeypatch, tmp_path):
-    Path("gains.py").write_text("GAIN = 1\ndef scaled(image): return GAIN * int(image[0, 0, 0])")
-    monkeypatch.syspath_prepend(tmp_path)
-    gains = importlib.import_module("gains")
+def test_workers_see_the_users_module_as_it_is_at_each_job(users_module):
+    gains = users_module("gains", "GAIN = 1\ndef scaled(image): return GAIN * int(image[0, 0, 0])")
     images = swatches(20)
     with segdask.Session(workers=2):
         for gain in (2, 3):
             gains.GAIN = gain
             assert images.map(gains.scaled).compute()["0007"] == 7 * gain
-    del sys.modules["gains"]
 
 
-def test_shards_that_run_again_after_crashes_see_the_users_module_as_it_is(monkeypatch, tmp_path):
+def test_shards_that_run_again_after_crashes_see_the_users_module_as_it_is(users_module):
     """Nearly every shard has an image that crashes, and takes the waiting shards down with it."""
-    Path("risky.py").write_text(
+    risky = users_module(
+        "risky",
         "import os\nGAIN = 1\n"
         "def scaled(image):\n"
         "    level = int(image[0, 0, 0])\n"
-        "    return os._exit(9) if level % 10 == 3 else GAIN * level"
+        "    return os._exit(9) if level % 10 == 3 else GAIN * level",
     )
-    monkeypatch.syspath_prepend(tmp_path)
-    risky = importlib.import_module("risky")
     risky.GAIN = 5
     with segdask.Session(workers=2):
         values = swatches(200).map(risky.scaled).compute()
     assert values == {f"{n:04}": 5 * n for n in range(200) if n % 10 != 3}
-    del sys.modules["risky"]
 
 
 def test_a_task_that_always_ends_its_worker_ends_the_job():
@@ -169,19 +180,17 @@ def test_a_task_that_always_ends_its_worker_ends_the_job():
             list(session.call([lambda: os._exit(9)], "fit"))
 
 
-def test_a_plug_in_that_has_changed_reaches_the_workers(monkeypatch, tmp_path):
-    Path("strips.py").write_text(
+def test_a_plug_in_that_has_changed_reaches_the_workers(users_module):
+    module = users_module(
+        "strips",
         "import numpy as np\nWIDTH = 4\n"
-        "def strips(image): return np.indices(image.shape[:2])[1] // WIDTH"
+        "def strips(image): return np.indices(image.shape[:2])[1] // WIDTH",
     )
-    monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("strips")
     images = swatches(3)
     with segdask.Session(workers=1):
         for width in (4, 2):
             module.WIDTH = width
             assert images.segment(module.strips).compute()["0000"].max() == 8 // width - 1
-    del sys.modules["strips"]
 
 
 def test_a_function_that_cannot_be_pickled_reaches_local_workers():
@@ -194,18 +203,16 @@ def test_a_function_that_cannot_be_pickled_reaches_local_workers():
     assert list(swatches(20).map(height).compute().values()) == [8] * 20
 
 
-def test_pools_of_threads_that_this_process_has_used_work_in_its_forks(monkeypatch, tmp_path):
+def test_pools_of_threads_that_this_process_has_used_work_in_its_forks(users_module):
     """Dask's own pool is one of them, once a scheduler has run here."""
-    Path("pooled.py").write_text(
+    pooled = users_module(
+        "pooled",
         "from concurrent.futures import ThreadPoolExecutor\n"
         "POOL = ThreadPoolExecutor(1)\n"
-        "def height(image): return POOL.submit(len, image).result(timeout=5)"
+        "def height(image): return POOL.submit(len, image).result(timeout=5)",
     )
-    monkeypatch.syspath_prepend(tmp_path)
-    pooled = importlib.import_module("pooled")
     assert pooled.height([0, 0]) == 2
     assert set(swatches(20).map(pooled.height).compute().values()) == {8}
-    del sys.modules["pooled"]
 
 
 def test_a_job_can_start_while_another_is_being_iterated():

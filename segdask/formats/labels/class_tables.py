@@ -69,7 +69,7 @@ class ClassTable(NamedTuple):
             try:
                 mask = self._translate(record)
             except ImageError as error:
-                yield record._replace(parts={}, error=f"its mask {record.origins['mask']}: {error}")
+                yield record.failed(f"its mask {record.origins['mask']}: {error}")
             else:
                 yield record._replace(parts=record.parts | {"mask": mask})
 

@@ -52,7 +52,7 @@ def tagged_by_folder(dataset: Dataset, strict: bool = True) -> Dataset:
     Where there seem to be labels that cannot be read, that is an error; or if not `strict`, a
     warning, and no image gets a tag.
     """
-    if len(dataset.where("mask IS NOT NULL OR labels IS NOT NULL")):
+    if len(dataset.with_masks() | dataset.with_annotations()):
         return dataset
     tags = {_tag(entry) for entry in dataset} - {""}
     if not tags:

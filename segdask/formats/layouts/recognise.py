@@ -56,7 +56,7 @@ def _list_foreign(top: Top, labelled: bool) -> Dataset | None:
         dataset = tool.read(top, labelled)
         if dataset is None:
             continue
-        splits = dataset.where("labels IS NOT NULL").splits()
+        splits = dataset.with_annotations().splits()
         is_all_held_out = bool(splits) and splits.keys() <= set(HELD_OUT)
         if not is_all_held_out:
             return dataset

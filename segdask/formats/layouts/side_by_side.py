@@ -100,4 +100,4 @@ def _renumbered(record: Record, legend: Legend) -> Record:
             )
         return record._replace(parts=record.parts | {"mask": legend.rewrite(record)})
     except ImageError as error:
-        return record._replace(parts={}, error=str(error))
+        return record.failed(str(error))

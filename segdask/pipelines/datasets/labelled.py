@@ -80,7 +80,7 @@ def _checked_against(record: Record, history: Sequence[Sequence[Any]]) -> Record
             "it has changed since its mask was made, or the mask was made after `map`; "
             "predict again, with --overwrite"
         )
-        return record._replace(parts={}, error=cause)
+        return record.failed(cause)
     if CLASS_CONFIDENCES in line.facts:
         return record.with_parts({CLASS_CONFIDENCES: line.facts[CLASS_CONFIDENCES].encode()})
     return record
@@ -283,5 +283,8 @@ def read_names(
     read = partial(Named.of, use=use)
     annotated = dataset.with_annotations()
     job = Job("read-labels", annotated, ("labels",), read, shard_size=_LABELS_SHARD_SIZE)
-    for entry, names in beside_entries(dataset, session.map(job)):
-        yield Named(None, [], []) if entry.labels is None else names
+    for entry, done in beside_entries(dataset, session.map(job)):
+        if entry.labels is None:
+            yield Named(None, [], [])
+        else:
+            yield done.value if done else None

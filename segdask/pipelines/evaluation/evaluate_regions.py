@@ -7,14 +7,14 @@ needs. A second pass takes the measures.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from segdask.core.errors import ImageError
 from segdask.core.types import Counts, Floats
-from segdask.dataflow.job import ForEachShard, Job
+from segdask.dataflow.job import ForEachShard, Job, sum_arrays
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.evaluation.boundaries import boundary_counts, f_measure
@@ -76,7 +76,7 @@ def _mean_shares(session: Session, true: Dataset) -> Floats:
     """Return the mean of the images' `joined_shares`."""
     summary = Summary()
     job = Job("expect", true, ("mask",), _shares, shard_size=_PRIOR_SHARD_SIZE)
-    shares = session.reduce(job, combine=_sum, summary=summary)
+    shares = session.reduce(job, combine=sum_arrays, summary=summary)
     if shares is None:
         summary.conclude()  # raises, with the cause
     assert shares is not None
@@ -91,10 +91,6 @@ def _read_truths(record: Record) -> list[np.ndarray]:
 
 def _shares(record: Record) -> np.ndarray:
     return joined_shares(_read_truths(record))
-
-
-def _sum(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return reduce(np.add, arrays)
 
 
 def _measure(counterparts: Counterparts, prior: np.ndarray, record: Record) -> _Sums:

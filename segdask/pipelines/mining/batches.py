@@ -114,7 +114,7 @@ def _from_listing(session: Session, collection: Collection, for_training: bool) 
     batches = []
     while pairs := list(islice(with_digests, SEGMENT_SIZE)):
         entries = [entry for entry, _ in pairs]
-        contents = digest_of([(entry.name, digest) for entry, digest in pairs])
+        contents = digest_of([(entry.name, done.value if done else None) for entry, done in pairs])
         batches.append(Batch(contents, digest_of(entries), listing.relisted(entries)))
     everything = Batch(digest_of([batch.contents for batch in batches]), listing.url, listing)
     return BatchedSource(listing.reader, listing.classes, everything, batches)

@@ -124,9 +124,9 @@ def _described(
         return
     dataset = images_of(images).listing(labelled=False)
     summary = Summary()
-    for entry, vector in beside_entries(dataset, catalogue.vectors(session, dataset, summary)):
-        if vector is not None:
-            yield vector, read_thumbnail(dataset.reader, entry)
+    for entry, done in beside_entries(dataset, catalogue.vectors(session, dataset, summary)):
+        if done:
+            yield done.value, read_thumbnail(dataset.reader, entry)
     summary.conclude()
 
 

@@ -16,7 +16,7 @@ from segdask.core.extras import require
 from segdask.core.process.runtime import computing
 from segdask.core.settings import as_table
 from segdask.core.types import Floats, Vocabulary
-from segdask.dataflow.job import Done, Job, beside_entries
+from segdask.dataflow.job import Job, beside_entries
 from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import Stage
@@ -122,10 +122,9 @@ def _index(
     tags = _read_tags(session, dataset)
     summary = Summary()
     job = Job("index", dataset, ("image",), partial(_embed, space), (stage,))
-    points = (Done(done.name, done) for done in session.map(job, summary=summary))
     indexed = (
         IndexedImage(entry, point.value, point.image_digest, tags.get(entry.name, []))
-        for entry, point in beside_entries(dataset, points)
+        for entry, point in beside_entries(dataset, session.map(job, summary=summary))
         if point is not None
     )
     segments = []

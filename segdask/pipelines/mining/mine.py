@@ -101,11 +101,11 @@ def _plan_queries(session: Session, miner: Miner, queries: Dataset) -> tuple[Dat
 
     def planned() -> Iterator[Entry]:
         nonlocal n_unlike
-        for entry, vector in beside_entries(queries, miner.catalogue.vectors(session, queries)):
-            if vector is None:  # it fails again in the last stage, and is listed then
+        for entry, done in beside_entries(queries, miner.catalogue.vectors(session, queries)):
+            if done is None:  # it fails again in the last stage, and is listed then
                 yield entry._replace(labels="{}")
                 continue
-            tagged = miner.tag(vector)
+            tagged = miner.tag(done.value)
             plan, images = miner.plan(tagged)
             needed.update(images)
             if not tagged.scores:

@@ -1,12 +1,11 @@
 """How large the objects in some masks are, which decides how closely a network must look."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from segdask.core.types import Doubles, void_of
-from segdask.dataflow.job import Job
+from segdask.dataflow.job import Job, sum_arrays
 from segdask.dataflow.session import Session
 from segdask.formats.dataset import Record, sample
 from segdask.formats.labels.legend import Legend
@@ -26,7 +25,7 @@ def measure_thickness(session: Session, supervision: Supervision) -> float:
         Job("measure", dataset, ("mask",), partial(_measure, legend))
         for dataset, legend in zip(masked, supervision.legends, strict=True)
     ]
-    sums = session.reduce(*jobs, combine=_sum)
+    sums = session.reduce(*jobs, combine=sum_arrays)
     if sums is None or not sums[0].any():
         return _TINY
     areas, perimeters = sums[:, sums[0] > 0]
@@ -46,7 +45,3 @@ def _measure(legend: Legend, record: Record) -> Doubles:
 
     side = max(mask.shape)
     return np.array([count(mask) / side**2, count(np.concatenate(on_edges)) / side])
-
-
-def _sum(tables: Sequence[Doubles]) -> Doubles:
-    return np.sum(tables, axis=0)

@@ -54,10 +54,10 @@ def _read_record(entry: Entry, parts: Sequence[str], classes: tuple[str, ...]) -
         try:
             found |= _make_parts(annotation, record, wanted, classes)
         except ImageError as error:
-            return record._replace(parts={}, error=str(error))
+            return record.failed(str(error))
         except OSError as error:
             cause = f"{error.filename} cannot be read: {error.strerror}"
-            return record._replace(parts={}, error=cause)
+            return record.failed(cause)
     asked_for = {part: data for part, data in found.items() if part in parts}
     origins = dict(record.origins)
     origins.setdefault("mask", f"{annotation.origin}, for {entry.name}")
