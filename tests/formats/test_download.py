@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_body(self, kind):
         if kind == "drip":
-            for _ in range(200):
+            for _ in range(600):
                 self.wfile.write(b"x")
                 time.sleep(0.05)
         elif kind == "endless":
@@ -53,9 +53,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class Server(ThreadingHTTPServer):
+    # The default queue holds 5 connections. One that finds it full waits a second to try again.
+    request_queue_size = 64
+
+
 @contextmanager
 def serving(host):
-    with ThreadingHTTPServer((host, 0), Handler) as server:
+    with Server((host, 0), Handler) as server:
         server.hits = Counter()
         server.busy = True
         server.url = f"http://{host}:{server.server_port}"
@@ -73,7 +78,7 @@ def server():
 def ingest(cli, urls, status, allow=True):
     """Ingest a list, expecting an exit status, and return each row's status."""
     Path("urls.csv").write_text("URL;tags\n" + "".join(f"{url};cow\n" for url in urls))
-    settings = ["timeout=1", "retries=1", "max_bytes=100000"]
+    settings = ["timeout=3", "retries=1", "max_bytes=100000"]
     if allow:
         settings.append("allow=['127.0.0.1/32']")
     options = [f"--set=download.{setting}" for setting in settings]
