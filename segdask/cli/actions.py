@@ -36,6 +36,7 @@ def train(
     config: "Config",
     split: str | None = None,
     classes: Sequence[str] = (),
+    unlabelled: str | None = None,
 ) -> int:
     """Write a model, and beside it the table of failed images, if there are any."""
     from segdask.formats import files
@@ -48,10 +49,8 @@ def train(
     require_replaceable(url)
     _require_absent_or_ours(failures_url)
 
-    model = segdask.train(data, method, config, split=split, classes=classes or None)
+    model = segdask.train(data, method, config, split, classes or None, unlabelled)
     model.save(url)
-    if model.settings.method != "orientogram" and not config.extractor.backbone:
-        _suggest_deep()
     assert model.summary is not None
     if model.summary.n_failed:
         files.write(failures_url, failure_table(model.summary))
@@ -71,18 +70,6 @@ def _require_absent_or_ours(failures_url: str) -> None:
     existing = files.read_if_present(failures_url) or b""
     if not existing.startswith(header) and files.exists(failures_url):
         raise not_ours(failures_url)
-
-
-def _suggest_deep() -> None:
-    from segdask.core.extras import is_installed
-    from segdask.features.network.checkpoint import RUNTIME
-
-    if all(map(is_installed, RUNTIME)):
-        click.echo(
-            "The extra `deep` is installed: "
-            "--config deep is slower, and usually far more accurate.",
-            err=True,
-        )
 
 
 def predict(

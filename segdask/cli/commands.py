@@ -148,6 +148,11 @@ def _for_segmenter(name: str | None, assignments: Mapping[str, object]) -> dict[
     help="Also write the masks inferred from tags and boxes.",
 )
 @click.option(
+    "--unlabelled",
+    metavar="IMAGES",
+    help="Also learn from these images, as a large network's model labels them.",
+)
+@click.option(
     "--validate", is_flag=True, help="First print cross-validated scores, split by image."
 )
 @split_option("train")
@@ -160,6 +165,7 @@ def train(
     model: str,
     method: str | None,
     labels_out: str | None,
+    unlabelled: str | None,
     validate: bool,
     split: str | None,
     classes: tuple[str, ...],
@@ -171,7 +177,7 @@ def train(
         if validate:
             scores = api.validate(data, method, config, split=split, classes=classes or None)
             click.echo(f"Cross-validated:\n{scores}\n")
-        n_failed = actions.train(data, model, method, config, split, classes)
+        n_failed = actions.train(data, model, method, config, split, classes, unlabelled)
         if labels_out:
             n_failed += _write_pseudo_labels(model, data, labels_out, split, overwrite)
         return n_failed

@@ -4,6 +4,7 @@
 MAX_PIXELS = 175_000_000
 MAX_RASTER_SIDE = 500_000  # of an image that is read in tiles
 MAX_FILE_BYTES = 2**30
+MAX_NETWORK_BYTES = 2**29  # of an ONNX file, which must fit in a model file
 MAX_TEXT_BYTES = 2**20  # a config, or one image's XML file
 MAX_CLASSES_BYTES = 2**24  # a list of classes
 MAX_POINTS = 5_000_000  # in one scan

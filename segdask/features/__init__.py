@@ -1,6 +1,6 @@
 """Descriptors of regions. A new one is added to `AnyDescriptor`, so that a config can name it."""
 
-from segdask.features.colours import Colours, Hues
+from segdask.features.colours import Colours, Hues, Palette
 from segdask.features.context import ContextWords
 from segdask.features.gradients import Gradients, Surfaces
 from segdask.features.network.backbone import Backbone
@@ -13,6 +13,7 @@ AnyDescriptor = (
     | Backbone
     | Planes
     | Colours
+    | Palette
     | Textons
     | Gradients
     | Surfaces

@@ -1,11 +1,15 @@
 """Visual words of colour, and colour models of one image."""
 
+from typing import Annotated, Literal, NamedTuple
+
 import numpy as np
+from msgspec import Meta
 
 from segdask.core.imaging.filters import blur, gains, halve
 from segdask.core.imaging.picture import Picture
-from segdask.core.types import Floats, Partition
-from segdask.features.pooling import Grid, count_pairs
+from segdask.core.numerics.nearest import nearest, project
+from segdask.core.types import Floats, Labels, Partition, Vocabulary
+from segdask.features.pooling import Grid, Membership, Pooled, count_pairs
 from segdask.features.words import VocabularySize, Words, channels_last
 
 # These constants are all chosen by hand.
@@ -18,11 +22,48 @@ _BIN_GAINS = gains(1 / 12.6, 1 / 7, 1 / 7)
 _BIN_OFFSETS = gains(0, 6, 6)
 
 
+class ColourCounts(NamedTuple):
+    """How often each superpixel has each of the coarse colours that occur in its image."""
+
+    counts: np.ndarray  # (superpixels, colours)
+    bins: Labels  # (colours,) the number of each among all the coarse colours
+
+
 class Colours(Words, tag="colour", frozen=True):
     """The L*a*b* colour of every second pixel."""
 
     def grid(self, picture: Picture) -> Grid:
         return Grid(channels_last(picture.lab(1) * _LAB_GAINS), step=2)
+
+
+class Palette(Colours, tag="palette", frozen=True):
+    """Words of colour, counted from each superpixel's coarse colours and not from its pixels.
+
+    A training image is stored with those colours, so a new vocabulary does not describe it again.
+    """
+
+    size: VocabularySize = 32
+    """The number of visual words."""
+    moments: Literal[False] = False
+    """It has no moments."""
+    context: Annotated[float, Meta(ge=0, le=0)] = 0.0
+    """It has no block for the whole image."""
+
+    def pool(self, picture: Picture, vocabulary: Vocabulary, members: Membership) -> Pooled:
+        colours = count_colours(picture, members.intersections.superpixels)
+        return self.pool_colours(colours, vocabulary, members)
+
+    def pool_colours(
+        self, colours: ColourCounts, vocabulary: Vocabulary, members: Membership
+    ) -> Pooled:
+        """Return the counts of the words in each region, and then those around it."""
+        corners = np.array(np.unravel_index(colours.bins, [_N_BINS] * 3), np.float32)[..., None]
+        centres = (corners + np.float32(0.5) - _BIN_OFFSETS) / _BIN_GAINS * _LAB_GAINS
+        points = project(centres[..., 0].T.astype(np.float32), vocabulary.mean, vocabulary.projection)
+        is_word = np.eye(self.size, dtype=np.float32)[nearest(points, vocabulary.centres)]
+        counts = colours.counts.astype(np.float32) @ is_word
+        blocks = [members.inside(counts), members.around(counts)]
+        return Pooled(blocks, [], [self.weight, self.surround])
 
 
 class Hues(Words, tag="hue", frozen=True):
@@ -46,24 +87,28 @@ class Hues(Words, tag="hue", frozen=True):
         return Grid(channels_last(roots), step=4)
 
 
-def count_colours(picture: Picture, superpixels: Partition) -> np.ndarray:
-    """Return each superpixel's counts of the coarse colours that occur in this image."""
+def count_colours(picture: Picture, superpixels: Partition) -> ColourCounts:
+    columns, bins = picture.derive(_coarse_colours)
+    owners = superpixels.labels[::2, ::2].ravel()
+    counts = count_pairs(owners, columns, superpixels.n_regions, len(bins))
+    return ColourCounts(np.minimum(counts, 2**16 - 1).astype(np.uint16), bins)
+
+
+def _coarse_colours(picture: Picture) -> tuple[Labels, Labels]:
+    """Return each second pixel's place among the coarse colours that occur, and those colours."""
     scaled = picture.lab(1) * _BIN_GAINS + _BIN_OFFSETS
     light, a, b = scaled.clip(0, _N_BINS - 1).astype(np.int32)
     bins = (_N_BINS**2 * light + _N_BINS * a + b).ravel()
-    # Only the bins that occur get a column.
-    column_of = np.cumsum(np.bincount(bins) > 0, dtype=np.int32) - 1
-    n_columns = int(column_of[-1]) + 1
-    owners = superpixels.labels[::2, ::2].ravel()
-    counts = count_pairs(owners, column_of[bins], superpixels.n_regions, n_columns)
-    return np.minimum(counts, 2**16 - 1).astype(np.uint16)
+    occurs = np.bincount(bins) > 0
+    column_of = np.cumsum(occurs, dtype=np.int32) - 1
+    return column_of[bins], np.flatnonzero(occurs).astype(np.int32)
 
 
 def colour_likelihoods(colours: np.ndarray, shares: Floats) -> Floats:
     """Return each superpixel's mean log likelihood under each class's histogram of colours.
 
-    `colours` come from `count_colours`. The histograms are made of them, by each superpixel's
-    `shares` in the classes.
+    `colours` are the counts of `count_colours`. The histograms are made of them, by each
+    superpixel's `shares` in the classes.
     """
     counts = colours.astype(np.float32)
     histograms = counts.T @ shares.astype(np.float32) + 1

@@ -44,8 +44,8 @@ def describe_image(
             block = _colour_histogram(lab)
         elif cue == "words":
             block = _bag_of_words(picture.within(_MOST_PIXELS_FOR_WORDS), extractor, vocabularies)
-        elif extractor.backbone:
-            block = extractor.backbone.tokens(picture).summary
+        elif extractor.backbones:
+            block = extractor.backbones[0].features(picture).summary
         else:
             continue
         blocks.append(block * np.float32(_CUE_LENGTHS[cue] / (np.linalg.norm(block) + 1e-6)))
@@ -86,11 +86,11 @@ def _colour_histogram(lab: Floats) -> Floats:
 def _bag_of_words(
     picture: Picture, extractor: FeatureExtractor, vocabularies: Sequence[Vocabulary]
 ) -> Floats:
-    """The row of a region that is the whole image, by every descriptor but the network."""
+    """The row of a region that is the whole image, by every descriptor but the networks."""
     whole = Partition(np.zeros(picture.shape, np.int32), 1)
     one_region = Intersections(whole, np.zeros((1, 1), np.int32), 1)
     members = Membership(one_region, pairs=np.zeros((0, 2), np.int32))
-    kept = [i for i, kind in enumerate(extractor.descriptors) if kind is not extractor.backbone]
+    kept = [i for i, kind in enumerate(extractor.descriptors) if kind not in extractor.backbones]
     table, _ = describe_regions(
         picture,
         members,

@@ -17,8 +17,8 @@ from segdask.inference.smoothing import Smoothing
 from segdask.mining.mining_settings import Mining
 from segdask.pipelines.plugin_settings import plug_in
 from segdask.recognition.buildings import Orientogram
-from segdask.recognition.classifiers.logistic import Logistic
-from segdask.recognition.feature_extraction import FeatureExtractor
+from segdask.recognition.classifiers.perceptron import Perceptron
+from segdask.recognition.feature_extraction import DEFAULT_EXTRACTOR, FeatureExtractor
 from segdask.recognition.method_settings import DetectionStrength, MethodSettings
 from segdask.recognition.methods import METHODS, AnyRecogniser, Method, choose_recogniser
 from segdask.recognition.multiseg.auto_context import AutoContext
@@ -81,11 +81,11 @@ def _resolve(path: str, folder: str) -> str:
 class Config(Settings, frozen=True):
     """Every key that a user can set, with its default. Each method takes only some of them."""
 
-    extractor: FeatureExtractor = field(default=FeatureExtractor(), name="description")
+    extractor: FeatureExtractor = field(default=DEFAULT_EXTRACTOR, name="description")
     """The feature extractor: how an image is segmented, and how its regions are described."""
     sampling: Sampling = Sampling()
     """How many images and descriptors are learned from."""
-    classifier: AnyClassifier = Logistic()
+    classifier: AnyClassifier = Perceptron()
     """What gives each region its probability of each class."""
     combination: Combination = "mean"
     """How the votes of a superpixel's regions are combined: the thesis's equation 7.1, or 7.2."""
@@ -99,6 +99,8 @@ class Config(Settings, frozen=True):
     """It seeds every random choice in training."""
     method: Method = "auto"
     """The method to train; "auto" goes by the labels that there are."""
+    teacher: str = "deep"
+    """The config, by its name or its file, of the model that labels unlabelled training images."""
     weak: Weak = Weak()
     """How the method `weak` learns from tags and boxes."""
     pairs: Pairs = Pairs()

@@ -1,8 +1,7 @@
 """A trained model: a recogniser, with the means to save it and to send it to workers."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from segdask.core.imaging.pixels import Shape
 from segdask.core.process.runtime import computing
 from segdask.core.settings import as_table, from_table
 from segdask.dataflow.summary import Summary
+from segdask.features import Backbone
+from segdask.features.network import carried
 from segdask.features.scans.planes import attach_scan
 from segdask.formats import files, scans
 from segdask.formats.images import read_image
@@ -20,6 +21,7 @@ from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.plugin_settings import register_for, with_versions_of
 from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.methods import AnyRecogniser
+from segdask.recognition.parts import Arrays
 from segdask.recognition.prediction import Prediction
 from segdask.store.models import pack_model, read_model, require_replaceable, unpack_model
 from segdask.store.work import WorkStore
@@ -103,8 +105,7 @@ class Model:
         >>> model.predict(np.zeros((30, 40, 3), np.uint8)).scores.shape
         (6, 30, 40)
         """
-        pixels, shape = read_image(image, self.settings.extractor.max_pixels)
-        picture = Picture(pixels)
+        picture, shape = self.settings.extractor.picture(partial(read_image, image))
         with computing():
             if scan or calibration:
                 if not (scan and calibration and self.settings.uses_scans):
@@ -113,8 +114,7 @@ class Model:
                         "and a model of `orientogram` or with `planes`."
                     )
                 _attach_scan_files(picture, shape, scan, calibration)
-            prediction = self.recogniser.predict(picture, shape)
-        return replace(prediction, pixels=pixels)
+            return self.recogniser.predict(picture, shape).of(picture)
 
     def regions(self, image: object) -> dict[str, np.ndarray]:
         """Label one image, and return a table with a row for each superpixel.
@@ -223,14 +223,33 @@ class Model:
             "classes": self.classes,
             "settings": as_table(self.settings),
         }
-        return pack_model(attributes, self.recogniser.arrays())
+        return pack_model(attributes, self.recogniser.arrays() | _network_arrays(self.settings))
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[AnyRecogniser]]:
-        # Only the recogniser goes to the workers in a user's function, and into its fingerprint.
-        return Model, (self.recogniser,)
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[AnyRecogniser, Arrays]]:
+        # Only these go to the workers in a user's function, and into its fingerprint.
+        return _assemble, (self.recogniser, _network_arrays(self.settings))
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.classes)} classes: {', '.join(self.classes)}>"
+
+
+def _network_arrays(settings: MethodSettings) -> Arrays:
+    """Return the bytes of each ONNX graph that a model carries, by its name in the file."""
+    return {
+        name: np.frombuffer(backbone.graph_bytes(), np.uint8)
+        for name, backbone in _carried(settings)
+    }
+
+
+def _carried(settings: MethodSettings) -> list[tuple[str, Backbone]]:
+    numbered = enumerate(settings.extractor.backbones)
+    return [(f"network{number}", backbone) for number, backbone in numbered if backbone.is_carried]
+
+
+def _assemble(recogniser: AnyRecogniser, arrays: Arrays) -> Model:
+    for name, _ in _carried(recogniser.settings):
+        carried.provide(arrays[name].tobytes())
+    return Model(recogniser)
 
 
 def _attach_scan_files(
@@ -272,9 +291,9 @@ def load(path: files.Where, plugins: Iterable[object] = ()) -> Model:
         register_for(settings, plugins)
         classes = tuple(attributes["classes"])
         recogniser = config.recogniser_type().from_arrays(settings, classes, arrays)
+        model = _assemble(recogniser, arrays)
     except (KeyError, TypeError, ValueError) as error:
         raise DamageError(f"{url} is damaged, or from a newer segdask: {error}") from None
-    model = Model(recogniser)
     model.packed = data
     return model
 

@@ -25,6 +25,7 @@ from segdask.features.scans.orientograms import BLOCK, describe_blocks
 from segdask.features.scans.planes import View, view_of
 from segdask.features.scans.points import KINDS
 from segdask.recognition.classifiers.forest import Forest, boost, require_lightgbm
+from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.parts import Arrays, Part, flatten_parts
 from segdask.recognition.prediction import Intermediates, Prediction
@@ -113,6 +114,10 @@ class BuildingRecogniser(Recogniser[BuildingSettings]):
     settings_type = BuildingSettings
 
     blocks: Forest
+
+    @classmethod
+    def usable_part(cls, extractor: FeatureExtractor) -> FeatureExtractor:
+        return extractor.without_small_networks()
 
     @classmethod
     def preprocessing(

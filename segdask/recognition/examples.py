@@ -12,7 +12,7 @@ from segdask.core.types import Floats, Mask, Partition, RegionGraph, RegionTable
 from segdask.recognition.feature_extraction import Layout, RegionFeatures
 from segdask.recognition.weak_labels.constraints import WeakLabels
 
-_MAX_CODE = np.iinfo(np.int8).max
+MAX_CODE = np.iinfo(np.int8).max
 
 
 class Example(NamedTuple):
@@ -58,9 +58,9 @@ class Example(NamedTuple):
         return shares, weights
 
 
-def make_example(features: RegionFeatures, labels: Mask | WeakLabels) -> Example:
-    """Join an image's features to its mask, which may have any size, or to its weak labels."""
-    codes, scales = _quantise(features.table.rows)
+def make_example(features: RegionFeatures, rows: Floats, labels: Mask | WeakLabels) -> Example:
+    """Join an image's regions and their rows to its mask, of any size, or to its weak labels."""
+    codes, scales = quantise(rows)
     described = (codes, scales, features.table.context, features.layout)
     if isinstance(labels, WeakLabels):
         no_classes = np.zeros(0, np.uint8)
@@ -85,9 +85,9 @@ def sample_rows(
     return np.multiply(np.concatenate(codes), np.concatenate(scales), dtype=np.float32)
 
 
-def _quantise(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
+def quantise(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
     """Return the rows as bytes, and the scale of each row."""
-    scales = np.maximum(rows.max(1), -rows.min(1)) / _MAX_CODE
+    scales = np.maximum(rows.max(1), -rows.min(1)) / MAX_CODE
     scaled = rows / scales[:, None]
     return np.rint(scaled, out=scaled).astype(np.int8), scales
 

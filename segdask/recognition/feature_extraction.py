@@ -8,16 +8,29 @@ import numpy as np
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from segdask.core.errors import SegdaskError
 from segdask.core.imaging.filters import blur, gradient_magnitude
 from segdask.core.imaging.picture import Picture
+from segdask.core.imaging.pixels import Shape, fit_within, shrink
 from segdask.core.limits import MAX_PIXELS
 from segdask.core.numerics.graphs import region_graph, sum_rows
 from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Settings
-from segdask.core.types import Floats, Labels, Partition, RegionGraph, Vocabulary
-from segdask.features import AnyDescriptor, Backbone, Colours, Gradients, Planes, Surfaces, Textons
+from segdask.core.types import Bytes, Floats, Labels, Partition, RegionGraph, Vocabulary
+from segdask.features import (
+    AnyDescriptor,
+    Backbone,
+    Colours,
+    Gradients,
+    Palette,
+    Planes,
+    Surfaces,
+    Textons,
+)
 from segdask.features.colours import count_colours
 from segdask.features.geometry import centroids, describe_geometry, sum_positions
+from segdask.features.network.backbone import MOBILENET, SMALL_NETWORKS
+from segdask.features.network.checkpoint import HubError
 from segdask.features.pooling import Membership
 from segdask.features.region_table import Table, describe_regions
 from segdask.features.words import Words
@@ -39,6 +52,7 @@ class Layout(NamedTuple):
     # of 1 × 1. In that form, a region's row is the sum of its superpixels' rows.
     places: Floats
     colours: np.ndarray  # (superpixels, bins) counts of the image's own coarse colours
+    colour_bins: Labels  # (bins,) which colours those are
     # (descriptors, 2): the first column of each one's histogram in a region's row, and the column
     # after its last. A descriptor that has no histogram gives the columns of its values.
     histograms: np.ndarray
@@ -82,11 +96,22 @@ class FeatureExtractor(Settings, frozen=True):
     """Each of these descriptors adds features to every region."""
     geometry: Literal["full", "centroid"] = "full"
     """Whether a region's features hold its shape and its place, or only its centroid."""
+    follow_edges: bool = False
+    """Whether the labels of a shrunk image follow its own edges as they are enlarged."""
+
+    def __post_init__(self) -> None:
+        if sum(isinstance(kind, Palette) for kind in self.descriptors) > 1:
+            raise ValueError("there can be only one palette")
 
     @property
-    def backbone(self) -> Backbone | None:
-        """The descriptor that runs a network, if there is one."""
-        return next((kind for kind in self.descriptors if isinstance(kind, Backbone)), None)
+    def backbones(self) -> list[Backbone]:
+        """The descriptors that run a network."""
+        return [kind for kind in self.descriptors if isinstance(kind, Backbone)]
+
+    @property
+    def transformer(self) -> Backbone | None:
+        """The first network that is too large for a model file, and is worth a GPU."""
+        return next((kind for kind in self.backbones if not kind.is_carried), None)
 
     @property
     def uses_scans(self) -> bool:
@@ -100,20 +125,42 @@ class FeatureExtractor(Settings, frozen=True):
     def pinned(self, like: "FeatureExtractor | None" = None) -> "FeatureExtractor":
         """Return it with the hash of each outside file filled in, from `like` or from the file."""
         counterparts = chain(like.descriptors if like else (), repeat(None))
-        pairs = zip(self.descriptors, counterparts, strict=False)
-        return replace(self, descriptors=tuple(kind.pinned(other) for kind, other in pairs))
+        pinned = []
+        for number, (kind, other) in enumerate(zip(self.descriptors, counterparts, strict=False)):
+            try:
+                pinned.append(kind.pinned(other))
+            except HubError as error:
+                raise SegdaskError(
+                    f"{error}\nEither copy its folder from the hub to this machine, and give "
+                    f"--set description.words.{number}.model=FOLDER; or give --config classic, "
+                    "which needs no network."
+                ) from None
+        return replace(self, descriptors=tuple(pinned))
 
-    def for_thickness(self, thickness: Callable[[], float]) -> "FeatureExtractor":
-        """Return it with the settings filled in that depend on how thick the objects are."""
-        return replace(
-            self, descriptors=tuple(kind.for_thickness(thickness) for kind in self.descriptors)
-        )
+    def without_small_networks(self) -> "FeatureExtractor":
+        """Return it for a method that describes no region by them, and enlarges in its own way."""
+        small = [kind for kind in self.backbones if kind.model in SMALL_NETWORKS]
+        kept = tuple(kind for kind in self.descriptors if kind not in small)
+        return replace(self, descriptors=kept or (Palette(),), follow_edges=False)
 
     def without_incidentals(self) -> "FeatureExtractor":
         """Return it without the settings that cannot affect a feature, such as a file's place."""
         return replace(
             self, descriptors=tuple(kind.without_incidentals() for kind in self.descriptors)
         )
+
+    def picture(self, read: Callable[[int], tuple[Bytes, Shape]]) -> tuple[Picture, Shape]:
+        """Return an image to label, at the working size, and its own size.
+
+        `read` returns the image shrunk to some number of pixels, and its size before that.
+        """
+        if not self.follow_edges:
+            pixels, shape = read(self.max_pixels)
+            return Picture(pixels), shape
+        original, shape = read(MAX_PIXELS)
+        with timed("decode"):
+            pixels = shrink(original, fit_within(shape, self.max_pixels))
+        return Picture(pixels, original), shape
 
     def sample(self, picture: Picture, count: int, seed: int) -> list[Floats]:
         """Return `count` random local descriptors for each vocabulary that is to be learned."""
@@ -135,9 +182,9 @@ class FeatureExtractor(Settings, frozen=True):
         return partitions
 
     def __call__(self, picture: Picture, vocabularies: Sequence[Vocabulary]) -> RegionFeatures:
-        if self.backbone:
+        for backbone in self.backbones:
             # The picture keeps them. Made inside a timed block, they would be counted twice.
-            self.backbone.tokens(picture)
+            backbone.features(picture)
         with timed("segment"):
             intersections = intersect(self.partitions(picture))
             superpixels = intersections.superpixels
@@ -152,5 +199,18 @@ class FeatureExtractor(Settings, frozen=True):
             )
             places = positions[:, :3] * np.float32(superpixels.labels.size)
             colours = count_colours(picture, superpixels)
-            layout = Layout(graph, intersections.regions, places, colours, histograms)
+            layout = Layout(graph, intersections.regions, places, *colours, histograms)
             return RegionFeatures(superpixels, layout, table)
+
+
+# The class's own defaults are those of the config `classic`, and fill in what an older model file
+# lacks. These were cross-validated on the training images of PASCAL VOC and MSRC-21.
+DEFAULT_EXTRACTOR = FeatureExtractor(
+    max_pixels=120_000,
+    segmenters=(Hierarchy(sigma=1.0, levels=(400, 60, 12)),),
+    descriptors=(
+        Backbone(model=MOBILENET, side=0, pixels=60_000, weight=3.0, context=0.5),
+        Palette(weight=1.5, surround=1.0),
+    ),
+    follow_edges=True,
+)

@@ -1,6 +1,6 @@
 """What a recogniser says about one image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from segdask.core.extras import require
 from segdask.core.imaging.connected_components import box_of
 from segdask.core.imaging.drawing import THUMBNAIL_PIXELS, chip, data_url, overlay
+from segdask.core.imaging.guided_enlarging import enlarge_along_edges
+from segdask.core.imaging.picture import Picture
 from segdask.core.imaging.pixels import Shape, fit_within, shrink
 from segdask.core.imaging.resampling import enlarge, paint, stretch
 from segdask.core.numerics.graphs import sum_areas
@@ -76,7 +78,8 @@ class Prediction:
     superpixel_scores: Floats  # (superpixels, classes)
     found: tuple[Instance, ...] = ()  # by a method that tells objects apart, the best first
     workings: Intermediates | None = None
-    pixels: Bytes | None = None  # to show it on
+    pixels: Bytes | None = None  # at the working size
+    original: Bytes | None = None  # at the image's own size, if the labels are to follow its edges
 
     @cached_property
     def labels(self) -> Mask:
@@ -92,7 +95,10 @@ class Prediction:
         >>> prediction.classes[prediction.labels[0, 0]]
         'sky'
         """
-        return enlarge(paint(self.superpixel_labels, self.superpixels.labels), self.shape)
+        labels = paint(self.superpixel_labels, self.superpixels.labels)
+        if self.original is None or self.pixels is None:
+            return enlarge(labels, self.shape)
+        return enlarge_along_edges(labels, self.pixels, self.original)
 
     @cached_property
     def scores(self) -> Floats:
@@ -269,6 +275,10 @@ class Prediction:
         """
         superpixels = np.arange(len(self.superpixel_labels))
         return self.superpixel_scores[superpixels, self.superpixel_labels]
+
+    def of(self, picture: Picture) -> "Prediction":
+        """Return it with the pixels that it was made from."""
+        return replace(self, pixels=picture.pixels, original=picture.original)
 
     def _paint(self, regions: list[NDArray[np.bool_]]) -> np.ndarray:
         """Return a map of sets of superpixels, numbered from 1, the later over the earlier."""

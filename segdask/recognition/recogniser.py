@@ -3,22 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import msgspec
+import numpy as np
 
+from segdask.core.digests import digest_of_pieces
 from segdask.core.errors import UsageError
 from segdask.core.imaging.picture import Picture
 from segdask.core.imaging.pixels import Shape
 from segdask.core.settings import as_table
 from segdask.core.types import Floats, Mask, Vocabulary
+from segdask.features import Palette
+from segdask.features.region_table import LazyTable
+from segdask.recognition.compact_examples import CompactExample, compact, expand
 from segdask.recognition.examples import Example, make_example
 from segdask.recognition.feature_extraction import FeatureExtractor, RegionFeatures
 from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.parts import Arrays, Part, common_arrays, flatten_parts, restore_part
 from segdask.recognition.prediction import Prediction
 from segdask.recognition.training_set import Preprocessing, TrainingSet
-from segdask.recognition.weak_labels.constraints import TagsAndBoxes, lay_weak_labels
+from segdask.recognition.weak_labels.constraints import TagsAndBoxes, WeakLabels, lay_weak_labels
 
 OwnSettings = TypeVar("OwnSettings", bound=MethodSettings)
 LearnVocabularies = Callable[[], list[Vocabulary]]
@@ -55,17 +60,28 @@ class Recogniser(Generic[OwnSettings]):
     vocabularies: list[Vocabulary]
 
     @classmethod
+    def usable_part(cls, extractor: FeatureExtractor) -> FeatureExtractor:
+        """Return an extractor less any network that the method would fetch and never run."""
+        return extractor
+
+    @classmethod
     def preprocessing(
         cls, settings: OwnSettings, classes: tuple[str, ...], learn_vocabularies: LearnVocabularies
     ) -> Preprocessing:
         """Say what to keep of each training image: by default, an `Example`."""
         vocabularies = learn_vocabularies()
+        extractor = settings.extractor
+        pairs = zip(extractor.descriptors, vocabularies, strict=True)
+        # A palette's words are counted when an example is restored.
+        counted_at_once = [words for kind, words in pairs if not isinstance(kind, Palette)]
+        contents = [array.tobytes() for words in counted_at_once for array in words]
         return Preprocessing(
-            depends_on=as_table(settings.extractor),
-            describe=partial(_describe, settings.extractor, vocabularies),
-            restore=Example.from_lists,
+            depends_on=[as_table(extractor), digest_of_pieces(contents)],
+            describe=partial(_describe, extractor, vocabularies),
+            restore=partial(_restore, extractor, vocabularies),
             classes=classes,
             vocabularies=vocabularies,
+            compresses_well=bool(extractor.backbones),
         )
 
     @classmethod
@@ -83,7 +99,7 @@ class Recogniser(Generic[OwnSettings]):
     ) -> Prediction:
         """Label a picture that was shrunk to the working size from an image of `shape`."""
         features = self.settings.extractor(picture, self.vocabularies)
-        return self.label(features, shape, evidence)
+        return self.label(features, shape, evidence).of(picture)
 
     def label(
         self, features: RegionFeatures, shape: Shape, evidence: Evidence | None = None
@@ -98,18 +114,18 @@ class Recogniser(Generic[OwnSettings]):
     def adjusted(self, settings: OwnSettings) -> Self:
         """Return it under other settings, or raise an error if they would need training again."""
         trained = self.settings
-        extractor = settings.extractor.pinned(trained.extractor)
+        extractor = self.usable_part(settings.extractor).pinned(trained.extractor)
         settings = msgspec.structs.replace(settings, extractor=extractor)
         if settings == trained:
             return self
         free = self.may_change(settings)
         if extractor.without_incidentals() == trained.extractor.without_incidentals():
             free.add("extractor")
-        for field in msgspec.structs.fields(trained):
-            differs = getattr(settings, field.name) != getattr(trained, field.name)
-            if differs and field.name not in free:
+        for setting in msgspec.structs.fields(trained):
+            differs = getattr(settings, setting.name) != getattr(trained, setting.name)
+            if differs and setting.name not in free:
                 raise UsageError(
-                    f"The model was trained with other settings of {field.encode_name}. "
+                    f"The model was trained with other settings of {setting.encode_name}. "
                     "Train again to change them."
                 )
         return replace(self, settings=settings)
@@ -131,7 +147,7 @@ class Recogniser(Generic[OwnSettings]):
         if "vocabulary0" in stored:
             for i in range(len(settings.extractor.descriptors)):
                 vocabularies.append(restore_part(Vocabulary, f"vocabulary{i}", arrays))
-        optional = {field.name for field in fields(cls) if field.default is None}
+        optional = {one.name for one in fields(cls) if one.default is None}
         parts = {}
         for name, kind in cls.part_types(settings).items():
             stored_name = cls.stored_names.get(name, name)
@@ -147,8 +163,22 @@ def _describe(
     picture: Picture,
     shape: Shape,
     labels: Mask | TagsAndBoxes,
-) -> Example:
+) -> Example | CompactExample:
     features = extractor(picture, vocabularies)
+    laid: Mask | WeakLabels
     if isinstance(labels, TagsAndBoxes):
-        return make_example(features, lay_weak_labels(features.superpixels, shape, labels))
-    return make_example(features, labels)
+        laid = lay_weak_labels(features.superpixels, shape, labels)
+    else:
+        laid = labels
+    if isinstance(features.table, LazyTable):
+        no_rows = np.zeros((0, 1), np.float32)
+        return compact(make_example(features, no_rows, laid), features)
+    return make_example(features, features.table.rows, laid)
+
+
+def _restore(
+    extractor: FeatureExtractor, vocabularies: list[Vocabulary], stored: list[Any]
+) -> Example:
+    if len(stored) == len(CompactExample._fields):
+        return expand(extractor.descriptors, vocabularies, stored)
+    return Example.from_lists(stored)

@@ -31,7 +31,7 @@ class Sampling(Settings, frozen=True):
 class Preprocessing(NamedTuple):
     """How a method turns a labelled image into a training example, whose type is the method's."""
 
-    # All that `describe` depends on besides the vocabularies, as JSON values.
+    # All that `describe` depends on, as JSON values.
     depends_on: object
     # Makes an example from a picture, its image's size, and its mask or its `TagsAndBoxes`.
     describe: Callable[[Picture, Shape, Any], object]
@@ -40,6 +40,8 @@ class Preprocessing(NamedTuple):
     # The classes that the model will give.
     classes: tuple[str, ...]
     vocabularies: Sequence[Vocabulary] = ()
+    # Whether compressing an example saves enough to be worth the time.
+    compresses_well: bool = False
 
 
 class Runner(Protocol):
@@ -64,6 +66,7 @@ class TrainingSet(NamedTuple):
     areas: Counts  # in its mask
     tagged: NDArray[np.bool_]
     boxed: NDArray[np.bool_]
+    model_labelled: NDArray[np.bool_]  # (examples,) whether its mask is a teacher's
     run: Runner
 
     @property

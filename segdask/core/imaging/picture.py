@@ -17,11 +17,13 @@ Derived = TypeVar("Derived")
 class Picture:
     """Pixels of shape (H, W, 3), or (H, W, 1) for grey.
 
+    `original` is the image that they were shrunk from, if it has been kept.
     Whatever is derived from them is shared, so only read it.
     """
 
-    def __init__(self, pixels: Bytes) -> None:
+    def __init__(self, pixels: Bytes, original: Bytes | None = None) -> None:
         self.pixels = pixels
+        self.original = original
         self.shape: tuple[int, int] = pixels.shape[:2]
         self._derived: dict[Hashable, object] = {}
 

@@ -1,1 +1,1 @@
-"""Features from a pretrained vision transformer. Running one needs the extra `deep`."""
+"""Features from a pretrained network: a small convolutional one, or a vision transformer."""

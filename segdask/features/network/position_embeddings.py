@@ -4,7 +4,7 @@ import numpy as np
 
 from segdask.core.types import Doubles, Floats
 from segdask.features.network.checkpoint import Checkpoint
-from segdask.features.network.onnx_graph import patch_embedding
+from segdask.features.network.transformer_graph import patch_embedding
 
 
 class PositionEmbeddings:

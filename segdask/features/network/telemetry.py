@@ -5,8 +5,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from segdask.core.extras import require
-
 # The switches are the whole process's, so one thread must not undo them while another needs them.
 _switching = threading.RLock()
 
@@ -26,7 +24,8 @@ def no_hub_telemetry() -> Iterator[None]:
     Its downloader, `hf_xet`, looks for the variable itself.
     """
     # This import comes first, so that the value to go back to is the user's own.
-    constants = require("huggingface_hub.constants", "deep")
+    from huggingface_hub import constants
+
     with _variable_set("HF_HUB_DISABLE_TELEMETRY"):
         usual = constants.HF_HUB_DISABLE_TELEMETRY
         constants.HF_HUB_DISABLE_TELEMETRY = True

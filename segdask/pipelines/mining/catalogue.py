@@ -158,6 +158,6 @@ class Catalogue:
         self, session: Session, dataset: Dataset, summary: Summary | None = None
     ) -> Iterator[Done[Floats]]:
         """Yield the vectors of other images."""
-        stage = vector_stage(self.config, self.vocabularies, session.has_gpu)
+        stage = vector_stage(self.config, self.vocabularies, session.work, session.has_gpu)
         job = Job("describe", dataset, ("image",), stored_vector, (stage,))
         return session.map(job, summary=summary)

@@ -73,7 +73,7 @@ def open_catalogue(
     learn = partial(_learn_embedding, session, source.training, config)
     embedding = session.work.remember(embedding_key, _Embedding, learn)
 
-    stage = vector_stage(config, embedding.vocabularies, session.has_gpu)
+    stage = vector_stage(config, embedding.vocabularies, session.work, session.has_gpu)
     key = make_key("index", __name__, stage.key, digest(pack(embedding.space)))
     segments = []
     for batch in source.batches:
@@ -101,7 +101,7 @@ def _learn_embedding(session: Session, batch: Batch, config: Config) -> _Embeddi
     sampled = dataset
     if len(dataset) > _DESCRIBED_WHOLE_UP_TO:
         (sampled,) = sample([dataset], _SPACE_IMAGES)
-    stage = vector_stage(config, vocabularies, session.has_gpu)
+    stage = vector_stage(config, vocabularies, session.work, session.has_gpu)
     summary = Summary()
     job = Job("index", sampled, ("image",), stored_vector, (stage,))
     described = list(session.map(job, summary=summary))

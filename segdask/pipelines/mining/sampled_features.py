@@ -13,7 +13,7 @@ from segdask.dataflow.session import Session
 from segdask.formats.dataset import Record
 from segdask.pipelines.mining.catalogue import Catalogue
 from segdask.pipelines.stages.mine_stage import FeatureSampler
-from segdask.pipelines.stages.pictures import read_picture
+from segdask.pipelines.stages.pictures import read_picture, with_networks
 from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.weak_labels.self_training import Axes
 
@@ -38,14 +38,17 @@ def sample_all(session: Session, catalogue: Catalogue, images: list[int]) -> Fea
 
     sampler = FeatureSampler(key, session.work, extractor, catalogue.vocabularies, axes)
     missing = catalogue.dataset(i for i in images if not sampler.has(catalogue.image(i).digest))
-    job = Job("describe-retrieved", missing, ("image",), sampler.keep, shard_size=_SHARD_SIZE)
+    keep = with_networks(session.work, extractor, sampler.keep)
+    job = Job("describe-retrieved", missing, ("image",), keep, shard_size=_SHARD_SIZE)
     for _ in session.map(job):
         pass
     return sampler
 
 
 def _learn_axes(session: Session, catalogue: Catalogue, images: list[int], dimensions: int) -> Axes:
-    draw = partial(_some_rows, catalogue.config.extractor, catalogue.vocabularies)
+    extractor = catalogue.config.extractor
+    some_rows = partial(_some_rows, extractor, catalogue.vocabularies)
+    draw = with_networks(session.work, extractor, some_rows)
     job = Job("describe-sample", catalogue.dataset(images), ("image",), draw, (), _SHARD_SIZE)
     rows = np.concatenate([done.value for done in session.map(job)], dtype=np.float32)
     with computing():

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from segdask.core.digests import digest
+from numcodecs import Zstd
+
 from segdask.core.errors import ImageError
 from segdask.core.imaging.picture import Picture
 from segdask.core.imaging.pixels import Shape
@@ -16,17 +17,19 @@ from segdask.formats.dataset import Parts, Record
 from segdask.formats.labels.annotations import Named
 from segdask.formats.labels.legend import Legend, require_same_size
 from segdask.formats.labels.masks import count_classes
-from segdask.pipelines.stages.pictures import network_on_gpu, read_picture
+from segdask.pipelines.stages.pictures import network_on_gpu, read_picture, with_networks
 from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.methods import AnyRecogniser
 from segdask.recognition.training_set import Preprocessing
 from segdask.recognition.weak_labels.constraints import TagsAndBoxes
-from segdask.store.values import VALUE, pack, unpack_as
+from segdask.store.values import VALUE, pack, unpack, unpack_as
+from segdask.store.work import WorkStore
 
 FACTS = "facts"  # the part of a stored example that the client reads
 
 # Areas are whole numbers of this fraction of the frame, so their sum does not depend on its order.
 _AREA_UNITS = 2**20
+_ZSTD = Zstd(level=1)
 
 
 class LabelReader(NamedTuple):
@@ -79,6 +82,7 @@ class Describer(NamedTuple):
     method: type[AnyRecogniser]
     extractor: FeatureExtractor
     preprocessing: Preprocessing
+    work: WorkStore
     has_gpu: Callable[[], bool]
     mirrored: bool
     # Stored examples are large, so they are read, and so checked, only if this is set.
@@ -93,16 +97,17 @@ class Describer(NamedTuple):
             __name__,
             self.method.preprocessing.__qualname__,
             self.preprocessing.depends_on,
-            digest(pack(self.preprocessing.vocabularies)),
             meaning,
             self.mirrored,
         )
-        function = partial(
+        describe = partial(
             _describe, self.extractor, self.preprocessing.describe, labels, self.mirrored
         )
         wanted = None if self.checked else (FACTS,)
         batched = network_on_gpu(self.has_gpu, self.extractor, self.mirrored)
-        return Stage(key, function, _encode, wanted, batched)
+        encode = partial(_encode, self.preprocessing.compresses_well)
+        function = with_networks(self.work, self.extractor, describe)
+        return Stage(key, function, encode, wanted, batched)
 
 
 def _describe(
@@ -143,5 +148,13 @@ def _require_inside(weak: TagsAndBoxes, shape: Shape) -> None:
             raise ImageError(f"its box {corners} lies outside its {width}×{height} pixels")
 
 
-def _encode(described: Described) -> Parts:
-    return {VALUE: pack(described.example), FACTS: pack(described.facts)}
+def _encode(compressed: bool, described: Described) -> Parts:
+    example = pack(described.example)
+    if compressed:
+        example = bytes(_ZSTD.encode(example))
+    return {VALUE: example, FACTS: pack(described.facts)}
+
+
+def restore_example(restore: Callable[[Any], object], compressed: bool, data: bytes) -> object:
+    """Return the example whose stored value this is."""
+    return restore(unpack(_ZSTD.decode(data) if compressed else data))

@@ -20,7 +20,12 @@ from segdask.inference.smoothing import Smoothing
 from segdask.mining import segmenting
 from segdask.mining.segmenting import LabelSet, SampledFeatures
 from segdask.pipelines.config import Config
-from segdask.pipelines.stages.pictures import network_on_gpu, read_picture
+from segdask.pipelines.stages.pictures import (
+    network_on_gpu,
+    read_picture,
+    read_picture_to_label,
+    with_networks,
+)
 from segdask.pipelines.stages.predict_stage import encode_labels
 from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.prediction import Prediction
@@ -74,7 +79,10 @@ def mine_stage(
     settings = (as_table(config.mining), as_table(config.smoothing))
     key = make_key("mine", __name__, sampler.key, settings, classes)
     batched = network_on_gpu(has_gpu, config.extractor)
-    return Stage(key, partial(_label, sampler, config, classes), _encode, batched=batched)
+    label = with_networks(
+        sampler.work, sampler.extractor, partial(_label, sampler, config, classes)
+    )
+    return Stage(key, label, _encode, batched=batched)
 
 
 @lru_cache(4096)
@@ -90,7 +98,7 @@ def _load_features(work: WorkStore, key: str) -> SampledFeatures:
 def _label(
     sampler: FeatureSampler, config: Config, classes: tuple[str, ...], record: Record
 ) -> Mined:
-    picture, shape = read_picture(record, sampler.extractor)
+    picture, shape = read_picture_to_label(record, sampler.extractor)
     plan = msgspec.json.decode(record.parts[QUERY_PLAN], type=QueryPlan)
     features = sampler.extractor(picture, sampler.vocabularies)
     if plan.images:
@@ -107,7 +115,8 @@ def _label(
     with timed("cut"):
         labels = config.smoothing(scores, features.layout.places[:, 0], features.layout.graph)
     mask = labels.astype(mask_type(len(classes)))
-    return Mined(Prediction(classes, shape, features.superpixels, mask, scores), plan)
+    prediction = Prediction(classes, shape, features.superpixels, mask, scores)
+    return Mined(prediction.of(picture), plan)
 
 
 def _weights(sampler: FeatureSampler, config: Config, plan: QueryPlan) -> Floats:

@@ -27,7 +27,7 @@ from segdask.pipelines.model import Model, load_once, publish
 from segdask.pipelines.outputs.result_parts import CLASS_CONFIDENCES, RAW_CONFIDENCE
 from segdask.pipelines.plugin_settings import versions
 from segdask.pipelines.stages.describe_stage import LabelReader
-from segdask.pipelines.stages.pictures import network_on_gpu, read_picture
+from segdask.pipelines.stages.pictures import network_on_gpu, read_picture_to_label
 from segdask.recognition.detection_priors import Detections
 from segdask.recognition.methods import AnyRecogniser
 from segdask.recognition.prediction import Prediction
@@ -77,7 +77,7 @@ def encode_labels(prediction: Prediction, mask: Mask) -> Parts:
 
 def _label(model_url: str, record: Record) -> Labelled:
     recogniser = load_once(model_url).recogniser
-    picture, shape = read_picture(record, recogniser.settings.extractor)
+    picture, shape = read_picture_to_label(record, recogniser.settings.extractor)
     evidence = _evidence(recogniser, record)
     prediction = recogniser.predict(picture, shape, evidence)
     mask = prediction.labels

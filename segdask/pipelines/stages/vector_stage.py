@@ -14,9 +14,10 @@ from segdask.dataflow.stage import Stage
 from segdask.formats.dataset import Parts, Record
 from segdask.mining.gist import Cue, describe_image
 from segdask.pipelines.config import Config
-from segdask.pipelines.stages.pictures import network_on_gpu, read_picture
+from segdask.pipelines.stages.pictures import network_on_gpu, read_picture, with_networks
 from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.store.values import VALUE, pack
+from segdask.store.work import WorkStore
 
 _STORED_TYPE = "<f2"
 
@@ -26,12 +27,12 @@ def stored_vector(result: Record) -> Floats:
 
 
 def vector_stage(
-    config: Config, vocabularies: list[Vocabulary], has_gpu: Callable[[], bool]
+    config: Config, vocabularies: list[Vocabulary], work: WorkStore, has_gpu: Callable[[], bool]
 ) -> Stage[Floats]:
     extractor = config.extractor
     cues = config.mining.cues
     key = make_key("vector", __name__, as_table(extractor), digest(pack(vocabularies)), cues)
-    function = partial(_describe, extractor, vocabularies, cues)
+    function = with_networks(work, extractor, partial(_describe, extractor, vocabularies, cues))
     return Stage(key, function, _encode, batched=network_on_gpu(has_gpu, extractor))
 
 

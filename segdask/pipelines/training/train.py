@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from segdask.core.digests import digest
 from segdask.core.errors import DamageError, LabelError
 from segdask.core.settings import as_table
 from segdask.dataflow.keys.versions import make_key
@@ -15,16 +16,17 @@ from segdask.dataflow.session import Session, current_session
 from segdask.formats import files
 from segdask.formats.dataset import Dataset
 from segdask.formats.labels.legend import Wanted
-from segdask.pipelines.collection import Collection, Data, dataset_of
+from segdask.pipelines.collection import Collection, Data, dataset_of, images_of
 from segdask.pipelines.config import Config, make_config
 from segdask.pipelines.model import Model
 from segdask.pipelines.training.describe import describe_all
+from segdask.pipelines.training.distillation import label_with, list_unlabelled, teacher_config
 from segdask.pipelines.training.selection import select
 from segdask.pipelines.training.supervision import supervise
-from segdask.pipelines.training.thickness import measure_thickness
 from segdask.pipelines.training.vocabularies import learn_vocabularies
 from segdask.recognition.parts import Arrays, common_arrays
 from segdask.recognition.training_set import TrainingSet
+from segdask.store.values import pack
 
 _N_NAMED = 20  # classes, in a message
 
@@ -37,6 +39,7 @@ def train(
     config: Config | files.Where | None = None,
     split: str | None = None,
     classes: Wanted = None,
+    unlabelled: Data | None = None,
     **changes: Any,
 ) -> Model:
     """Learn a model from labelled images.
@@ -52,6 +55,9 @@ def train(
         Of a dataset with splits, "train" is taken unless this names others.
     classes : list of str, optional
         Only these are kept, and the rest become background.
+    unlabelled : path, URL or collection, optional
+        More images. A large model is trained first, with the config that the setting `teacher`
+        names. It labels these, and the model that is returned learns from those masks too.
     **changes
         Settings that override the config, as in `classifier={"epochs": 6}`.
 
@@ -67,7 +73,14 @@ def train(
     """
     with current_session() as session:
         settings, datasets = prepare(data, method, config, split, changes)
-        return learn(session, datasets, settings, classes)
+        if unlabelled is None:
+            return learn(session, datasets, settings, classes)
+        # Whatever can be refused is refused before the teacher's long work.
+        images = list_unlabelled(images_of(unlabelled), settings)
+        teaching = teacher_config(settings)
+        session.workers_for(sum(map(len, datasets)) + len(images))
+        teacher = learn(session, datasets, teaching, classes)
+        return learn(session, datasets, settings, classes, label_with(teacher, images))
 
 
 def prepare(
@@ -86,27 +99,32 @@ def prepare(
     for source in map(dataset_of, given):
         if source not in sources:
             sources.append(source)
-    extractor = settings.extractor.pinned()
     method, datasets = select(sources, settings, split)
-    settings = replace(settings, method=method, extractor=extractor)
+    settings = replace(settings, method=method)
+    extractor = settings.recogniser_type().usable_part(settings.extractor)
+    settings = replace(settings, extractor=extractor.pinned())
     settings.method_settings().require_extras()
     return settings, datasets
 
 
 def learn(
-    session: Session, datasets: list[Dataset], config: Config, classes: Wanted = None
+    session: Session,
+    datasets: list[Dataset],
+    config: Config,
+    classes: Wanted = None,
+    model_labelled: Dataset | None = None,
 ) -> Model:
+    """`model_labelled` has the masks of a teacher that learned the same classes."""
     # The first jobs look at only some of the images, and the workers are to suit all of them.
     session.workers_for(sum(map(len, datasets)))
     supervision = supervise(session, datasets, config, classes)
-    thickness = partial(measure_thickness, session, supervision)
-    config = replace(config, extractor=config.extractor.for_thickness(thickness))
     method = config.recogniser_type()
     settings = config.method_settings()
     vocabularies = partial(learn_vocabularies, session, datasets, config)
     preprocessing = method.preprocessing(settings, supervision.classes, vocabularies)
 
-    examples = describe_all(session, supervision, config, preprocessing, checked=False)
+    describe = partial(describe_all, session, supervision, model_labelled, config, preprocessing)
+    examples = describe(checked=False)
     training = examples.training_set(session, supervision, preprocessing)
     _require_two_classes(training)
 
@@ -115,11 +133,12 @@ def learn(
             return method.fit(settings, training)
 
     labels = (training.classes, training.background)
-    key = make_key("fit", __name__, config.method, as_table(settings), labels, examples.contents)
+    learned_from = (examples.contents, digest(pack(preprocessing.vocabularies)))
+    key = make_key("fit", __name__, config.method, as_table(settings), labels, learned_from)
     try:
         arrays = session.work.remember(key, Arrays, partial(fit, training))
     except DamageError:
-        mended = describe_all(session, supervision, config, preprocessing, checked=True)
+        mended = describe(checked=True)
         training = mended.training_set(session, supervision, preprocessing)
         arrays = session.work.remember(key, Arrays, partial(fit, training))
     arrays |= common_arrays(preprocessing.vocabularies, examples.frame)

@@ -19,7 +19,7 @@ from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.survey import read_legend
 from segdask.pipelines.evaluation.evaluate import Result
 from segdask.pipelines.model import load_once, publish
-from segdask.pipelines.stages.pictures import read_picture
+from segdask.pipelines.stages.pictures import read_picture_to_label
 from segdask.pipelines.training.train import learn, prepare
 
 
@@ -88,7 +88,7 @@ def _folds(datasets: list[Dataset], n_folds: int) -> Iterator[list[Dataset]]:
 
 def _compare(model_url: str, predicted: Legend, true: Legend, record: Record) -> Confusion:
     recogniser = load_once(model_url).recogniser
-    picture, shape = read_picture(record, recogniser.settings.extractor)
+    picture, shape = read_picture_to_label(record, recogniser.settings.extractor)
     labels = recogniser.predict(picture, shape).labels
     return confusion(true.read(record), predicted.translate(labels, model_url))
 

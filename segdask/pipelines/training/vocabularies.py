@@ -37,7 +37,8 @@ def _learn(session: Session, datasets: list[Dataset], config: Config) -> list[Vo
     datasets = sample(datasets, config.sampling.vocabulary_images)
     share = math.ceil(config.sampling.descriptors / sum(map(len, datasets)))
     count = max(share, *(kind.size for kind in kinds))  # so that one image is enough
-    stage = sample_stage(config.extractor, count, config.seed)
+    # More are drawn, up to a power of 2, so that one more image seldom changes the others' samples.
+    stage = sample_stage(config.extractor, 2 ** math.ceil(math.log2(count)), config.seed)
     jobs = [Job("sample", one, ("image",), Reference.to, (stage,), _SHARD_SIZE) for one in datasets]
     summary = Summary()
     samples = sorted(done.value for done in session.map(*jobs, summary=summary))
@@ -49,7 +50,7 @@ def _learn(session: Session, datasets: list[Dataset], config: Config) -> list[Vo
         from segdask.vocabulary.graph_steps import step
         from segdask.vocabulary.learning import vocabulary_graph
 
-        stacks: Any = step(partial(_stack, samples), "vocabulary-load")()
+        stacks: Any = step(partial(_stack, samples, count), "vocabulary-load")()
         n_rows = count * len(samples)
         graphs = [
             vocabulary_graph(stacks[i], n_rows, kind.size, kind.dimensions, config.seed)
@@ -57,11 +58,11 @@ def _learn(session: Session, datasets: list[Dataset], config: Config) -> list[Vo
         ]
         return session.compute(step(list, "vocabularies")(graphs), "vocabularies")
 
-    key = make_key("vocabularies", __name__, stage.key, [one.digest for one in samples])
+    key = make_key("vocabularies", __name__, stage.key, count, [one.digest for one in samples])
     return session.work.remember(key, list[Vocabulary], cluster)
 
 
-def _stack(references: list[Reference]) -> list[Floats]:
-    """Return each kind's descriptors, over all the images."""
+def _stack(references: list[Reference], count: int) -> list[Floats]:
+    """Return each kind's first `count` descriptors of every image."""
     samples = Stored(references, partial(unpack_as, Sample))
-    return [np.concatenate(kind) for kind in zip(*samples, strict=True)]
+    return [np.concatenate([rows[:count] for rows in kind]) for kind in zip(*samples, strict=True)]

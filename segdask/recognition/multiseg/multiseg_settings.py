@@ -8,13 +8,14 @@ from segdask.core.settings import Seed
 from segdask.inference.smoothing import LearnedField, Smoothing
 from segdask.recognition.classifiers.forest import require_lightgbm
 from segdask.recognition.classifiers.logistic import Logistic
+from segdask.recognition.classifiers.perceptron import Perceptron
 from segdask.recognition.classifiers.svm import Svm
 from segdask.recognition.classifiers.user_classifier import PluggedClassifier
 from segdask.recognition.method_settings import DetectionStrength, MethodSettings
 from segdask.recognition.multiseg.auto_context import AutoContext
 from segdask.recognition.training_set import Sampling
 
-AnyClassifier = Logistic | Svm | PluggedClassifier
+AnyClassifier = Perceptron | Logistic | Svm | PluggedClassifier
 AnySmoothing = Smoothing | LearnedField
 Combination = Literal["mean", "homogeneity"]
 

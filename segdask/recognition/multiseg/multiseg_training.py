@@ -35,7 +35,12 @@ def fit_multiseg(settings: MultisegSettings, training: TrainingSet, class_areas:
     """Return the arrays of the parts. `class_areas` is each class's share of the labelled area."""
     examples = training.examples
     n_classes = len(class_areas)
-    held_out = hold_out(settings.auto_context, training.groups, n_classes)
+    # The second pass learns how far the first can be trusted, so only true masks are held out.
+    is_true = ~training.model_labelled
+    _, true_groups = np.unique(training.groups[is_true], return_inverse=True)
+    true_held_out = hold_out(settings.auto_context, true_groups, n_classes)
+    held_out = np.zeros((len(examples), true_held_out.shape[1]), bool)
+    held_out[is_true] = true_held_out
     # The first classifier sees every example. Each of the others misses one fold.
     seen = np.column_stack([np.ones(len(examples), bool), ~held_out])
     classifier, *fold_classifiers = settings.classifier.fit(

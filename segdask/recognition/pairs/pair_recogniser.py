@@ -16,6 +16,7 @@ from segdask.core.names import find_background
 from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Seed, as_table
 from segdask.core.types import Mask, mask_type
+from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.method_settings import MethodSettings
 from segdask.recognition.pairs.dictionary import Dictionary, Words
 from segdask.recognition.pairs.finder import Finder, Found, Pairs, Search, Weights
@@ -62,10 +63,14 @@ class PairRecogniser(Recogniser[PairSettings]):
     finders: dict[int, Finder]  # by class
 
     @classmethod
+    def usable_part(cls, extractor: FeatureExtractor) -> FeatureExtractor:
+        return extractor.without_small_networks()
+
+    @classmethod
     def preprocessing(
         cls, settings: PairSettings, classes: tuple[str, ...], learn_vocabularies: LearnVocabularies
     ) -> Preprocessing:
-        backbone = settings.extractor.backbone
+        backbone = settings.extractor.transformer
         network = None if backbone is None else as_table(backbone)
         return Preprocessing(
             depends_on=(settings.extractor.max_pixels, network, settings.pairs.levels),
@@ -145,7 +150,7 @@ class PairRecogniser(Recogniser[PairSettings]):
 def _describe(
     settings: PairSettings, picture: Picture, shape: Shape, mask: Mask | None = None
 ) -> Outlined:
-    parts = find_parts(picture, settings.pairs.levels, settings.extractor.backbone)
+    parts = find_parts(picture, settings.pairs.levels, settings.extractor.transformer)
     grey = np.rint(picture.lab()[0] * _GREY_PER_LIGHTNESS).clip(0, 255).astype(np.uint8)
     if mask is None:
         return Outlined(parts, grey, grey[:0])

@@ -18,7 +18,7 @@ from segdask.core.types import (
 )
 from segdask.features import Backbone
 from segdask.features.colours import count_colours
-from segdask.features.descriptor import pool_map
+from segdask.features.map_pooling import MapPooler
 from segdask.features.pooling import Membership
 from segdask.recognition.pairs.attributes import Moments, describe_tree
 from segdask.segmentation import Hierarchy
@@ -91,7 +91,7 @@ def find_parts(picture: Picture, levels: tuple[int, ...], backbone: Backbone | N
         frames,
         describe_tree(tree, moments, frames, parents, siblings),
         np.vstack([parent_pairs, sibling_pairs]),
-        count_colours(picture, superpixels),
+        count_colours(picture, superpixels).counts,
         _network_features(picture, backbone, superpixels, graph),
     )
 
@@ -124,4 +124,5 @@ def _network_features(
     if backbone is None:
         return np.zeros((n, 0), np.float32)
     each_alone = Intersections(superpixels, np.arange(n, dtype=np.int32)[None], n)
-    return pool_map(backbone.tokens(picture).patches, Membership(each_alone, graph.pairs))
+    pool = MapPooler(Membership(each_alone, graph.pairs))
+    return pool(backbone.features(picture).maps[-1])

@@ -4,23 +4,17 @@ This needs neither PyTorch nor any code that comes with the weights. Every gain 
 stands next to a matrix product is folded into that product's weights.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from segdask.core.extras import require
 from segdask.core.types import Floats
 from segdask.features.network.checkpoint import Checkpoint, NetworkConfig
-
-if TYPE_CHECKING:
-    from onnx import NodeProto, TensorProto
+from segdask.features.network.graph_builder import MICROSOFT, GraphBuilder
 
 # Weights are quantised with one bit to spare. AVX2's 16-bit sums then never saturate, and every
 # processor gives the same integers.
 _LARGEST_CODE = 63
-_MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's fused operators
-_OPSET = 17  # the first with LayerNormalization
-_IR_VERSION = 8  # the one that goes with that opset
 
 
 class _BlockNames(NamedTuple):
@@ -57,23 +51,18 @@ def patch_embedding(config: NetworkConfig, weights: dict[str, Floats]) -> tuple[
     return matrix, bias
 
 
-class _Builder:
-    """Each method adds nodes to the graph, and returns the name of their result."""
-
+class _Builder(GraphBuilder):
     def __init__(self, checkpoint: Checkpoint, quantised: bool) -> None:
-        self.onnx = require("onnx", "deep")
+        super().__init__()
         self.config = checkpoint.config
         self.weights = checkpoint.weights()
         self.quantised = quantised
         self.width = self.config["hidden_size"]
         self.names = _VIT_NAMES if self.config["model_type"] == "vit" else _DINOV2_NAMES
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
 
     def build(self, depths: tuple[float, ...]) -> bytes:
-        helper = self.onnx.helper
         types = self.onnx.TensorProto
-        declare = helper.make_tensor_value_info
+        declare = self.onnx.helper.make_tensor_value_info
         embedding, _ = patch_embedding(self.config, self.weights)
         inputs = [
             declare("patches", types.UINT8, ["images", "tokens", len(embedding)]),
@@ -91,12 +80,8 @@ class _Builder:
             x = self.node("Add", x, self.attention(x, block))
             x = self.node("Add", x, self.mlp(x, block))
             if layer + 1 in read_after:
-                outputs.append(declare(self.standardise(x), types.FLOAT, None))
-
-        graph = helper.make_graph(self.nodes, "backbone", inputs, outputs, self.constants)
-        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-        return model.SerializeToString()
+                outputs.append(self.standardise(x))
+        return self.serialise(inputs, outputs)
 
     def attention(self, x: str, block: str) -> str:
         x = self.standardise(x)
@@ -105,13 +90,13 @@ class _Builder:
             for part in ("query", "key", "value")
         ]
         n_heads = self.config["num_attention_heads"]
-        x = self.node("MultiHeadAttention", *projections, domain=_MICROSOFT, num_heads=n_heads)
+        x = self.node("MultiHeadAttention", *projections, domain=MICROSOFT, num_heads=n_heads)
         return self.linear(x, block, "attention.output.dense", scale="layer_scale1")
 
     def mlp(self, x: str, block: str) -> str:
         x = self.standardise(x)
         x = self.linear(x, block, self.names.mlp_in, norm=self.names.mlp_norm)
-        x = self.node("FastGelu", x, domain=_MICROSOFT)
+        x = self.node("FastGelu", x, domain=MICROSOFT)
         return self.linear(x, block, self.names.mlp_out, scale="layer_scale2")
 
     def standardise(self, x: str) -> str:
@@ -135,16 +120,4 @@ class _Builder:
         codes = np.rint(matrix / steps[:, None]).astype(np.int8).T
         no_zero_point = ""
         operands = (x, codes, steps * gains, no_zero_point, bias)
-        return self.node("DynamicQuantizeMatMul", *operands, domain=_MICROSOFT)
-
-    def node(self, operator: str, *inputs: str | np.ndarray, **attributes: str | float) -> str:
-        """One operator. An input is the name of a result, or an array to keep as a constant."""
-        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        output = f"node{len(self.nodes)}"
-        self.nodes.append(self.onnx.helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def constant(self, array: np.ndarray) -> str:
-        name = f"constant{len(self.constants)}"
-        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
-        return name
+        return self.node("DynamicQuantizeMatMul", *operands, domain=MICROSOFT)
