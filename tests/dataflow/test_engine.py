@@ -230,6 +230,16 @@ def test_workers_that_cannot_be_forked_are_started_afresh(monkeypatch):
     assert list(values.values()) == [False] * 20
 
 
+def test_a_worker_that_cannot_fork_still_finds_the_image_that_crashes_it(monkeypatch):
+    def noisy_and_risky(image):
+        print("this must not be taken for an answer", flush=True)
+        return os._exit(9) if image[0, 0, 0] == 1 else 0
+
+    monkeypatch.setattr(forking, "can_fork", lambda: False)
+    with segdask.Session(workers=1):
+        assert swatches(3).map(noisy_and_risky).compute() == {"0000": 0, "0002": 0}
+
+
 def test_a_job_can_run_in_a_process_pool():
     def count():
         Path("count").write_text(str(len(swatches(20).map(np.max).compute())))

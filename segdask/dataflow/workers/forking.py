@@ -1,21 +1,33 @@
-"""Forking a process that may be the user's own, with threads, connections and handlers in it."""
+"""Children of a process that may be the user's own, with threads, connections and handlers."""
 
 import gc
 import multiprocessing
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 # In a fork, all the parent's objects. Finalising one might close a connection of the parent's.
 _inherited: list[list[object]] = []
+
+_starting = threading.Lock()  # or else two children could each hold the other's pipes open
+
+
+class Child(NamedTuple):
+    """A child process, and the file descriptors of its parent's ends of two pipes."""
+
+    process: psutil.Process
+    requests: int  # to write to
+    answers: int  # to read from
 
 
 def can_fork() -> bool:
@@ -24,11 +36,53 @@ def can_fork() -> bool:
 
 
 def is_fork() -> bool:
-    """Tell whether this process descends from a call of `fork`."""
+    """Tell whether this process descends from a call of `_fork`."""
     return bool(_inherited)
 
 
-def fork(run: Callable[[], object], unused: Sequence[int]) -> psutil.Process:
+def start_child(
+    serve: Callable[[int, int], object],
+    python_arguments: Sequence[str],
+    may_fork: bool = True,
+    new_session: bool = False,
+) -> Child:
+    """Start a child that reads requests from one pipe, and writes answers to another.
+
+    A fork calls `serve` with its ends of the two. Where there can be none, a new Python is run with
+    `python_arguments`, and gets its ends from `standard_pipes`. With `new_session`, Ctrl-C does not
+    reach that either.
+    """
+
+    def serve_in_fork() -> None:
+        _starting.release()
+        serve(requests_in, answers_out)
+
+    with _starting:
+        requests_in, requests_out = os.pipe()
+        answers_in, answers_out = os.pipe()
+        if may_fork and can_fork():
+            process = _fork(serve_in_fork, unused=(requests_out, answers_in))
+        else:
+            process = psutil.Popen(
+                [sys.executable, *python_arguments],
+                stdin=requests_in,
+                stdout=answers_out,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=new_session,
+            )
+        os.close(requests_in)
+        os.close(answers_out)
+    return Child(process, requests_out, answers_in)
+
+
+def standard_pipes() -> tuple[int, int]:
+    """In a new Python from `start_child`, return its ends of the pipes: requests, then answers."""
+    answers = os.dup(1)
+    os.dup2(2, 1)  # what the child prints must not mix with its answers
+    return 0, answers
+
+
+def _fork(run: Callable[[], object], unused: Sequence[int]) -> psutil.Process:
     """Call `run` in a child process, which first closes the `unused` file descriptors."""
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         stream.flush()  # or else the child would print the same again

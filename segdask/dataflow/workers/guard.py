@@ -8,12 +8,10 @@ the next crash points at its image.
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 import psutil
@@ -91,22 +89,10 @@ class _Child:
     """A process that calls steps. It has the user's modules just as this worker has them."""
 
     def __init__(self) -> None:
-        requests_in, requests_out = os.pipe()
-        answers_in, answers_out = os.pipe()
-        if forking.is_fork() and forking.can_fork():
-            serve = partial(_serve, requests_in, answers_out)
-            self.process = forking.fork(serve, unused=(requests_out, answers_in))
-        else:
-            self.process = psutil.Popen(
-                [sys.executable, "-m", __name__],
-                stdin=requests_in,
-                stdout=answers_out,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            )
-        os.close(requests_in)
-        os.close(answers_out)
-        self.requests = os.fdopen(requests_out, "wb")
-        self.answers = os.fdopen(answers_in, "rb")
+        child = forking.start_child(_serve, ["-m", __name__], may_fork=forking.is_fork())
+        self.process = child.process
+        self.requests = os.fdopen(child.requests, "wb")
+        self.answers = os.fdopen(child.answers, "rb")
 
     def stop(self) -> None:
         with suppress(psutil.Error):
@@ -173,6 +159,4 @@ def _serve(requests_in: int, answers_out: int) -> None:
 
 
 if __name__ == "__main__":
-    own_output = os.dup(1)
-    os.dup2(2, 1)  # what a step prints must not mix with the answers
-    _serve(0, own_output)
+    _serve(*forking.standard_pipes())

@@ -25,47 +25,25 @@ from segdask.dataflow.workers.gpus import RESOURCE, local_gpus
 
 _LOOPBACK = "127.0.0.1"
 
-_starting = threading.Lock()  # or else two children could each inherit the other's lifeline
-
 
 def start_local(n_workers: int, owned: ExitStack) -> Started:
     """Start so many workers, and one more for each GPU, for `owned` to stop."""
-    # The child answers with the scheduler's address. It ends when its lifeline closes, so it does
-    # not outlive this process even if that is killed.
-    with _starting:
-        answer_in, answer_out = os.pipe()
-        lifeline_in, lifeline_out = os.pipe()
-        owned.callback(os.close, lifeline_out)
-        if forking.can_fork():
-            serve = partial(_serve_in_fork, n_workers, lifeline_in, answer_out)
-            child = forking.fork(serve, unused=(answer_in, lifeline_out))
-        else:
-            child = _launch(n_workers, lifeline_in, answer_out)
-        owned.callback(_stop, child)
-        os.close(lifeline_in)
-        os.close(answer_out)
-    with open(answer_in) as answer:
+    child = forking.start_child(
+        partial(_serve, n_workers, "fork"),
+        # Without warnings, since stopping these workers leaves semaphores for Python to clear away.
+        ["-W", "ignore", "-m", __name__, str(n_workers)],
+        new_session=True,
+    )
+    # The pipe of requests is a lifeline. The child ends when it closes, and so does not outlive
+    # this process even if that is killed.
+    owned.callback(os.close, child.requests)
+    owned.callback(_stop, child.process)
+    with open(child.answers) as answer:
         address = answer.readline().strip()
     if not address.startswith("tcp://"):
         raise OSError(address or "their process ended at once")
     n_slots = n_workers + len(local_gpus())
     return Started(address, n_slots, n_slots, is_local=True)
-
-
-def _serve_in_fork(n_workers: int, lifeline: int, answer: int) -> NoReturn:
-    _starting.release()
-    _serve(n_workers, lifeline, answer, "fork")
-
-
-def _launch(n_workers: int, lifeline: int, answer: int) -> psutil.Process:
-    # Without warnings, since stopping these workers leaves semaphores for Python to clear away.
-    return psutil.Popen(
-        [sys.executable, "-W", "ignore", "-m", __name__, str(n_workers)],
-        stdin=lifeline,
-        stdout=answer,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,
-    )
 
 
 def _stop(child: psutil.Process) -> None:
@@ -81,8 +59,8 @@ def _kill(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
-def _serve(n_workers: int, lifeline: int, answer: int, start_method: str) -> NoReturn:
-    """Be the child process."""
+def _serve(n_workers: int, start_method: str, lifeline: int, answer: int) -> NoReturn:
+    """Be the child process, which answers with the scheduler's address."""
     try:
         logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
         dask.config.set(DASK_CONFIG | {"distributed.worker.multiprocessing-method": start_method})
@@ -144,6 +122,4 @@ def _offer_dashboard(scheduler: Scheduler) -> None:
 
 
 if __name__ == "__main__":
-    answer = os.dup(1)
-    os.dup2(2, 1)  # what a worker prints must not mix with the answer
-    _serve(int(sys.argv[1]), lifeline=0, answer=answer, start_method="spawn")
+    _serve(int(sys.argv[1]), "spawn", *forking.standard_pipes())
