@@ -7,8 +7,15 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from contextvars import ContextVar, copy_context
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -294,15 +301,15 @@ def current_session() -> Iterator[Session]:
             yield session
 
 
-@contextmanager
-def session_for_iterating() -> Iterator[Session]:
-    """The same for a generator, whose own session must not reach the code that iterates over it."""
-    session = _current.get()
-    if session:
-        yield session
-    else:
-        with closing(Session()) as session:
-            yield session
+def in_own_context(values: Generator[Value, None, None]) -> Iterator[Value]:
+    """Run a generator so that a session that it opens does not reach the code that iterates."""
+    context = copy_context()
+    try:
+        with suppress(StopIteration):
+            while True:
+                yield context.run(next, values)
+    finally:
+        context.run(values.close)
 
 
 def _count_images(jobs: Sequence[Job[Any]]) -> int:

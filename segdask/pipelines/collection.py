@@ -1,13 +1,13 @@
 """Lazy collections: a source of images, and the operations on them. Nothing is read until asked."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from segdask.core.digests import digest_of
 from segdask.core.errors import UsageError
 from segdask.core.settings import as_table, from_table
-from segdask.dataflow.session import Session, current_session, session_for_iterating
+from segdask.dataflow.session import Session, current_session, in_own_context
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
 from segdask.formats.dataset import Dataset, Entry, Parts, Record
@@ -146,8 +146,11 @@ class Collection:
         return replace(self, operations=(*self.operations, operation))
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        with session_for_iterating() as session:
-            yield from self._values(session, self._plan(session))
+        def values() -> Generator[tuple[str, Any], None, None]:
+            with current_session() as session:
+                yield from self._values(session, self._plan(session))
+
+        return in_own_context(values())
 
     def compute(self) -> dict[str, Any]:
         """Return every value, by its image's name.
@@ -157,8 +160,7 @@ class Collection:
         >>> segdask.open({"dark": np.zeros((4, 6), np.uint8)}).map(np.shape).compute()
         {'dark': [4, 6, 3]}
         """
-        with current_session():
-            return dict(iter(self))
+        return dict(iter(self))
 
     def write(self, out: files.Where, overwrite: bool = False) -> Summary:
         """Add the results to a folder, or to a store if `out` ends in .zarr.

@@ -223,6 +223,22 @@ def test_a_job_can_start_while_another_is_being_iterated():
         assert len(list(outer)) == 299
 
 
+def test_an_iteration_has_one_session_which_the_loops_body_does_not_see(monkeypatch):
+    """The listing of arrays asks for a session too."""
+    asked = set()
+    workers_for = segdask.Session.workers_for
+
+    def noting(session, *arguments, **options):
+        asked.add(session)
+        return workers_for(session, *arguments, **options)
+
+    monkeypatch.setattr(segdask.Session, "workers_for", noting)
+    for _ in segdask.open([np.zeros((4, 4), np.uint8)]).map(np.max):
+        with sessions.current_session() as in_the_body:
+            assert in_the_body not in asked
+    assert len(asked) == 1
+
+
 def test_workers_that_cannot_be_forked_are_started_afresh(monkeypatch):
     monkeypatch.setattr(forking, "can_fork", lambda: False)
     with segdask.Session(workers=1):
