@@ -1,6 +1,7 @@
 """What a store takes in of one image, given what it already has under that name."""
 
 import json
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,9 @@ class Admitted(NamedTuple):
     keeps_more: bool = False  # the store keeps a label that the source no longer has
 
 
-class Admission(NamedTuple):
-    """All that a task knows of the store."""
+@dataclass(frozen=True)
+class Admission:
+    """The step of one shard's task, with all that the task knows of the store."""
 
     store: Store
     held: dict[str, Held]  # of one shard's names
@@ -32,7 +34,7 @@ class Admission(NamedTuple):
     legend: Legend | None  # from the source's values to the store's classes
     overwrite: bool
 
-    def admit(self, record: Record) -> Admitted:
+    def __call__(self, record: Record) -> Admitted:
         """Return what to store of an image, or fail it if the store has another of its name."""
         if not record.parts:  # it was not downloaded, since the store has it
             return Admitted({})

@@ -5,7 +5,7 @@ Unless it is told to overwrite, it only adds.
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -16,7 +16,7 @@ import msgspec
 from segdask.core.digests import digest, digest_of
 from segdask.core.errors import LabelError, SegdaskError
 from segdask.core.names import unite_names
-from segdask.dataflow.job import Done, ForEachShard, Job
+from segdask.dataflow.job import Done, ForEachShard, Job, Task
 from segdask.dataflow.session import Session, current_session
 from segdask.dataflow.summary import Summary
 from segdask.formats import files, scans
@@ -170,24 +170,15 @@ class _Appender:
         size = _URL_SHARD_SIZE if statuses else _SHARD_SIZE
         splits: list[str | None] = list(dataset.splits())
         subsets = [dataset.in_splits(split) for split in splits or [None]]
-        step = ForEachShard(lambda shard: self._admission(shard).admit)
+        step = ForEachShard(self._admission)
         jobs = [Job("ingest", subset, _PARTS, step, shard_size=size) for subset in subsets]
-
-        def append(shard: Shard) -> Callable[[list[Done[Admitted]]], _Added]:
-            return partial(_append, self._admission(shard))
-
-        tasks = (task for job in jobs for task in job.tasks(append))
-        if statuses:
-            tasks = (replace(task, shard=self._to_fetch(task.shard, statuses)) for task in tasks)
+        admitting = (task for job in jobs for task in job.tasks(lambda shard: list))
+        tasks = (_appending(task, statuses) for task in admitting)
         return self.session.run(tasks, *jobs, summary=summary)
 
     def _admission(self, shard: Shard) -> Admission:
         held = self.holdings.of(shard.names)
         return Admission(self.target, held, shard.entries[0].split, self.legend, self.overwrite)
-
-    def _to_fetch(self, shard: Shard, statuses: Statuses) -> Shard:
-        entries = list(map(statuses.recall, shard.entries))
-        return Shard(entries, partial(_fetch_new, shard.reader, self._admission(shard)))
 
     def _commit(self, ends: bool = False) -> None:
         """List the pending shards. If this `ends` the run, the store is complete."""
@@ -249,6 +240,19 @@ class _Appender:
 
 def _has_all_names(dataset: Dataset, others: Dataset) -> bool:
     return all(dataset.find(entry.name) for entry in others)
+
+
+def _appending(
+    task: Task[Admitted, list[Done[Admitted]]], statuses: Statuses | None
+) -> Task[Admitted, _Added]:
+    """Return a task that also writes what it admits, and of URLs fetches only what is new."""
+    admission = task.step
+    assert isinstance(admission, Admission)
+    shard = task.shard
+    if statuses:
+        entries = list(map(statuses.recall, shard.entries))
+        shard = Shard(entries, partial(_fetch_new, shard.reader, admission))
+    return Task(shard, task.parts, admission, partial(_append, admission))
 
 
 def _fetch_new(
