@@ -21,9 +21,6 @@ from segdask.store.work import WorkStore
 Value = TypeVar("Value")
 Total = TypeVar("Total")
 
-# An image that is too large to read whole has this part in the place of "image".
-IMAGE_DIGEST = "image_digest"
-
 # Up to so many images, a shard holds about so many. Shards are small enough to keep many workers
 # busy to the end, and large enough to keep tasks and files few. The steps are far apart, because a
 # collection that grows past one is cut anew, and its stored results are then copied.
@@ -139,7 +136,7 @@ class Task(Generic[Value, Total]):
                 file = next(iter(record.origins.values()), "")
                 failures.append(Failure(record.name, file, str(error)))
             else:
-                done.append(Done(record.name, value, staged.image_digests.get(record.name, "")))
+                done.append(Done(record.name, value, record.image_digest))
         return done, failures
 
 
@@ -148,18 +145,18 @@ class _Staged:
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.records = records
-        self.image_digests: dict[str, str] = {}
         self.n_reused = 0
         self.stored: list[IndexEntry] = []
 
     def run(self, stages: Sequence[Stage[Any]], context: Context) -> None:
-        self.records = map(self._note_image_digest, self.records)
         if not stages:
             return  # the records are then read one at a time
         records = list(self.records)
         digests = [record.digests() for record in records]
-        for record, own in zip(records, digests, strict=True):
-            self.image_digests.setdefault(record.name, own.get("image", ""))
+        image_digests = [
+            own.get("image", record.image_digest)
+            for record, own in zip(records, digests, strict=True)
+        ]
         for stage in stages:
             records, n_reused, stored = stage.run(
                 records, list(map(input_digest, digests)), context
@@ -169,9 +166,7 @@ class _Staged:
                 self.n_reused = n_reused
             if stored:
                 self.stored.append(stored)
-        self.records = records
-
-    def _note_image_digest(self, record: Record) -> Record:
-        if IMAGE_DIGEST in record.parts:
-            self.image_digests[record.name] = record.parts[IMAGE_DIGEST].decode()
-        return record
+        self.records = [
+            result._replace(image_digest=image_digest)
+            for result, image_digest in zip(records, image_digests, strict=True)
+        ]

@@ -48,6 +48,7 @@ class Record(NamedTuple):
     origins: dict[str, str]  # where each part came from, for messages
     error: str | None = None
     place: Place | None = None
+    image_digest: str = ""  # of the image's file, where that is not among the parts
 
     def digests(self) -> dict[str, str]:
         return {part: digest(data) for part, data in self.parts.items()}

@@ -13,7 +13,7 @@ from segdask.core.digests import digest, digest_of
 from segdask.core.errors import SegdaskError
 from segdask.core.limits import MAX_FILE_BYTES, MAX_PIXELS
 from segdask.core.types import Mask
-from segdask.dataflow.job import IMAGE_DIGEST, Job
+from segdask.dataflow.job import Job
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
@@ -124,5 +124,5 @@ def _read(
         record = Record(entry.name, {}, {})
         if mask_shard:
             (record,) = StoredShard.open(mask_shard).read([0])
-        record = record.with_parts({IMAGE_DIGEST: image_digest.encode()})
-        yield record._replace(name=entry.name, origins={"image": str(entry.image)})
+        origins = {"image": str(entry.image)}
+        yield record._replace(name=entry.name, origins=origins, image_digest=image_digest)

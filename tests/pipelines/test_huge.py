@@ -65,3 +65,16 @@ def test_a_damaged_tile_is_an_error_that_names_the_file(cli, model_path, panoram
     path.write_bytes(path.read_bytes()[:-9000])
     ran = cli("predict", model_path, path, "-o", "out", "--set=tiles.always=true", status=1)
     assert "wide.tif is damaged" in ran.err
+
+
+@pytest.mark.parametrize("out", ["out", "out.zarr"])
+def test_an_output_knows_its_huge_image_from_another_of_the_same_name(model_path, panorama, out):
+    image, _ = panorama
+
+    def write(pixels):
+        tifffile.imwrite("wide.tif", pixels, tile=(64, 64))
+        return segdask.predict(model_path, "wide.tif", tiles={"always": True}).write(out)
+
+    assert write(image[:, :200]).n_done == write(image[:, :200]).n_done == 1
+    with pytest.raises(segdask.SegdaskError, match="another image of the name wide"):
+        write(image[:, 200:400])

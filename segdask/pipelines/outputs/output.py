@@ -14,7 +14,7 @@ from itertools import islice
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError
 from segdask.core.names import starts_with, unite_names
-from segdask.dataflow.job import IMAGE_DIGEST, ForEachShard, Job
+from segdask.dataflow.job import ForEachShard, Job
 from segdask.dataflow.session import Session
 from segdask.dataflow.summary import Summary
 from segdask.formats.dataset import Dataset, Record, Shard, name_hash, to_bytes
@@ -314,7 +314,7 @@ def _sample_by_hash(by_name: dict[str, object], count: int) -> dict[str, object]
 
 def _digest_if_changed(histories: dict[str, list[Line]], record: Record) -> str | None:
     is_whole = "image" in record.parts
-    image = digest(record.parts["image"]) if is_whole else record.parts[IMAGE_DIGEST].decode()
+    image = digest(record.parts["image"]) if is_whole else record.image_digest
     if all(line.image == image for line in histories[record.name]):
         return None
     if is_whole:

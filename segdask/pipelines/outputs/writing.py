@@ -7,7 +7,7 @@ from typing import NamedTuple
 from segdask.core.digests import digest
 from segdask.core.errors import SegdaskError
 from segdask.core.process.stopwatch import timed
-from segdask.dataflow.job import IMAGE_DIGEST, Done
+from segdask.dataflow.job import Done
 from segdask.formats import files
 from segdask.formats.dataset import Record
 from segdask.formats.labels.legend import Legend
@@ -22,7 +22,7 @@ from segdask.store.user_store import Store, write_member
 # For each kind of result, the part that is the result itself.
 MAIN_PARTS = {"masks": "mask", "regions": "regions", "values": "value"}
 _IN_THE_MANIFEST = (CLASS_CONFIDENCES, *(table.part for table in TABLES.values()))
-_NOT_IN_A_STORE = (IMAGE_DIGEST, CLASS_CONFIDENCES, RAW_CONFIDENCE)
+_NOT_IN_A_STORE = (CLASS_CONFIDENCES, RAW_CONFIDENCE)
 
 Result = Done[Record]
 """An image's name, its result, and the digest of the image."""
