@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from segdask.core.digests import digest_of
 from segdask.core.errors import UsageError
-from segdask.core.settings import as_table, from_table
+from segdask.core.settings import from_table
 from segdask.dataflow.session import Session, current_session, in_own_context
 from segdask.dataflow.summary import Summary
 from segdask.formats import files
@@ -135,12 +135,12 @@ class Collection:
         >>> segdask.open("photos").segment("felzenszwalb", scale=300).write("regions")
         6 images done, 0 failed
         """
-        # These are imported here, so that `map` does not wait for Numba to load.
+        # This is imported here, so that `map` does not wait for Numba to load.
         from segdask.pipelines.segment import choose_segmenter
-        from segdask.pipelines.stages.segment_stage import segment_stage
 
-        chosen = choose_segmenter(segmenter, settings)
-        return images_of(self).then(Segment(segment_stage(chosen), digest_of(as_table(chosen))))
+        choose = partial(choose_segmenter, segmenter, settings)
+        choose()  # so that a wrong setting is an error now
+        return images_of(self).then(Segment(choose))
 
     def then(self, operation: Operation) -> "Collection":
         return replace(self, operations=(*self.operations, operation))
@@ -201,7 +201,7 @@ class Collection:
         """
         with current_session() as session:
             plan, _ = self._plan(session).start()
-            return frames.to_bag(plan.job(_decoded), session.work)
+            return frames.to_bag(plan.job(_decoded), plan.user_code, session.work)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return the values as one table. A dict of columns gives many rows, and all else one.

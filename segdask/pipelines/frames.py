@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,8 +15,10 @@ import numpy as np
 from segdask.core import plugins
 from segdask.core.errors import ImageError
 from segdask.core.extras import require
-from segdask.dataflow.job import Done, Job, Outcome
+from segdask.dataflow.job import Done, Job, Task
+from segdask.dataflow.keys.fingerprint import state_digest
 from segdask.dataflow.workers.guard import Attempt
+from segdask.dataflow.workers.user_function import UserFunction
 from segdask.formats.images import decode
 from segdask.store.work import WorkStore
 
@@ -28,24 +30,42 @@ if TYPE_CHECKING:
 _LONGEST_VALUE = 100  # characters, under a picture
 
 
-def to_bag(job: Job[Any], work: WorkStore) -> "dask.bag.Bag":
+def to_bag(job: Job[Any], user_code: Sequence[object], work: WorkStore) -> "dask.bag.Bag":
     from dask.bag import Bag
 
     if job.stages:
         work.create()
     # The bag may be computed later. This copy has the user's functions as they were for their keys.
-    job = replace(job, stages=cloudpickle.loads(cloudpickle.dumps(job.stages)))
+    stages, user_code = cloudpickle.loads(cloudpickle.dumps((job.stages, user_code)))
+    job = replace(job, stages=stages)
+    # One that cannot be pickled is still in its wrapper.
+    user_code = [one.function if isinstance(one, UserFunction) else one for one in user_code]
+    keyed_state = state_digest(user_code)
     run = uuid.uuid4().hex
     name = f"{job.name}-{run}"
     graph: dict[Any, object] = {}
     for number, task in enumerate(job.tasks(lambda shard: list)):
-        call = plugins.carried(partial(task, work, run))
-        graph[name, number] = (partial(_partition, call),)
+        call = partial(_partition, task, user_code, keyed_state, work, run)
+        graph[name, number] = (plugins.carried(call),)
     return Bag(graph, name, len(graph))
 
 
-def _partition(call: Callable[[Attempt], Outcome[list[Done[Any]]]]) -> list[tuple[str, Any]]:
-    values, report = call(Attempt())
+def _partition(
+    task: Task[Any, list[Done[Any]]],
+    user_code: Sequence[object],
+    keyed_state: str,
+    work: WorkStore,
+    run: str,
+) -> list[tuple[str, Any]]:
+    """Run a task. If the user's code is not as it was keyed, its results get keys of their own.
+
+    A module travels only by its name, so it is whatever this process now has under that name.
+    """
+    state = state_digest(user_code)
+    if state != keyed_state:
+        stages = tuple(replace(stage, key=f"{stage.key}-{state}") for stage in task.stages)
+        task = replace(task, stages=stages)
+    values, report = task(work, run, Attempt())
     for failure in report.failures:
         logging.getLogger("segdask").warning(f"Failed: {failure}")
     return [(done.name, done.value) for done in values]

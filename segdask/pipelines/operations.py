@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
+from segdask.core.digests import digest_of
+from segdask.core.settings import as_table
 from segdask.dataflow.job import Job
 from segdask.dataflow.keys.fingerprint import fingerprint
 from segdask.dataflow.session import Session
@@ -12,6 +14,9 @@ from segdask.dataflow.summary import Failure, Summary
 from segdask.dataflow.workers.user_function import UserFunction
 from segdask.formats.dataset import Dataset, Record
 from segdask.pipelines.stages.map_stage import map_stage
+
+if TYPE_CHECKING:
+    from segdask.segmentation import Segmenter
 
 Value = TypeVar("Value")
 
@@ -33,6 +38,7 @@ class Plan:
     name: str = "read"
     # A digest of each model or function that the user chose, by which an output knows its own.
     recipes: tuple[str, ...] = ()
+    user_code: tuple[object, ...] = ()  # the functions, and the settings that may name plug-ins
     classes: tuple[str, ...] | None = None
     background: str | None = None  # the class that is no object, if it has another name
     details: Mapping[str, object] = field(default_factory=dict)  # for the report
@@ -100,15 +106,22 @@ class Map(Operation):
     def plan(self, session: Session, before: Plan) -> Plan:
         session.renew_workers()
         recipe = fingerprint([self.function, self.version])
-        return before.after(self, recipe, map_stage(UserFunction(self.function), recipe))
+        function = UserFunction(self.function)
+        user_code = (*before.user_code, function)
+        return before.after(self, recipe, map_stage(function, recipe), user_code=user_code)
 
 
 @dataclass(frozen=True)
 class Segment(Operation):
-    stage: Stage[Any]
-    recipe: str
+    choose: Callable[[], "Segmenter"]  # with the version that a plug-in has at that time
     name = "segment"
     kind = "regions"
 
     def plan(self, session: Session, before: Plan) -> Plan:
-        return before.after(self, self.recipe, self.stage)
+        # This is imported here, so that `map` does not wait for Numba to load.
+        from segdask.pipelines.stages.segment_stage import segment_stage
+
+        segmenter = self.choose()
+        recipe = digest_of(as_table(segmenter))
+        user_code = (*before.user_code, segmenter)
+        return before.after(self, recipe, segment_stage(segmenter), user_code=user_code)

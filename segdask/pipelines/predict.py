@@ -131,4 +131,7 @@ class Predict(Operation):
         if self.confidence:
             stages.append(confidence_stage())
         recipe = digest_of(digest(self.model.packed), bool(self.detections), uses_own_labels)
-        return before.after(self, recipe, *stages, parts=tuple(parts), classes=self.classes)
+        user_code = (*before.user_code, self.model.settings.extractor)
+        return before.after(
+            self, recipe, *stages, parts=tuple(parts), classes=self.classes, user_code=user_code
+        )

@@ -158,6 +158,53 @@ def test_workers_see_the_users_module_as_it_is_at_each_job(users_module):
             assert images.map(gains.scaled).compute()["0007"] == 7 * gain
 
 
+GAINS = (
+    "import numpy as np\nGAIN = 1\n"
+    "def scaled(image): return GAIN * int(image[0, 0, 0])\n"
+    "def strips(image): return np.indices(image.shape[:2])[1] // GAIN"
+)
+
+
+def test_a_bag_that_is_computed_after_its_module_has_changed_spoils_no_result(users_module):
+    gains = users_module("gains", GAINS)
+    scaled = swatches(3).map(gains.scaled)
+    bag = scaled.to_bag()
+    gains.GAIN = 5
+    assert dict(bag.compute(scheduler="sync"))["0002"] == 10
+    gains.GAIN = 1
+    assert scaled.compute()["0002"] == 2
+    gains.GAIN = 7
+    assert dict(bag.compute(scheduler="sync"))["0002"] == 14
+
+
+def test_a_bag_whose_processes_import_an_edited_file_spoils_no_result(users_module):
+    gains = users_module("gains", GAINS)
+    bag = swatches(3).map(gains.scaled).to_bag()
+    Path("gains.py").write_text(GAINS.replace("GAIN = 1", "GAIN = 50"))
+    assert dict(bag.compute(scheduler="processes", num_workers=1))["0002"] == 100
+    Path("gains.py").write_text(GAINS)
+    assert swatches(3).map(gains.scaled).compute()["0002"] == 2
+
+
+def test_a_bag_whose_module_is_unchanged_shares_its_results(users_module):
+    scaled = swatches(3).map(users_module("gains", GAINS).scaled)
+    scaled.to_bag().compute(scheduler="sync")
+    scaled.compute()
+    assert scaled.summary.n_reused == 3
+
+
+@pytest.mark.parametrize("as_bag", [False, True])
+def test_a_plug_in_that_changes_before_it_is_computed_spoils_no_result(users_module, as_bag):
+    gains = users_module("gains", GAINS)
+    regions = swatches(1).segment(gains.strips)
+    lazy = regions.to_bag() if as_bag else regions
+    gains.GAIN = 4
+    values = lazy.compute(scheduler="sync") if as_bag else lazy.compute()
+    assert dict(values)["0000"].max() == 1
+    gains.GAIN = 1
+    assert swatches(1).segment(gains.strips).compute()["0000"].max() == 7
+
+
 def test_shards_that_run_again_after_crashes_see_the_users_module_as_it_is(users_module):
     """Nearly every shard has an image that crashes, and takes the waiting shards down with it."""
     risky = users_module(

@@ -101,6 +101,18 @@ def fingerprint(value: object) -> str:
         return digest(uuid.uuid4().bytes)
 
 
+def state_digest(value: object) -> str:
+    """Return a fingerprint that leaves out the libraries' files, which are dated by each machine.
+
+    It tells whether the user's code has changed on its way to another time or process.
+    """
+    walk = _Walk()
+    try:
+        return digest_of(walk.describe(value), walk.files(), walk.variables())
+    except Exception:  # as in `fingerprint`
+        return digest(uuid.uuid4().bytes)
+
+
 class _Walk:
     """A depth-first walk over all that a value refers to.
 
