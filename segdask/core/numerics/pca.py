@@ -1,28 +1,25 @@
-"""Principal component analysis (PCA) of a table of any shape, by NumPy's `eigh` and `qr`.
-
-This is not scikit-learn's `PCA`, whose axes differ in their signs and rounding. The axes are stored
-in models and decide the visual words, so that swap would change the bytes of models.
-"""
+"""Principal component analysis (PCA) of a table of any shape, by scikit-learn."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from segdask.core.process.runtime import computing
 from segdask.core.types import Floats
 
 # These were all chosen by hand.
-_MAX_EXACT_SIZE = 1500  # of the largest matrix whose eigenvectors are computed exactly
+_MAX_EXACT_SIZE = 1500  # a table with more rows and more columns gets the randomised solver
 _OVERSAMPLING = 16
 _POWER_ITERATIONS = 2
 _WHITENING_FLOOR = 1e-4  # as a share of the largest variance
-_RANK_TOLERANCE = 1e-5  # as a share of the largest eigenvalue
+_RANK_TOLERANCE = 1e-5  # as a share of the largest variance
 
 
 class Components(NamedTuple):
     """The principal axes of some rows, in order of falling variance."""
 
     mean: Floats  # (d,)
-    axes: Floats  # (d, k) orthonormal columns, or zero where the rows do not vary
+    axes: Floats  # (d, k) orthonormal columns, or zero where too few rows leave one undefined
     variances: Floats  # (k,)
 
     def whitening(self, power: float = 0.5) -> Floats:
@@ -34,40 +31,46 @@ class Components(NamedTuple):
 
 
 def principal_components(rows: Floats, count: int, seed: int = 0) -> Components:
-    """Return the first `count` components, or as many as there can be."""
+    """Return the first `count` components, or one for each column if there are fewer columns."""
+    n_rows, n_columns = rows.shape
+    count = min(count, n_columns)
     mean = rows.mean(0, dtype=np.float64).astype(np.float32)
-    if min(rows.shape) <= _MAX_EXACT_SIZE:
-        axes, sums_of_squares = _exact_axes(rows - mean, count)
-    else:
-        basis = _leading_subspace(rows, mean, count + _OVERSAMPLING, seed)
-        axes_in_basis, sums_of_squares = _exact_axes(rows @ basis - mean @ basis, count)
-        axes = basis @ axes_in_basis
-    variances = sums_of_squares / np.float32(len(rows))
+    axes = np.zeros((n_columns, count), np.float32)
+    variances = np.zeros(count, np.float32)
+    n_defined = min(count, n_rows - 1)
+    if n_defined:
+        # scikit-learn would subtract the mean from the covariance, which loses float32's digits.
+        axes[:, :n_defined], variances[:n_defined] = _fit(rows - mean, n_defined, seed)
+    if n_rows <= n_columns:
+        is_undefined = variances <= _RANK_TOLERANCE * variances.max(initial=0)
+        axes[:, is_undefined] = 0
+        variances[is_undefined] = 0
     return Components(mean, axes, variances)
 
 
-def _leading_subspace(rows: Floats, mean: Floats, size: int, seed: int) -> Floats:
-    """Return a basis by randomised subspace iteration (Halko, 2011), which copies no row."""
-    basis = np.random.default_rng(seed).standard_normal((rows.shape[1], size), np.float32)
-    for _ in range(_POWER_ITERATIONS):
-        basis = np.linalg.qr(rows.T @ (rows @ basis - mean @ basis)).Q
-    return basis
+def _fit(centred: Floats, count: int, seed: int) -> tuple[Floats, Floats]:
+    """Return the axes as columns, and the variance along each. It may overwrite `centred`."""
+    from sklearn.decomposition import PCA
 
-
-def _exact_axes(centred: Floats, count: int) -> tuple[Floats, Floats]:
-    """Return the first axes, and the sum of squares along each."""
     n_rows, n_columns = centred.shape
-    if n_columns <= max(n_rows, _MAX_EXACT_SIZE):
-        return _leading_eigenvectors(centred.T @ centred, count)
+    pca = PCA(
+        count,
+        copy=False,
+        svd_solver=_solver(n_rows, n_columns),
+        iterated_power=_POWER_ITERATIONS,
+        n_oversamples=_OVERSAMPLING,
+        power_iteration_normalizer="QR",
+        random_state=seed,
+    )
+    # The import may have loaded SciPy's BLAS just now. Rows that are all the same give 0 / 0 in a
+    # ratio that is not used.
+    with computing(), np.errstate(invalid="ignore"):
+        pca.fit(centred)
+    # scikit-learn divides by one less than the number of rows.
+    return pca.components_.T, pca.explained_variance_ * (n_rows - 1) / n_rows
 
-    # For a wide table, the Gram matrix of the rows is smaller and has the same eigenvalues.
-    vectors, values = _leading_eigenvectors(centred @ centred.T, count)
-    values[values <= _RANK_TOLERANCE * values.max(initial=1e-7)] = 0
-    lengths = np.sqrt(np.where(values, values, np.inf))
-    return centred.T @ vectors / lengths, values
 
-
-def _leading_eigenvectors(matrix: Floats, count: int) -> tuple[Floats, Floats]:
-    """Return the eigenvectors with the largest eigenvalues, as columns, and those values."""
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors[:, ::-1][:, :count], np.maximum(values[::-1][:count], 0)
+def _solver(n_rows: int, n_columns: int) -> str:
+    if min(n_rows, n_columns) > _MAX_EXACT_SIZE:
+        return "randomized"
+    return "covariance_eigh" if n_columns <= n_rows else "full"

@@ -14,19 +14,21 @@ _LARGE_BLOCK_BYTES = 2**25 - 2**16
 
 
 class _BlasLimit:
-    """The limit is the whole process's, so the first thread in sets it and the last lifts it."""
+    """The limit is the whole process's, so the first thread in sets it and the last lifts it.
+
+    SciPy brings a BLAS of its own, which is limited at the first entry after its import.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.n_holders = 0
-        self.usual: list[tuple[LibController, int]] = []
+        self.usual: dict[str, tuple[LibController, int]] = {}  # by the library's file
 
     def __enter__(self) -> None:
         with self.lock:
-            if not self.n_holders:
-                libraries = _blas_libraries(with_scipy="scipy.linalg" in sys.modules)
-                self.usual = [(library, library.num_threads) for library in libraries]
-                for library in libraries:
+            for library in _blas_libraries(with_scipy="scipy.linalg" in sys.modules):
+                if library.filepath not in self.usual:
+                    self.usual[library.filepath] = (library, library.num_threads)
                     _set_threads(library, 1)
             self.n_holders += 1
 
@@ -34,8 +36,9 @@ class _BlasLimit:
         with self.lock:
             self.n_holders -= 1
             if not self.n_holders:
-                for library, n_threads in self.usual:
+                for library, n_threads in self.usual.values():
                     _set_threads(library, n_threads)
+                self.usual = {}
 
 
 _BLAS_LIMIT = _BlasLimit()

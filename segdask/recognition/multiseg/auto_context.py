@@ -26,8 +26,6 @@ _MAX_SAMPLED_VALUES = 2**18
 _MIN_SUPERPIXELS_PER_IMAGE = 8
 # A prior draws the weights towards the first pass's answer, with this many images' worth of force.
 _PRIOR_PRECISION = 0.5
-_NEWTON_STEPS = 6
-_STEP_SIZES = (1, 0.3, 0.1)
 # How much of a superpixel's own part in the image's colour model is taken out of its cue.
 _LEFT_OUT = 0.8
 # Added to each cue before its log is taken.
@@ -176,38 +174,33 @@ def _conditional_shares(pair_counts: Floats) -> Floats:
 
 
 def _fit_weights(cues: Floats, targets: Doubles) -> Doubles:
-    """Return the weights under which the targets are likeliest, by Newton's method.
+    """Return the weights under which the targets are likeliest.
 
-    scikit-learn has no regression whose classes share their weights. SciPy's solvers stop at a
-    slightly different point, so the same images would no longer give the released model's bytes.
+    scikit-learn has no regression whose classes share their weights, so SciPy minimises the loss.
     """
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
     identity = np.eye(len(cues))
     prior_mean = identity[0]
     flat_cues = cues.reshape(len(cues), -1).astype(np.float64)
     masses = targets.sum(1, keepdims=True)
 
-    def loss_and_probabilities(weights: Doubles) -> tuple[float, Doubles]:
-        probabilities = softmax((weights @ flat_cues).reshape(targets.shape))
-        penalty = _PRIOR_PRECISION * np.square(weights - prior_mean).sum() / 2
-        return penalty - (targets * np.log(probabilities)).sum(), probabilities
+    def log_probabilities(weights: Doubles) -> Doubles:
+        return log_softmax((weights @ flat_cues).reshape(targets.shape), axis=1)
 
-    weights = prior_mean
-    loss, probabilities = loss_and_probabilities(weights)
-    for _ in range(_NEWTON_STEPS):
-        expected = masses * probabilities
-        gradient = flat_cues @ (expected - targets).ravel()
-        gradient += _PRIOR_PRECISION * (weights - prior_mean)
-        # The Hessian is the covariance of the cues over the classes, summed over the superpixels.
+    def loss_and_gradient(weights: Doubles) -> tuple[float, Doubles]:
+        logs = log_probabilities(weights)
+        offset = weights - prior_mean
+        loss = _PRIOR_PRECISION * offset @ offset / 2 - (targets * logs).sum()
+        errors = masses * np.exp(logs) - targets
+        return loss, flat_cues @ errors.ravel() + _PRIOR_PRECISION * offset
+
+    def hessian(weights: Doubles) -> Doubles:
+        """It is the covariance of the cues over the classes, summed over the superpixels."""
+        probabilities = np.exp(log_probabilities(weights))
         means = np.einsum("fnc,nc->fn", cues, probabilities)
-        second_moments = (flat_cues * expected.ravel()) @ flat_cues.T
-        hessian = second_moments - (means * masses.T) @ means.T + _PRIOR_PRECISION * identity
-        step = np.linalg.solve(hessian, gradient)
-        for size in _STEP_SIZES:
-            trial = weights - size * step
-            trial_loss, trial_probabilities = loss_and_probabilities(trial)
-            if trial_loss < loss:
-                weights = trial
-                loss = trial_loss
-                probabilities = trial_probabilities
-                break
-    return weights
+        second_moments = (flat_cues * (masses * probabilities).ravel()) @ flat_cues.T
+        return second_moments - (means * masses.T) @ means.T + _PRIOR_PRECISION * identity
+
+    return minimize(loss_and_gradient, prior_mean, jac=True, hess=hessian, method="trust-exact").x
