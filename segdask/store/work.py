@@ -33,16 +33,26 @@ class WorkStore(NamedTuple):
         names = sorted(item.name for item in files.listing(f"{self.root}/{folder}"))
         return filter(None, (open_if_done(f"{self.root}/{folder}/{name}") for name in names[:most]))
 
+    def has(self, key: str) -> bool:
+        """Tell whether a value is kept under `key`, without reading it."""
+        return files.exists(self._url_of(key))
+
     def recall(self, key: str, kind: type[Value]) -> Value | None:
-        """Return the value kept under `key`, or None."""
-        data = unseal(files.read_if_present(f"{self.root}/{key}.value") or b"")
-        return None if data is None else unpack_as(kind, data)
+        """Return the value kept under `key`, or None. A damaged one is removed, for `has`."""
+        sealed = files.read_if_present(self._url_of(key))
+        if sealed is None:
+            return None
+        data = unseal(sealed)
+        if data is None:
+            files.remove(self._url_of(key))
+            return None
+        return unpack_as(kind, data)
 
     def keep(self, key: str, value: object) -> bytes:
         """Keep a value under `key`, and return it as it is stored."""
         data = pack(value)
         self.create()
-        files.write(f"{self.root}/{key}.value", seal(data))
+        files.write(self._url_of(key), seal(data))
         return data
 
     def remember(self, key: str, kind: type[Value], compute: Callable[[], Value]) -> Value:
@@ -60,3 +70,6 @@ class WorkStore(NamedTuple):
         with suppress(OSError):
             os.rmdir(self.url)
         return n_bytes
+
+    def _url_of(self, key: str) -> str:
+        return f"{self.root}/{key}.value"

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import segdask
+from segdask.formats import files as storage
+from segdask.formats.layouts import top
 from segdask.formats.layouts.splits import splits_of_files
 from tests.tools import encode, listed, write_swatches
 
@@ -214,3 +216,19 @@ def test_cvats_masks_ellipses_and_layers_are_drawn():
     assert one.mask[10, 14] == "background"
     assert one.split == "val"
     assert one.labels["tags"] == ["day"]
+
+
+def test_a_plain_folder_is_scanned_once(monkeypatch):
+    scanned = []
+    listing = storage.listing
+
+    def noting(url, **options):
+        scanned.append(url)
+        return listing(url, **options)
+
+    monkeypatch.setattr(storage, "listing", noting)
+    monkeypatch.setattr(top, "_PAGE_SIZE", 2)
+    write(images("a.png", "b.png", "c.png", "d.png", "e.png", ".hidden.png"))
+    sizes = {entry.name: entry.size for entry in segdask.open("data").listing()}
+    assert sizes == dict.fromkeys("abcde", len(IMAGE))
+    assert scanned == [os.path.abspath("data")]

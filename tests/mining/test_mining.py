@@ -10,11 +10,14 @@ import pytest
 from PIL import Image
 
 import segdask
+from segdask.formats import files
 from segdask.formats.labels.masks import is_ours
 from segdask.mining import segmenting
+from segdask.pipelines.config import make_config
 from segdask.pipelines.mining import batches, catalogue, indexing
 from segdask.pipelines.outputs.output import Output
 from segdask.pipelines.stages import vector_stage
+from segdask.store.values import pack
 from tests.patchwork import write_patchwork
 from tests.tools import contents, read, table, write_tags
 
@@ -105,6 +108,42 @@ def test_a_second_run_reuses_the_index_the_models_and_the_masks(calls):
     # Smoothing acts after learning, so the masks are made again by the same models.
     segdask.mine(small, queries, "fast", smoothing={"strength": 0}).write("third")
     assert calls == {"label": 2}
+
+
+def test_a_first_index_reads_each_image_once_and_is_found_by_the_next_run(calls, monkeypatch):
+    small = write_patchwork("small", range(12))
+    write_tags(small, small / "masks")
+    Path("small/images/broken.png").write_text("no image")
+    reads = Counter()
+    read_file = files.read
+
+    def counted(url):
+        if "/small/images/" in url:
+            reads[Path(url).name] += 1
+        return read_file(url)
+
+    def open_catalogue():
+        with segdask.Session() as session:
+            config = make_config("fast", {"sampling.vocabulary_images": 3})
+            return indexing.open_catalogue(session, segdask.open(small), config)
+
+    monkeypatch.setattr(files, "read", counted)
+    first = open_catalogue()
+    del reads["broken.png"]
+    assert len(reads) == 12
+    assert reads.total() <= 12 + 3  # the vocabularies' sample comes before any vector
+    assert [Path(failure.file).name for failure in first.failures] == ["broken.png"]
+
+    calls.clear()
+    assert open_catalogue().contents == first.contents
+    assert calls == {}
+
+    # Any later index of the folder is made from its digests first, and comes out the same.
+    work = Path("segdask-work/segdask-work.zarr")
+    for value in [*work.glob("space-*.value"), *work.glob("index-*.value")]:
+        value.unlink()
+    assert pack(open_catalogue().segments) == pack(first.segments)
+    assert calls["learn_space"] == 1
 
 
 def test_spellings_synonyms_and_kinds_become_one_label_and_parts_lie_in_their_wholes(

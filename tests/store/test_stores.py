@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import segdask
 from segdask.core.errors import DamageError, SegdaskError
 from segdask.store.values import pack, unpack
+from segdask.store.work import WorkStore
 from tests.tools import write_swatches
 
 
@@ -90,3 +91,13 @@ def test_values_survive_without_pickles():
     assert_array_equal(value[3], np.eye(2, dtype=np.int16), strict=True)
     with pytest.raises(TypeError, match="cannot be stored"):
         pack(np.array([object()]))
+
+
+def test_a_value_that_is_found_damaged_is_no_longer_there(tmp_path):
+    work = WorkStore(str(tmp_path))
+    work.keep("answer", 42)
+    assert work.has("answer")
+    (path,) = tmp_path.rglob("answer.value")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert work.recall("answer", int) is None
+    assert not work.has("answer")

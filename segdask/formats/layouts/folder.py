@@ -20,6 +20,7 @@ from segdask.formats.dataset import Dataset, Entry, Reader, Record, to_bytes, to
 from segdask.formats.images import SUFFIXES, without_suffix
 from segdask.formats.labels.annotations import Annotations
 from segdask.formats.labels.class_tables import read_colour_table, read_value_table
+from segdask.formats.layouts.top import Top
 from segdask.formats.layouts.walking import report_strays, result_folders, walk
 from segdask.formats.scans import holds_scans, read_with_scans
 from segdask.formats.text import read_classes
@@ -34,22 +35,29 @@ _MEMBERS = _IMAGE_FOLDERS + _CLASS_LISTS + _MASK_FOLDERS + _TABLES + _SCAN_MEMBE
 log = logging.getLogger("segdask")
 
 
-def list_folder(url: str, annotated: bool = False) -> Dataset:
-    """List a folder, or one file. Tags and boxes are read only if `annotated`."""
+def list_folder(url: str, annotated: bool = False, top: Top | None = None) -> Dataset:
+    """List a folder, or one file. Tags and boxes are read only if `annotated`.
+
+    `top` is the folder's, if that has been listed already.
+    """
     if not files.is_folder(url):
         file_name = url.replace(os.sep, "/").rpartition("/")[2]
         name = os.path.splitext(file_name)[0]
         return Dataset(url, read_files).add([Entry(name, files.size(url), url, None)])
     members = layout(url)
     if not members:
-        return list_images(url, url)
+        return list_images(url, url, top=top)
     report_strays(url, members.values())
     return _add_images(_empty_dataset(url, members), members, annotated)
 
 
-def list_images(url: str, images: str, skip: Collection[str] = ()) -> Dataset:
+def list_images(
+    url: str, images: str, skip: Collection[str] = (), top: Top | None = None
+) -> Dataset:
     """List just the images in one folder of a source, less those in the subfolders `skip`."""
-    return _add_images(Dataset(url, read_files), {"images": images}, annotated=False, skip=skip)
+    return _add_images(
+        Dataset(url, read_files), {"images": images}, annotated=False, skip=skip, top=top
+    )
 
 
 def list_results(url: str) -> Dataset:
@@ -143,12 +151,16 @@ def _empty_dataset(url: str, members: dict[str, str]) -> Dataset:
 
 
 def _add_images(
-    dataset: Dataset, members: dict[str, str], annotated: bool, skip: Collection[str] = ()
+    dataset: Dataset,
+    members: dict[str, str],
+    annotated: bool,
+    skip: Collection[str] = (),
+    top: Top | None = None,
 ) -> Dataset:
     index = dataset.index
     images = members["images"]
     masks = members.get("masks") or members.get("groundtruth")  # BSDS's regions stand for masks
-    _tabulate(index, "images", walk(images, skip=skip))
+    _tabulate(index, "images", walk(images, skip=skip, top=top))
     _tabulate(index, "masks", walk(masks, SUFFIXES | {"mat"}) if masks else ())
     _make_names_distinct(index)
     reads_tables = annotated and ("tags.csv" in members or "boxes.csv" in members)

@@ -27,15 +27,14 @@ _MAX_BRANCHES = 2
 _MAX_TRIED = 12
 
 
-def list_dataset(url: str, annotated: bool, labelled: bool, depth: int = 0) -> Dataset | None:
+def list_dataset(top: Top, annotated: bool, labelled: bool, depth: int = 0) -> Dataset | None:
     """List a folder, unless it holds only images without labels.
 
     Our own tags and boxes are read only if `annotated`, and other tools' labels only if `labelled`.
     """
-    top = Top.of(url)
     dataset = None if _is_ours(top) else _list_foreign(top, labelled)
-    if dataset is None and len(layout(url)) > 1:
-        dataset = list_folder(url, annotated)
+    if dataset is None and len(layout(top.url)) > 1:
+        dataset = list_folder(top.url, annotated)
     if dataset is None and depth < _MAX_DEPTH:
         dataset = _list_side_by_side(top, annotated, labelled, depth)
     if dataset is None or not labelled:
@@ -73,7 +72,9 @@ def _list_side_by_side(top: Top, annotated: bool, labelled: bool, depth: int) ->
 
     @cache
     def dataset_in(url: str) -> Dataset | None:
-        return None if why_passed_over(url) else list_dataset(url, annotated, labelled, next_depth)
+        if why_passed_over(url):
+            return None
+        return list_dataset(Top.of(url), annotated, labelled, next_depth)
 
     split_folders = [url for url in folders if usual_split(posixpath.basename(url))]
     if all(dataset_in(url) is None for url in split_folders + folders[:_MAX_TRIED]):
@@ -83,7 +84,7 @@ def _list_side_by_side(top: Top, annotated: bool, labelled: bool, depth: int) ->
         if url not in results and not why_passed_over(url):
             dataset = dataset_in(url)
             datasets[posixpath.basename(url)] = list_folder(url) if dataset is None else dataset
-    datasets[""] = list_images(top.url, top.url, skip=list(datasets))
+    datasets[""] = list_images(top.url, top.url, skip=list(datasets), top=top)
     datasets = {folder: dataset for folder, dataset in datasets.items() if len(dataset)}
     classes = _read_classes(top) if labelled else ()
     if len(datasets) == 1:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from segdask.formats import files
 from segdask.formats.images import SUFFIXES
 from segdask.formats.labels.masks import is_ours
+from segdask.formats.layouts.top import Top
 from segdask.formats.locks import OUR_FOLDER
 
 RECORD = f"{OUR_FOLDER}/run.json"  # marks a folder that we have written results into
@@ -44,18 +45,22 @@ class _Folder(NamedTuple):
 
 
 def walk(
-    url: str, suffixes: frozenset[str] = SUFFIXES, skip: Collection[str] = (), quiet: bool = False
+    url: str,
+    suffixes: frozenset[str] = SUFFIXES,
+    skip: Collection[str] = (),
+    quiet: bool = False,
+    top: Top | None = None,
 ) -> Iterator[tuple[str, int]]:
     """Yield the path and size of each image under a folder, less stores and our own results.
 
     `skip` names subfolders at the top to leave out. Unless `quiet`, what is passed over and may
-    hold images is logged.
+    hold images is logged. With the folder's `top`, that is not listed again.
     """
     quiet = quiet or suffixes is not SUFFIXES
     n_passed_over = 0
     example = ""
     only_archives = True  # a folder of nothing but those is read as WebDataset
-    for folder, name, size in _visible_files(url, skip, quiet):
+    for folder, name, size in _visible_files(url, skip, quiet, top):
         suffix = name.rpartition(".")[2].lower()
         if suffix in suffixes and "." in name:
             if folder.holds_results and _is_our_result(f"{folder.url}/{name}"):
@@ -75,7 +80,7 @@ def walk(
 
 
 def _visible_files(
-    url: str, skip: Collection[str], quiet: bool
+    url: str, skip: Collection[str], quiet: bool, top: Top | None
 ) -> Iterator[tuple[_Folder, str, int]]:
     """Yield the folder, name and size of each file, in the folders that belong to the source."""
     pending = [_Folder(url, prefix="", ancestors=(), holds_results=False)]
@@ -97,7 +102,8 @@ def _visible_files(
         left_out = results.intersection(RESULT_FOLDERS)
         if is_top:
             left_out.update(skip)
-        for name, is_folder, size in files.listing(folder.url):
+        members = top.listing() if top and is_top else files.listing(folder.url)
+        for name, is_folder, size in members:
             if name.startswith("."):
                 continue
             if not is_folder:

@@ -2,18 +2,22 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import NamedTuple, cast
 
 from segdask.core.digests import digest_of
 from segdask.dataflow.job import Job, beside_entries
+from segdask.dataflow.keys.versions import make_key
 from segdask.dataflow.session import Session
 from segdask.dataflow.stage import input_digest
 from segdask.formats import files
-from segdask.formats.dataset import Dataset, Reader, Record
+from segdask.formats.dataset import Dataset, Entry, Reader, Record
 from segdask.formats.layouts.splits import TRAIN, choose_split, training_split
 from segdask.mining.index import SEGMENT_SIZE
 from segdask.pipelines.collection import Collection
+from segdask.pipelines.config import Config
+from segdask.pipelines.mining.described import Described, describe_all
 from segdask.pipelines.sources.source import Location
 from segdask.store.user_store import Contents, Member, Store, read_rows
 
@@ -44,15 +48,16 @@ class BatchedSource(NamedTuple):
     classes: tuple[str, ...] | None
     training: Batch  # the images that the space is learned from
     batches: list[Batch]
+    described: Described | None = None  # if the images were described as they were read
 
 
 def split_into_batches(
-    session: Session, collection: Collection, for_training: bool
+    session: Session, collection: Collection, config: Config, for_training: bool
 ) -> BatchedSource:
     """With `for_training`, only the train split is taken, unless another has been chosen."""
     source = _from_store(collection, for_training)
     if source is None:
-        source = _from_listing(session, collection, for_training)
+        source = _from_listing(session, collection, config, for_training)
     return source
 
 
@@ -102,23 +107,48 @@ def _training_shards(store: Store, shards: list[Member]) -> list[Member]:
     return shards[:n_training_shards]
 
 
-def _from_listing(session: Session, collection: Collection, for_training: bool) -> BatchedSource:
+def _from_listing(
+    session: Session, collection: Collection, config: Config, for_training: bool
+) -> BatchedSource:
     """Read every image, to find out what is new."""
     listing = collection.listing(annotated=True)
     if for_training and collection.split is None:
         split = training_split(listing)
         if split:
             listing = choose_split(listing, split)
-    job = Job("check", listing, ("image", "labels"), _contents_digest, shard_size=_SHARD_SIZE)
-    with_digests = beside_entries(listing, session.map(job))
+    seen_key = make_key("seen", __name__, listing.url, collection.split)
+    described = None
+    if session.work.has(seen_key):
+        with_digests = _read_digests(session, listing, ("image", "labels"))
+    else:
+        described = describe_all(session, listing, config)
+        with_digests = _complete_digests(session, listing, described)
+        session.work.keep(seen_key, True)
     batches = []
     while pairs := list(islice(with_digests, SEGMENT_SIZE)):
         entries = [entry for entry, _ in pairs]
-        contents = digest_of([(entry.name, done.value if done else None) for entry, done in pairs])
+        contents = digest_of([(entry.name, input_digest(digests)) for entry, digests in pairs])
         batches.append(Batch(contents, digest_of(entries), listing.relisted(entries)))
     everything = Batch(digest_of([batch.contents for batch in batches]), listing.url, listing)
-    return BatchedSource(listing.reader, listing.classes, everything, batches)
+    return BatchedSource(listing.reader, listing.classes, everything, batches, described)
 
 
-def _contents_digest(record: Record) -> str:
-    return input_digest(record.digests())
+def _read_digests(
+    session: Session, images: Dataset, parts: tuple[str, ...]
+) -> Iterator[tuple[Entry, dict[str, str]]]:
+    """Yield each entry with the digests of its parts, or with none if it cannot be read."""
+    job = Job("check", images, parts, Record.digests, shard_size=_SHARD_SIZE)
+    for entry, done in beside_entries(images, session.map(job)):
+        yield entry, done.value if done else {}
+
+
+def _complete_digests(
+    session: Session, images: Dataset, described: Described
+) -> Iterator[tuple[Entry, dict[str, str]]]:
+    """Yield the digests of images and labels, reading only the images that have failed."""
+    failed = images.relisted(entry for entry in images if not described.image_digest(entry.name))
+    pairs = _read_digests(session, failed, ("image", "labels"))
+    of_failed = {entry.name: digests for entry, digests in pairs}
+    for entry, digests in _read_digests(session, images, ("labels",)):
+        image_digest = described.image_digest(entry.name)
+        yield entry, digests | {"image": image_digest} if image_digest else of_failed[entry.name]

@@ -4,6 +4,7 @@ The vocabularies and the space depend only on what the collection holds, so any 
 the same neighbours.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -32,6 +33,7 @@ from segdask.pipelines.config import Config
 from segdask.pipelines.datasets.labelled import read_names
 from segdask.pipelines.mining.batches import Batch, split_into_batches
 from segdask.pipelines.mining.catalogue import Catalogue, CatalogueSegment, IndexedImage
+from segdask.pipelines.mining.described import Described
 from segdask.pipelines.stages.vector_stage import stored_vector, vector_stage
 from segdask.pipelines.training.vocabularies import learn_vocabularies
 from segdask.store.values import pack
@@ -61,7 +63,7 @@ def open_catalogue(
     if config.mining.synonyms:
         synonyms = read_synonyms(files.absolute(config.mining.synonyms))
     session.work.create()
-    source = split_into_batches(session, collection, for_training)
+    source = split_into_batches(session, collection, config, for_training)
 
     settings = (
         as_table(config.extractor),
@@ -70,7 +72,7 @@ def open_catalogue(
         config.mining.dimensions,
     )
     embedding_key = make_key("space", __name__, source.training.contents, settings, config.seed)
-    learn = partial(_learn_embedding, session, source.training, config)
+    learn = partial(_learn_embedding, session, source.training, source.described, config)
     embedding = session.work.remember(embedding_key, _Embedding, learn)
 
     stage = vector_stage(config, embedding.vocabularies, session.has_gpu)
@@ -78,7 +80,7 @@ def open_catalogue(
     segments = []
     for batch in source.batches:
         batch_key = make_key("index", __name__, key, batch.contents, batch.location)
-        index = partial(_index, session, stage, embedding.space, batch)
+        index = partial(_index, session, stage, embedding.space, batch, source.described)
         segments += session.work.remember(batch_key, list[CatalogueSegment], index)
     return Catalogue(
         url=collection.url,
@@ -95,33 +97,38 @@ def open_catalogue(
     )
 
 
-def _learn_embedding(session: Session, batch: Batch, config: Config) -> _Embedding:
+def _learn_embedding(
+    session: Session, batch: Batch, described: Described | None, config: Config
+) -> _Embedding:
     dataset = batch.dataset()
-    vocabularies = learn_vocabularies(session, [dataset], config)
+    if described:
+        vocabularies = described.vocabularies
+    else:
+        vocabularies = learn_vocabularies(session, [dataset], config)
     sampled = dataset
     if len(dataset) > _DESCRIBED_WHOLE_UP_TO:
         (sampled,) = sample([dataset], _SPACE_IMAGES)
     stage = vector_stage(config, vocabularies, session.has_gpu)
     summary = Summary()
-    job = Job("index", sampled, ("image",), stored_vector, (stage,))
-    described = list(session.map(job, summary=summary))
-    if not described:
+    job = _vector_job(sampled, stage, described, stored_vector)
+    images = list(session.map(job, summary=summary))
+    if not images:
         summary.conclude()  # raises, with the cause
     # The order of the digests is as good as random, and does not depend on the images' names.
-    described.sort(key=lambda image: image.image_digest)
-    vectors = np.array([image.value for image in described[:_SPACE_IMAGES]])
+    images.sort(key=lambda image: image.image_digest)
+    vectors = np.array([image.value for image in images[:_SPACE_IMAGES]])
     with computing():
         space = learn_space(vectors, config.mining.dimensions)
     return _Embedding(vocabularies, space, len(dataset))
 
 
 def _index(
-    session: Session, stage: Stage[Floats], space: Space, batch: Batch
+    session: Session, stage: Stage[Floats], space: Space, batch: Batch, described: Described | None
 ) -> list[CatalogueSegment]:
     dataset = batch.dataset()
     tags = _read_tags(session, dataset)
     summary = Summary()
-    job = Job("index", dataset, ("image",), partial(_embed, space), (stage,))
+    job = _vector_job(dataset, stage, described, partial(_embed, space))
     indexed = (
         IndexedImage(entry, point.value, point.image_digest, tags.get(entry.name, []))
         for entry, point in beside_entries(dataset, session.map(job, summary=summary))
@@ -135,6 +142,18 @@ def _index(
             segments.append(CatalogueSegment.of(images, new_failures))
         n_reported = summary.n_failed
     return segments
+
+
+def _vector_job(
+    images: Dataset,
+    stage: Stage[Floats],
+    described: Described | None,
+    step: Callable[[Record], Floats],
+) -> Job[Floats]:
+    """Return a job whose step is given each image's stored vector."""
+    if described:
+        return Job("index", described.vectors_of(images), (), step)
+    return Job("index", images, ("image",), step, (stage,))
 
 
 def _read_tags(session: Session, dataset: Dataset) -> dict[str, list[str]]:

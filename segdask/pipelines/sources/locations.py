@@ -71,14 +71,15 @@ def _list_folder(url: str, annotated: bool, labelled: bool) -> Dataset:
         if contents.kind != "images":
             raise SegdaskError(f"{url} is a store of {contents.kind}; it holds no images.")
         return Store(url).list(contents)
-    dataset = list_dataset(url, annotated, labelled)
+    top = Top.of(url)
+    dataset = list_dataset(top, annotated, labelled)
     if dataset is None:
-        dataset = list_folder(url, annotated)
+        dataset = list_folder(url, annotated, top)
         if labelled and len(dataset):
-            dataset = with_side_tables(dataset, Top.of(url), annotated)
+            dataset = with_side_tables(dataset, top, annotated)
     if len(dataset):
         return dataset
-    paths = sorted(path for path, _ in walk(url, frozenset(["tar"])))
+    paths = sorted(path for path, _ in walk(url, frozenset(["tar"]), top=top))
     return _list_archives(url, {path: f"{url}/{path}" for path in paths})
 
 

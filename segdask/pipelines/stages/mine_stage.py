@@ -62,7 +62,7 @@ class FeatureSampler(NamedTuple):
         self.work.keep(f"{self.key}/{digest(record.parts['image'])}", sampled)
 
     def has(self, image_digest: str) -> bool:
-        return self.work.recall(f"{self.key}/{image_digest}", SampledFeatures) is not None
+        return self.work.has(f"{self.key}/{image_digest}")
 
     def load(self, image_digest: str) -> SampledFeatures:
         return _load_features(self.work, f"{self.key}/{image_digest}")
