@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 from PIL import Image
 
 import segdask
@@ -22,6 +24,7 @@ from segdask.formats.labels.legend import read_mask
 
 COMMAND = [sys.executable, "-m", "segdask"]
 VOID = 255
+_PORTS = range(20_000, 32_768)  # below those that Linux hands out by itself
 
 
 # Files
@@ -156,9 +159,54 @@ def wait_until(condition, seconds=120):
         time.sleep(0.01)
 
 
+def have_ended(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
+
+
+def running_first(source):
+    """Return an environment in which every Python runs this source as it starts."""
+    folder = Path("site").absolute()
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(source)
+    paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+_HOLD = """
+import glob, os, time
+replace = os.replace
+def wait_and_replace(source, target):
+    if "/{stage}-" in str(target) and str(target).endswith("zarr.json"):
+        if len(glob.glob("segdask-work/*/{stage}-*/*/*/zarr.json")) >= {n_shards}:
+            while not os.path.exists("go on"):
+                time.sleep(0.01)
+    replace(source, target)
+os.replace = wait_and_replace
+"""
+
+
+def holding(stage, n_shards):
+    """Return an environment in which a stage stands still after so many shards, until `go_on`.
+
+    A test that acts in mid-run then cannot come too late.
+    """
+    return running_first(_HOLD.format(stage=stage, n_shards=n_shards))
+
+
+def go_on():
+    Path("go on").touch()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Return a port that no other process is given before a server has started on it."""
+    while True:
+        port = random.SystemRandom().choice(_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def answers(port):

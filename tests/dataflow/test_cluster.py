@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster, SchedulerPlugin, get_task_stream
 
 import segdask
-from tests.tools import COMMAND, contents, markers, wait_until
+from tests.tools import COMMAND, contents, go_on, have_ended, holding, markers, running, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_a_joined_scheduler_gives_the_same_masks(cluster, cli, model_path, many,
 
 def test_two_workers_give_the_same_masks_and_listen_on_loopback_only(model_path, many, undisturbed):
     command = [*COMMAND, "predict", model_path, many, "-o", "out", "--workers", "2"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with running(*command, stderr=subprocess.PIPE, text=True, env=holding("predict", 2)) as process:
         address = re.fullmatch(
             r"Dashboard: (http://127\.0\.0\.1:\d+/status)\n", process.stderr.readline()
         )[1]
@@ -93,8 +93,9 @@ def test_two_workers_give_the_same_masks_and_listen_on_loopback_only(model_path,
             b"Dask"
             in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
         )
+        go_on()
         assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 0
+        assert process.wait() == 0
     assert len(hosts) >= 6
     assert set(hosts) == {"127.0.0.1"}
     assert contents("out") == undisturbed
@@ -106,13 +107,11 @@ def test_a_killed_run_redoes_only_its_unfinished_shards(
 ):
     arguments = ["predict", model_path, many, "-o", "out", "--workers", str(workers)]
 
-    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
+    with running(*COMMAND, *arguments, env=holding("predict", 2)) as process:
         wait_until(lambda: len(markers()) >= 2)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGKILL)
-    wait_until(
-        lambda: not any(child.is_running() and child.status() != "zombie" for child in children)
-    )
+        wait_until(lambda: have_ended(children))
     finished = markers()
     assert "unfinished" in cli("evaluate", "out", many.parent, status=1).err
 

@@ -21,7 +21,7 @@ import segdask
 from segdask.dataflow import session as sessions
 from segdask.dataflow.job import Job
 from segdask.dataflow.workers import forking, window
-from tests.tools import wait_until, write_swatches
+from tests.tools import have_ended, wait_until, write_swatches
 
 
 def swatches(n_images):
@@ -72,7 +72,7 @@ def test_no_process_outlives_a_job():
         places(20)
         started = set(psutil.Process().children(recursive=True)) - set(before)
     assert len(started) == 3
-    wait_until(lambda: not any(one.is_running() and one.status() != "zombie" for one in started), 5)
+    wait_until(lambda: have_ended(started))
 
 
 def test_one_slow_image_idles_no_other_worker():
@@ -83,7 +83,7 @@ def test_one_slow_image_idles_no_other_worker():
         number = int(image[0, 0, 0]) + 256 * int(image[0, 0, 1])
         Path(f"seen/{number}").touch()
         if number == 0:
-            wait_until(lambda: len(os.listdir("seen")) > 550, seconds=60)
+            wait_until(lambda: len(os.listdir("seen")) > 550)
         return number
 
     with segdask.Session(workers=2):
@@ -256,7 +256,7 @@ def test_pools_of_threads_that_this_process_has_used_work_in_its_forks(users_mod
         "pooled",
         "from concurrent.futures import ThreadPoolExecutor\n"
         "POOL = ThreadPoolExecutor(1)\n"
-        "def height(image): return POOL.submit(len, image).result(timeout=5)",
+        "def height(image): return POOL.submit(len, image).result(timeout=60)",
     )
     assert pooled.height([0, 0]) == 2
     assert set(swatches(20).map(pooled.height).compute().values()) == {8}
@@ -351,11 +351,12 @@ def test_a_plain_script_runs_on_workers_and_its_process_is_left_as_it_was(model_
 def test_blas_gets_its_threads_back_after_calls_from_many_threads(model_path, many):
     def threads():
         pools = threadpoolctl.threadpool_info()
-        return [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
+        blas = [pool for pool in pools if pool["user_api"] == "blas"]
+        return {pool["filepath"]: pool["num_threads"] for pool in blas}
 
     model = segdask.load(model_path)
     with threadpoolctl.threadpool_limits(2, "blas"):
         before = threads()
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(model.predict, sorted(many.iterdir())[:12]))
-        assert threads()[: len(before)] == before
+        assert before.items() <= threads().items()  # SciPy may have brought another

@@ -18,8 +18,10 @@ from tests.tools import (
     answers,
     contents,
     free_port,
+    holding,
     markers,
     running,
+    running_first,
     wait_until,
     write_swatches,
 )
@@ -41,10 +43,9 @@ os.replace = replace_or_die
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
-def test_a_worker_killed_in_mid_write(model_path, many, undisturbed, tmp_path, workers):
-    Path("sitecustomize.py").write_text(SABOTEUR)
+def test_a_worker_killed_in_mid_write(model_path, many, undisturbed, workers):
     command = [*COMMAND, "predict", model_path, many, "-o", "out", "--workers", workers]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
+    subprocess.run(command, env=running_first(SABOTEUR), check=True)
     assert Path("struck").exists()
     assert contents("out") == undisturbed
     assert not list(Path().rglob("*.segdask-part"))
@@ -57,7 +58,7 @@ def test_a_scheduler_killed_and_the_command_run_again(cli, model_path, many, und
     with running(*COMMAND, "scheduler", "--port", port, "--dashboard-port", 0) as scheduler:
         wait_until(lambda: answers(port))
         with (
-            running(*COMMAND, "worker", address, "--workers", 1),
+            running(*COMMAND, "worker", address, "--workers", 1, env=holding("predict", 2)),
             running(
                 *COMMAND, *arguments, "--scheduler", address, stderr=subprocess.PIPE, text=True
             ) as client,

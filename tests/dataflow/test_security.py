@@ -61,7 +61,7 @@ def served(port, folder):
     if folder:
         context.load_cert_chain(f"{folder}/cluster.pem", f"{folder}/cluster.key")
     try:
-        with context.wrap_socket(socket.create_connection(("127.0.0.1", port), 10)) as connection:
+        with context.wrap_socket(socket.create_connection(("127.0.0.1", port), 60)) as connection:
             return bool(connection.recv(1))
     except OSError:
         return False

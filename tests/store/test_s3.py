@@ -11,7 +11,16 @@ from pathlib import Path
 import pytest
 import s3fs
 
-from tests.tools import COMMAND, answers, contents, free_port, running, wait_until, write_swatches
+from tests.tools import (
+    COMMAND,
+    answers,
+    contents,
+    free_port,
+    go_on,
+    running,
+    wait_until,
+    write_swatches,
+)
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("minio"), reason="needs minio on the PATH; scripts/test installs it"
@@ -104,6 +113,21 @@ def test_a_listing_of_more_than_one_page_is_whole(s3):
     assert "1,100 images done, 0 failed" in said
 
 
+# The command, which stands still after its first mask until `go_on`.
+HELD_COMMAND = """
+import os, time
+from segdask.cli import main
+from segdask.formats import files
+write = files.write
+def write_and_wait(url, *arguments, **options):
+    write(url, *arguments, **options)
+    while "-out/masks/" in url and not os.path.exists("go on"):
+        time.sleep(0.01)
+files.write = write_and_wait
+main()
+"""
+
+
 def test_a_server_that_is_away_for_a_while_is_waited_for(s3, model_path, many, undisturbed):
     s3.files.put(str(many), "bucket/many", recursive=True)
     job = ("predict", model_path, "s3://bucket/many", "-o", "s3://bucket/many-out")
@@ -112,9 +136,11 @@ def test_a_server_that_is_away_for_a_while_is_waited_for(s3, model_path, many, u
     def has_waited():
         return "Waiting for s3://" in Path("log").read_text()
 
-    with open("log", "w") as log, running(*COMMAND, *job, *options, stderr=log) as run:
+    command = (sys.executable, "-c", HELD_COMMAND, *job, *options)
+    with open("log", "w") as log, running(*command, stderr=log) as run:
         wait_until(lambda: s3.files.exists("bucket/many-out/masks"))
         s3.close()
+        go_on()
         wait_until(lambda: has_waited() or run.poll() is not None, 300)
         time.sleep(1)
         s3.start()
