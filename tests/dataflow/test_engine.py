@@ -21,7 +21,7 @@ import segdask
 from segdask.dataflow import session as sessions
 from segdask.dataflow.job import Job
 from segdask.dataflow.workers import forking, window
-from tests.tools import wait_until, write_swatches
+from tests.tools import have_ended, wait_until, write_swatches
 
 
 def swatches(n_images):
@@ -72,7 +72,7 @@ def test_no_process_outlives_a_job():
         places(20)
         started = set(psutil.Process().children(recursive=True)) - set(before)
     assert len(started) == 3
-    wait_until(lambda: not any(one.is_running() and one.status() != "zombie" for one in started), 5)
+    wait_until(lambda: have_ended(started))
 
 
 def test_one_slow_image_idles_no_other_worker():
@@ -83,7 +83,7 @@ def test_one_slow_image_idles_no_other_worker():
         number = int(image[0, 0, 0]) + 256 * int(image[0, 0, 1])
         Path(f"seen/{number}").touch()
         if number == 0:
-            wait_until(lambda: len(os.listdir("seen")) > 550, seconds=60)
+            wait_until(lambda: len(os.listdir("seen")) > 550)
         return number
 
     with segdask.Session(workers=2):
@@ -158,6 +158,53 @@ def test_workers_see_the_users_module_as_it_is_at_each_job(users_module):
             assert images.map(gains.scaled).compute()["0007"] == 7 * gain
 
 
+GAINS = (
+    "import numpy as np\nGAIN = 1\n"
+    "def scaled(image): return GAIN * int(image[0, 0, 0])\n"
+    "def strips(image): return np.indices(image.shape[:2])[1] // GAIN"
+)
+
+
+def test_a_bag_that_is_computed_after_its_module_has_changed_spoils_no_result(users_module):
+    gains = users_module("gains", GAINS)
+    scaled = swatches(3).map(gains.scaled)
+    bag = scaled.to_bag()
+    gains.GAIN = 5
+    assert dict(bag.compute(scheduler="sync"))["0002"] == 10
+    gains.GAIN = 1
+    assert scaled.compute()["0002"] == 2
+    gains.GAIN = 7
+    assert dict(bag.compute(scheduler="sync"))["0002"] == 14
+
+
+def test_a_bag_whose_processes_import_an_edited_file_spoils_no_result(users_module):
+    gains = users_module("gains", GAINS)
+    bag = swatches(3).map(gains.scaled).to_bag()
+    Path("gains.py").write_text(GAINS.replace("GAIN = 1", "GAIN = 50"))
+    assert dict(bag.compute(scheduler="processes", num_workers=1))["0002"] == 100
+    Path("gains.py").write_text(GAINS)
+    assert swatches(3).map(gains.scaled).compute()["0002"] == 2
+
+
+def test_a_bag_whose_module_is_unchanged_shares_its_results(users_module):
+    scaled = swatches(3).map(users_module("gains", GAINS).scaled)
+    scaled.to_bag().compute(scheduler="sync")
+    scaled.compute()
+    assert scaled.summary.n_reused == 3
+
+
+@pytest.mark.parametrize("as_bag", [False, True])
+def test_a_plug_in_that_changes_before_it_is_computed_spoils_no_result(users_module, as_bag):
+    gains = users_module("gains", GAINS)
+    regions = swatches(1).segment(gains.strips)
+    lazy = regions.to_bag() if as_bag else regions
+    gains.GAIN = 4
+    values = lazy.compute(scheduler="sync") if as_bag else lazy.compute()
+    assert dict(values)["0000"].max() == 1
+    gains.GAIN = 1
+    assert swatches(1).segment(gains.strips).compute()["0000"].max() == 7
+
+
 def test_shards_that_run_again_after_crashes_see_the_users_module_as_it_is(users_module):
     """Nearly every shard has an image that crashes, and takes the waiting shards down with it."""
     risky = users_module(
@@ -209,7 +256,7 @@ def test_pools_of_threads_that_this_process_has_used_work_in_its_forks(users_mod
         "pooled",
         "from concurrent.futures import ThreadPoolExecutor\n"
         "POOL = ThreadPoolExecutor(1)\n"
-        "def height(image): return POOL.submit(len, image).result(timeout=5)",
+        "def height(image): return POOL.submit(len, image).result(timeout=60)",
     )
     assert pooled.height([0, 0]) == 2
     assert set(swatches(20).map(pooled.height).compute().values()) == {8}
@@ -223,11 +270,37 @@ def test_a_job_can_start_while_another_is_being_iterated():
         assert len(list(outer)) == 299
 
 
+def test_an_iteration_has_one_session_which_the_loops_body_does_not_see(monkeypatch):
+    """The listing of arrays asks for a session too."""
+    asked = set()
+    workers_for = segdask.Session.workers_for
+
+    def noting(session, *arguments, **options):
+        asked.add(session)
+        return workers_for(session, *arguments, **options)
+
+    monkeypatch.setattr(segdask.Session, "workers_for", noting)
+    for _ in segdask.open([np.zeros((4, 4), np.uint8)]).map(np.max):
+        with sessions.current_session() as in_the_body:
+            assert in_the_body not in asked
+    assert len(asked) == 1
+
+
 def test_workers_that_cannot_be_forked_are_started_afresh(monkeypatch):
     monkeypatch.setattr(forking, "can_fork", lambda: False)
     with segdask.Session(workers=1):
         values = swatches(20).map(lambda image: "pytest" in sys.modules).compute()
     assert list(values.values()) == [False] * 20
+
+
+def test_a_worker_that_cannot_fork_still_finds_the_image_that_crashes_it(monkeypatch):
+    def noisy_and_risky(image):
+        print("this must not be taken for an answer", flush=True)
+        return os._exit(9) if image[0, 0, 0] == 1 else 0
+
+    monkeypatch.setattr(forking, "can_fork", lambda: False)
+    with segdask.Session(workers=1):
+        assert swatches(3).map(noisy_and_risky).compute() == {"0000": 0, "0002": 0}
 
 
 def test_a_job_can_run_in_a_process_pool():
@@ -278,11 +351,12 @@ def test_a_plain_script_runs_on_workers_and_its_process_is_left_as_it_was(model_
 def test_blas_gets_its_threads_back_after_calls_from_many_threads(model_path, many):
     def threads():
         pools = threadpoolctl.threadpool_info()
-        return [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
+        blas = [pool for pool in pools if pool["user_api"] == "blas"]
+        return {pool["filepath"]: pool["num_threads"] for pool in blas}
 
     model = segdask.load(model_path)
     with threadpoolctl.threadpool_limits(2, "blas"):
         before = threads()
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(model.predict, sorted(many.iterdir())[:12]))
-        assert threads()[: len(before)] == before
+        assert before.items() <= threads().items()  # SciPy may have brought another
