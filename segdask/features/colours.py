@@ -59,7 +59,9 @@ class Palette(Colours, tag="palette", frozen=True):
         """Return the counts of the words in each region, and then those around it."""
         corners = np.array(np.unravel_index(colours.bins, [_N_BINS] * 3), np.float32)[..., None]
         centres = (corners + np.float32(0.5) - _BIN_OFFSETS) / _BIN_GAINS * _LAB_GAINS
-        points = project(centres[..., 0].T.astype(np.float32), vocabulary.mean, vocabulary.projection)
+        points = project(
+            centres[..., 0].T.astype(np.float32), vocabulary.mean, vocabulary.projection
+        )
         is_word = np.eye(self.size, dtype=np.float32)[nearest(points, vocabulary.centres)]
         counts = colours.counts.astype(np.float32) @ is_word
         blocks = [members.inside(counts), members.around(counts)]

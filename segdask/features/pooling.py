@@ -58,16 +58,8 @@ class Membership:
 
     def __init__(self, intersections: Intersections, pairs: Labels) -> None:
         self.intersections = intersections
-        n_superpixels = intersections.superpixels.n_regions
-        owners = intersections.regions.astype(np.int64)
-        # A region and a superpixel are coded as one number, so that a sort finds repeats.
-        inside = owners * n_superpixels + np.arange(n_superpixels)
-        self._inside = _decode_distinct(inside.ravel(), n_superpixels)
-
-        here, there = np.concatenate([pairs, pairs[:, ::-1]]).T
-        touching = owners[:, here] * n_superpixels + there
-        is_outside = owners[:, here] != owners[:, there]
-        self._around = _decode_distinct(touching[is_outside], n_superpixels)
+        self._inside = _list_inside(intersections.regions, intersections.n_regions)
+        self._around = _list_around(intersections.regions, intersections.n_regions, pairs)
 
     def inside(self, table: Floats) -> Floats:
         """Return, for each region, the sum of its superpixels' rows."""
@@ -78,12 +70,50 @@ class Membership:
         return sum_rows(np.ascontiguousarray(table), *self._around, self.intersections.n_regions)
 
 
-def _decode_distinct(codes: Counts, n_superpixels: int) -> tuple[Labels, Labels]:
-    """Return the superpixel and the region of each distinct code."""
-    codes = np.sort(codes)
-    distinct = codes[np.diff(codes, prepend=-1) > 0]
-    regions, superpixels = np.divmod(distinct, n_superpixels)
-    return superpixels.astype(np.int32), regions.astype(np.int32)
+@kernel
+def _list_inside(owners: Labels, n_regions: int) -> tuple[Labels, Labels]:
+    """Return each superpixel with each distinct region that it lies in, as two lists."""
+    superpixels = np.empty(owners.size, np.int32)
+    regions = np.empty(owners.size, np.int32)
+    latest = np.full(n_regions, -1, np.int32)  # the last superpixel listed with each region
+    n = 0
+    for superpixel in range(owners.shape[1]):
+        for region in owners[:, superpixel]:
+            superpixels[n] = superpixel
+            regions[n] = region
+            n += latest[region] != superpixel
+            latest[region] = superpixel
+    return superpixels[:n], regions[:n]
+
+
+@kernel
+def _list_around(owners: Labels, n_regions: int, pairs: Labels) -> tuple[Labels, Labels]:
+    """Return each superpixel with each distinct region that it borders, as two lists."""
+    # Each superpixel's ends of borders form a linked list.
+    ends = pairs.ravel()
+    first_end = np.full(owners.shape[1], -1, np.int32)
+    next_end = np.empty(len(ends), np.int32)
+    for end in range(len(ends)):
+        next_end[end] = first_end[ends[end]]
+        first_end[ends[end]] = end
+
+    superpixels = np.empty(len(owners) * len(ends), np.int32)
+    regions = np.empty(len(superpixels), np.int32)
+    latest = np.full(n_regions, -1, np.int32)
+    n = 0
+    for superpixel in range(owners.shape[1]):
+        for own_region in owners[:, superpixel]:
+            latest[own_region] = superpixel
+        end = first_end[superpixel]
+        while end >= 0:
+            neighbour = ends[end ^ 1]
+            for region in owners[:, neighbour]:
+                superpixels[n] = superpixel
+                regions[n] = region
+                n += latest[region] != superpixel
+                latest[region] = superpixel
+            end = next_end[end]
+    return superpixels[:n], regions[:n]
 
 
 def quantise(grid: Grid, vocabulary: Vocabulary) -> tuple[Floats, Labels]:

@@ -31,7 +31,7 @@ from segdask.recognition.parts import Arrays, Part, flatten_parts
 from segdask.recognition.prediction import Intermediates, Prediction
 from segdask.recognition.recogniser import Evidence, LearnVocabularies, Recogniser
 from segdask.recognition.training_set import Preprocessing, TrainingSet
-from segdask.segmentation.intersections import Intersections, intersect
+from segdask.segmentation.intersections import Intersections
 
 # All of these are chosen by hand.
 # The trees are grown on a sample of this many blocks.
@@ -154,7 +154,7 @@ class BuildingRecogniser(Recogniser[BuildingSettings]):
         view = view_of(picture)
         grid = _grid(picture.shape)
         with timed("segment"):
-            intersections = intersect(self.settings.extractor.partitions(picture))
+            intersections = self.settings.extractor.intersections(picture)
         with timed("classify"):
             features = describe_blocks(picture).reshape(grid.n_regions, -1)
             probabilities = self.blocks(features).clip(1e-4, 1 - 1e-4)

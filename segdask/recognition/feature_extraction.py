@@ -16,7 +16,15 @@ from segdask.core.limits import MAX_PIXELS
 from segdask.core.numerics.graphs import region_graph, sum_rows
 from segdask.core.process.stopwatch import timed
 from segdask.core.settings import Settings
-from segdask.core.types import Bytes, Floats, Labels, Partition, RegionGraph, Vocabulary
+from segdask.core.types import (
+    Bytes,
+    Floats,
+    Intersections,
+    Labels,
+    Partition,
+    RegionGraph,
+    Vocabulary,
+)
 from segdask.features import (
     AnyDescriptor,
     Backbone,
@@ -181,12 +189,18 @@ class FeatureExtractor(Settings, frozen=True):
             partitions += segmenter.partitions(picture)
         return partitions
 
+    def intersections(self, picture: Picture) -> Intersections:
+        """Return the intersections of all the partitions."""
+        if len(self.segmenters) == 1:
+            return self.segmenters[0].intersections(picture)
+        return intersect(self.partitions(picture))
+
     def __call__(self, picture: Picture, vocabularies: Sequence[Vocabulary]) -> RegionFeatures:
         for backbone in self.backbones:
             # The picture keeps them. Made inside a timed block, they would be counted twice.
             backbone.features(picture)
         with timed("segment"):
-            intersections = intersect(self.partitions(picture))
+            intersections = self.intersections(picture)
             superpixels = intersections.superpixels
             graph = region_graph(superpixels, gradient_magnitude(blur(picture.lab(), _EDGE_SIGMA)))
         with timed("describe"):
@@ -206,7 +220,6 @@ class FeatureExtractor(Settings, frozen=True):
 # The class's own defaults are those of the config `classic`, and fill in what an older model file
 # lacks. These were cross-validated on the training images of PASCAL VOC and MSRC-21.
 DEFAULT_EXTRACTOR = FeatureExtractor(
-    max_pixels=120_000,
     segmenters=(Hierarchy(sigma=1.0, levels=(400, 60, 12)),),
     descriptors=(
         Backbone(model=MOBILENET, side=0, pixels=60_000, weight=3.0, context=0.5),

@@ -7,10 +7,10 @@ from segdask.core.imaging.picture import Picture
 from segdask.core.numerics.graphs import region_graph, sum_planes
 from segdask.core.process.jit import kernel
 from segdask.core.settings import Count, Deviation
-from segdask.core.types import Floats, Labels, Partition, RegionGraph, RegionTree
+from segdask.core.types import Floats, Intersections, Labels, Partition, RegionGraph, RegionTree
 from segdask.segmentation.segmenter import Segmenter
 from segdask.segmentation.steps.agglomeration import agglomerate, cut, mean_distances
-from segdask.segmentation.steps.levels import DEFAULT_LEVELS, cut_into_levels
+from segdask.segmentation.steps.levels import DEFAULT_LEVELS, cut_into_levels, intersect_levels
 from segdask.segmentation.steps.watershed import watershed
 
 # These were all chosen by hand.
@@ -46,6 +46,11 @@ class Hierarchy(Segmenter, tag="hierarchy", frozen=True):
         sums = sum_planes(np.concatenate([lab, roughness]), *leaves)
         graph = region_graph(leaves, relief)
         return agglomerate(leaves, graph, sums, _merge_cost, min_regions=min_regions)
+
+    def intersections(self, picture: Picture) -> Intersections:
+        if self.image_scale < 1 or not self.levels:
+            return super().intersections(picture)
+        return intersect_levels(self.tree, picture, self.levels)
 
     def _levels(self, picture: Picture) -> list[Partition]:
         return cut_into_levels(self.tree, picture, self.levels) if self.levels else [self(picture)]

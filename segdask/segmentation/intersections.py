@@ -1,8 +1,10 @@
 """Intersections of regions: pixels that share a region in every partition (thesis, section 7.4)."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from segdask.core.process.jit import kernel
 from segdask.core.types import Intersections, Labels, Partition
@@ -33,13 +35,24 @@ def intersect(partitions: Sequence[Partition]) -> Intersections:
 
 def _number_distinct(regions: Labels) -> tuple[Labels, int]:
     """Give one number to the regions, (partitions, superpixels), that have the same superpixels."""
-    n_partitions, n_superpixels = regions.shape
     # A region's hash is the sum of a random 64-bit key for each of its superpixels.
-    keys = np.random.default_rng(0).integers(2**64, size=n_superpixels, dtype=np.uint64)
-    hashes = np.zeros(regions.max() + 1, np.uint64)
-    np.add.at(hashes, regions.ravel(), np.tile(keys, n_partitions))
+    hashes = _sum_keys(regions, _random_keys(regions.shape[1].bit_length()))
     distinct, numbers = np.unique(hashes, return_inverse=True)
     return numbers.astype(np.int32)[regions], len(distinct)
+
+
+@lru_cache(4)
+def _random_keys(n_bits: int) -> NDArray[np.uint64]:
+    return np.random.default_rng(0).integers(2**64, size=2**n_bits, dtype=np.uint64)
+
+
+@kernel
+def _sum_keys(regions: Labels, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    hashes = np.zeros(regions.max() + 1, np.uint64)
+    for partition in regions:
+        for superpixel in range(len(partition)):
+            hashes[partition[superpixel]] += keys[superpixel]
+    return hashes
 
 
 @kernel

@@ -9,7 +9,8 @@ from segdask.core.imaging.picture import Picture
 from segdask.core.imaging.resampling import enlarge
 from segdask.core.numerics.graphs import renumber
 from segdask.core.settings import Seed, Settings
-from segdask.core.types import Partition
+from segdask.core.types import Intersections, Partition
+from segdask.segmentation.intersections import intersect
 
 
 class Segmenter(Settings, tag_field="name", frozen=True):
@@ -32,6 +33,10 @@ class Segmenter(Settings, tag_field="name", frozen=True):
         """Return every partition that one run offers to a recogniser, at the full size."""
         levels = self._levels(self._shrunk(picture))
         return [_at_full_size(partition, picture) for partition in levels]
+
+    def intersections(self, picture: Picture) -> Intersections:
+        """Return the intersections of its `partitions`."""
+        return intersect(self.partitions(picture))
 
     def _levels(self, picture: Picture) -> list[Partition]:
         """Return the partitions of one run. A segmenter that builds a tree has several."""

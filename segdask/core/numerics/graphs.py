@@ -30,10 +30,19 @@ def renumber(labels: Labels, n_values: int) -> Partition:
     return Partition(labels, int(present.sum()))
 
 
+@kernel
 def sum_areas(labels: Labels, n_regions: int) -> Floats:
     """Return each region's area, as (n_regions, 1)."""
-    no_planes = np.empty((0, 1, 1), np.float32)
-    return sum_planes(no_planes, labels, n_regions)
+    # Neighbouring pixels go to different counters, so that none waits for the last one's sum.
+    counts = np.zeros((n_regions, 4), np.uint32)
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            counts[np.uint32(labels[y, x]), x & 3] += 1
+    areas = np.empty((n_regions, 1), np.float32)
+    for region in range(n_regions):
+        own = counts[region]
+        areas[region, 0] = own[0] + own[1] + own[2] + own[3]
+    return areas
 
 
 @kernel

@@ -22,7 +22,6 @@ from segdask.features.map_pooling import MapPooler
 from segdask.features.pooling import Membership
 from segdask.recognition.pairs.attributes import Moments, describe_tree
 from segdask.segmentation import Hierarchy
-from segdask.segmentation.intersections import intersect
 
 # The relations that two regions can have.
 PARENT, SIBLING = range(2)
@@ -72,7 +71,7 @@ class Parts(NamedTuple):
 
 def find_parts(picture: Picture, levels: tuple[int, ...], backbone: Backbone | None) -> Parts:
     """Cut a hierarchy at several levels. A region that lasts through more than one is one node."""
-    tree = intersect(Hierarchy(sigma=0.9, levels=levels).partitions(picture))
+    tree = Hierarchy(sigma=0.9, levels=levels).intersections(picture)
     superpixels = tree.superpixels
     graph = region_graph(superpixels, gradient_magnitude(blur(picture.lab(), 1.0)))
     moments = Moments(tree, grey=picture.lab()[0] / np.float32(100))

@@ -3,8 +3,12 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from segdask.core.imaging.picture import Picture
-from segdask.core.types import Partition, RegionTree
+from segdask.core.imaging.resampling import paint
+from segdask.core.types import Intersections, Partition, RegionTree
+from segdask.segmentation.intersections import intersect
 from segdask.segmentation.steps.agglomeration import cut
 
 # Chosen by hand: each level has about 2.5 times the regions of the next.
@@ -22,6 +26,21 @@ def cut_into_levels(
     counts = _region_counts(levels, math.prod(picture.shape))
     tree = build_tree(picture, min(counts))
     return [cut(tree, count) for count in counts]
+
+
+def intersect_levels(
+    build_tree: Callable[[Picture, int], RegionTree], picture: Picture, levels: tuple[int, ...]
+) -> Intersections:
+    """Return the intersections of those partitions, without making each one's map."""
+    counts = _region_counts(levels, math.prod(picture.shape))
+    tree = build_tree(picture, min(counts))
+    # The tree is cut as if its image were one row, with a pixel for each leaf.
+    n_leaves = tree.leaves.n_regions
+    in_a_row = tree._replace(leaves=Partition(np.arange(n_leaves, dtype=np.int32)[None], n_leaves))
+    of_leaves = intersect([cut(in_a_row, count) for count in counts])
+    labels, n_superpixels = of_leaves.superpixels
+    superpixels = Partition(paint(labels[0], tree.leaves.labels), n_superpixels)
+    return of_leaves._replace(superpixels=superpixels)
 
 
 def _region_counts(levels: tuple[int, ...], n_pixels: int) -> list[int]:
