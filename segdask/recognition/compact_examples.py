@@ -4,13 +4,16 @@ A network's maps are far smaller than the regions' rows that are pooled from the
 kept, and pooled again each time that the example is read.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from segdask.core.types import Floats, Intersections, Partition, Vocabulary
+from segdask.core.imaging.resampling import stretch
+from segdask.core.numerics.graphs import sum_areas
+from segdask.core.types import Floats, Intersections, Labels, Partition, Vocabulary
 from segdask.features import Palette
 from segdask.features.colours import ColourCounts
 from segdask.features.descriptor import Descriptor
@@ -24,6 +27,8 @@ from segdask.recognition.feature_extraction import Layout, RegionFeatures
 _STEP = 0.3
 # A map with more points than this for each region is stored pooled. Chosen by hand.
 _MOST_POINTS_PER_REGION = 8
+# The superpixels are kept only to pool maps that are coarser than this anyway. Chosen by hand.
+_THINNING_STEPS = (4, 3, 2)
 
 
 class CodedBlock(NamedTuple):
@@ -36,7 +41,7 @@ class CodedBlock(NamedTuple):
 class CompactExample(NamedTuple):
     rest: Example  # with no rows
     blocks: list[CodedBlock | None]  # a palette's are left out, as they depend on its vocabulary
-    # The superpixels' map as runs along the rows: each one's superpixel, and each one's length.
+    # The superpixels' map, thinned, as runs along the rows: each one's superpixel, and its length.
     run_labels: np.ndarray
     run_lengths: np.ndarray
     width: int
@@ -47,7 +52,7 @@ def compact(example: Example, features: RegionFeatures) -> CompactExample:
     table = features.table
     assert isinstance(table, LazyTable)
     blocks = [None if block.from_palette else _encode(block, table) for block in table.blocks]
-    labels = features.superpixels.labels
+    labels = _thinned(features.superpixels)
     firsts = np.flatnonzero(np.diff(labels.ravel(), prepend=-1))
     run_labels = _narrowest(labels.ravel()[firsts])
     run_lengths = _narrowest(np.diff(firsts, append=labels.size))
@@ -98,6 +103,16 @@ def _palette_blocks(
             colours = ColourCounts(layout.colours, layout.colour_bins)
             return blocks_of(kind, kind.pool_colours(colours, vocabulary, members))
     return []
+
+
+def _thinned(superpixels: Partition) -> Labels:
+    """Return the map with as few of its rows and columns as still show every superpixel."""
+    height, width = superpixels.labels.shape
+    for step in _THINNING_STEPS:
+        thinned = stretch(superpixels.labels, (math.ceil(height / step), math.ceil(width / step)))
+        if sum_areas(thinned, superpixels.n_regions).all():
+            return thinned
+    return superpixels.labels
 
 
 def _narrowest(numbers: np.ndarray) -> np.ndarray:

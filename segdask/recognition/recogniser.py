@@ -49,6 +49,8 @@ class Recogniser(Generic[OwnSettings]):
     tables: ClassVar[tuple[str, ...]] = ()
     # Whether it learns from tags and boxes too.
     takes_weak_labels: ClassVar[bool] = False
+    # Whether it learns from crops of the images too.
+    takes_crops: ClassVar[bool] = False
     # Whether it takes a detector's boxes as evidence. If so, it has a `detection_strength`.
     takes_detections: ClassVar[bool] = False
     # The name of a part in model files, where that is not the name of its field.

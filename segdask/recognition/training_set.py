@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from segdask.core.imaging.picture import Picture
@@ -26,6 +27,8 @@ class Sampling(Settings, frozen=True):
     """The most labelled images to learn from."""
     mirror: bool = False
     """Also learn from each image flipped left to right."""
+    crops: Annotated[int, Meta(ge=0, le=16)] = 0
+    """Also learn from this many random crops of each image that has a mask."""
 
 
 class Preprocessing(NamedTuple):
@@ -62,7 +65,7 @@ class TrainingSet(NamedTuple):
     background: int | None  # the class of all that no tag or box names
     # Each is read from storage when it is asked for, so give a worker this or a slice of it.
     examples: Sequence[Any]
-    groups: Counts  # each example's image, numbered from 0; a mirrored copy shares it
+    groups: Counts  # each example's image, numbered from 0; a mirrored copy or a crop shares it
     areas: Counts  # in its mask
     tagged: NDArray[np.bool_]
     boxed: NDArray[np.bool_]

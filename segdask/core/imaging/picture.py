@@ -18,13 +18,17 @@ class Picture:
     """Pixels of shape (H, W, 3), or (H, W, 1) for grey.
 
     `original` is the image that they were shrunk from, if it has been kept.
+    `frame` is the size at which a network is to take them: for a crop, that of the whole picture.
     Whatever is derived from them is shared, so only read it.
     """
 
-    def __init__(self, pixels: Bytes, original: Bytes | None = None) -> None:
+    def __init__(
+        self, pixels: Bytes, original: Bytes | None = None, frame: Shape | None = None
+    ) -> None:
         self.pixels = pixels
         self.original = original
         self.shape: tuple[int, int] = pixels.shape[:2]
+        self.frame = frame or self.shape
         self._derived: dict[Hashable, object] = {}
 
     def derive(self, function: Callable[..., Derived], *arguments: Hashable) -> Derived:

@@ -104,7 +104,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     def patches(self, picture: Picture) -> Bytes:
         """Return a transformer's input for a picture."""
         patch = self.checkpoint().patch_size
-        return cut_patches(picture.rgb(), self.input_shape(picture.shape, patch), patch)
+        return cut_patches(picture.rgb(), self.input_shape(picture.frame, patch), patch)
 
     def run(self, images: list[Bytes], on_gpu: bool = False) -> list[Tokens]:
         """Return the tokens of each image's `patches`."""
@@ -180,7 +180,7 @@ def _run_on_picture(picture: Picture, backbone: Backbone) -> NetworkFeatures:
             return _features_of(backbone.run([backbone.patches(picture)])[0])
         with _loading:
             network = _load_convolutional(backbone.graph_bytes(), backbone.model)
-        maps = network(picture.rgb(), backbone.input_shape(picture.shape, LARGEST_STRIDE))
+        maps = network(picture.rgb(), backbone.input_shape(picture.frame, LARGEST_STRIDE))
         mean = maps[-1].mean((0, 1))
         return NetworkFeatures(maps, maps[-1], mean / (np.linalg.norm(mean) + np.float32(1e-9)))
 

@@ -17,7 +17,7 @@ from segdask.formats.dataset import Parts, Record
 from segdask.formats.labels.annotations import Named
 from segdask.formats.labels.legend import Legend, require_same_size
 from segdask.formats.labels.masks import count_classes
-from segdask.pipelines.stages.pictures import network_on_gpu, read_picture, with_networks
+from segdask.pipelines.stages.pictures import WHOLE, View, network_on_gpu, read_view, with_networks
 from segdask.recognition.feature_extraction import FeatureExtractor
 from segdask.recognition.methods import AnyRecogniser
 from segdask.recognition.training_set import Preprocessing
@@ -59,7 +59,7 @@ class LabelReader(NamedTuple):
 class Facts(NamedTuple):
     """The little that the client needs to know of an example."""
 
-    image: int  # a checksum of its pixels, which its mirrored copy shares
+    image: int  # a checksum of its pixels, which all its views share
     shape: Shape
     areas: dict[int, int]  # of its mask's classes
     tagged: list[int]  # if it has no mask, the classes in its tags
@@ -84,9 +84,9 @@ class Describer(NamedTuple):
     preprocessing: Preprocessing
     work: WorkStore
     has_gpu: Callable[[], bool]
-    mirrored: bool
     # Stored examples are large, so they are read, and so checked, only if this is set.
     checked: bool
+    view: View = WHOLE
 
     def stage(self, labels: Legend | LabelReader) -> Stage[Described]:
         meaning: object = labels
@@ -98,13 +98,13 @@ class Describer(NamedTuple):
             self.method.preprocessing.__qualname__,
             self.preprocessing.depends_on,
             meaning,
-            self.mirrored,
+            self.view,
         )
         describe = partial(
-            _describe, self.extractor, self.preprocessing.describe, labels, self.mirrored
+            _describe, self.extractor, self.preprocessing.describe, labels, self.view
         )
         wanted = None if self.checked else (FACTS,)
-        batched = network_on_gpu(self.has_gpu, self.extractor, self.mirrored)
+        batched = network_on_gpu(self.has_gpu, self.extractor, self.view)
         encode = partial(_encode, self.preprocessing.compresses_well)
         function = with_networks(self.work, self.extractor, describe)
         return Stage(key, function, encode, wanted, batched)
@@ -114,23 +114,23 @@ def _describe(
     extractor: FeatureExtractor,
     make_example: Callable[[Picture, Shape, Mask | TagsAndBoxes], object],
     labels: Legend | LabelReader,
-    mirrored: bool,
+    view: View,
     record: Record,
 ) -> Described:
-    picture, shape = read_picture(record, extractor, mirrored)
-    original = Picture(picture.pixels[:, ::-1]) if mirrored else picture
+    picture, shape, checksum = read_view(record, extractor, view)
     if isinstance(labels, Legend):
         mask = labels.read(record)
         require_same_size(mask.shape, record.origins["mask"], shape, "its image")
+        mask = view.of(mask, checksum)
         areas = _class_areas(mask)
-        example = make_example(picture, shape, mask[:, ::-1] if mirrored else mask)
-        return Described(example, Facts(original.checksum(), shape, areas, [], [], bool(areas)))
+        example = make_example(picture, mask.shape, mask)
+        return Described(example, Facts(checksum, shape, areas, [], [], bool(areas)))
     weak = labels.tags_and_boxes(record)
     _require_inside(weak, shape)
-    example = make_example(picture, shape, weak.mirrored(shape[1]) if mirrored else weak)
+    example = make_example(picture, shape, weak.mirrored(shape[1]) if view.mirrored else weak)
     boxed = [int(box[0]) for box in weak.boxes]
     is_labelled = weak.tags is not None or bool(boxed)
-    facts = Facts(original.checksum(), shape, {}, weak.tags or [], boxed, is_labelled)
+    facts = Facts(checksum, shape, {}, weak.tags or [], boxed, is_labelled)
     return Described(example, facts)
 
 

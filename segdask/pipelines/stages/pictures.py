@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from segdask.core.imaging.picture import Picture
 from segdask.core.imaging.pixels import Shape
@@ -22,19 +24,57 @@ from segdask.store.work import WorkStore
 Value = TypeVar("Value")
 
 
-def read_picture(
-    record: Record, extractor: FeatureExtractor, mirrored: bool = False
-) -> tuple[Picture, Shape]:
+# A crop's sides are between these shares of its image's. Cross-validated on PASCAL VOC.
+_CROP_SHARES = (0.5, 0.8)
+
+
+class View(NamedTuple):
+    """One way to show an image in training."""
+
+    mirrored: bool = False
+    crop: int = 0  # the number of a random crop, or 0 for the whole image
+
+    def of(self, array: np.ndarray, checksum: int) -> np.ndarray:
+        """Return the view of an image or its mask, at any size. The checksum is the image's."""
+        if self.crop:
+            rng = np.random.default_rng([self.crop, checksum])
+            share = rng.uniform(*_CROP_SHARES)
+            top, left = rng.uniform(0, 1 - share, size=2)
+            height, width = array.shape[:2]
+            array = array[_span(top, share, height), _span(left, share, width)]
+        return array[:, ::-1] if self.mirrored else array
+
+
+WHOLE = View()
+
+
+def _span(start: float, share: float, length: int) -> slice:
+    first = min(round(start * length), length - 1)
+    return slice(first, max(first + 1, round((start + share) * length)))
+
+
+def read_picture(record: Record, extractor: FeatureExtractor) -> tuple[Picture, Shape]:
     """Return the picture at its working size, and the image's own size."""
+    picture, shape, _ = read_view(record, extractor, WHOLE)
+    return picture, shape
+
+
+def read_view(
+    record: Record, extractor: FeatureExtractor, view: View
+) -> tuple[Picture, Shape, int]:
+    """Return a view of that picture, the image's own size, and the whole picture's checksum."""
     pixels, shape = decode(record.parts["image"], extractor.max_pixels)
-    picture = Picture(pixels[:, ::-1] if mirrored else pixels)
-    return _with_other_parts(picture, shape, record, extractor, mirrored)
+    checksum = Picture(pixels).checksum()
+    picture = Picture(view.of(pixels, checksum), frame=pixels.shape[:2])
+    _supply_other_parts(picture, shape, record, extractor, view.mirrored)
+    return picture, shape, checksum
 
 
 def read_picture_to_label(record: Record, extractor: FeatureExtractor) -> tuple[Picture, Shape]:
-    """The same, with the image at its own size too, if the labels are to follow its edges."""
+    """Do as `read_picture` does, and keep the image at its own size if the labels follow edges."""
     picture, shape = extractor.picture(partial(decode, record.parts["image"]))
-    return _with_other_parts(picture, shape, record, extractor, mirrored=False)
+    _supply_other_parts(picture, shape, record, extractor, mirrored=False)
+    return picture, shape
 
 
 def with_networks(
@@ -63,29 +103,28 @@ def _call_with_networks(
     return function(record)
 
 
-def _with_other_parts(
+def _supply_other_parts(
     picture: Picture, shape: Shape, record: Record, extractor: FeatureExtractor, mirrored: bool
-) -> tuple[Picture, Shape]:
+) -> None:
     if extractor.transformer and BATCHED in record.parts:
         extractor.transformer.supply(picture, Tokens(*unpack(record.parts[BATCHED])))
     if "scan" in record.parts:
         attach_scan(picture, decode_scan(record.parts, record.origins), shape, mirrored)
-    return picture, shape
 
 
 def network_on_gpu(
-    has_gpu: Callable[[], bool], extractor: FeatureExtractor, mirrored: bool = False
+    has_gpu: Callable[[], bool], extractor: FeatureExtractor, view: View = WHOLE
 ) -> Batched | None:
     """Return what a stage that calls `read_picture` should do first, in batches, if anything."""
     if not extractor.transformer or not has_gpu():
         return None
     run = partial(on_gpu, partial(_run_network, extractor.transformer))
-    return Batched(partial(_patches, extractor, mirrored), run, GPU_BATCH)
+    return Batched(partial(_patches, extractor, view), run, GPU_BATCH)
 
 
-def _patches(extractor: FeatureExtractor, mirrored: bool, record: Record) -> bytes:
+def _patches(extractor: FeatureExtractor, view: View, record: Record) -> bytes:
     assert extractor.transformer
-    picture, _ = read_picture(record, extractor, mirrored)
+    picture, _, _ = read_view(record, extractor, view)
     return pack(extractor.transformer.patches(picture))
 
 

@@ -17,6 +17,7 @@ from segdask.formats.dataset import Dataset, Record
 from segdask.formats.labels.legend import plain_legend
 from segdask.pipelines.config import Config
 from segdask.pipelines.stages.describe_stage import Described, Describer, Facts, restore_example
+from segdask.pipelines.stages.pictures import WHOLE, View
 from segdask.pipelines.training.supervision import Supervision
 from segdask.recognition.training_set import Preprocessing, TrainingSet
 from segdask.store.references import Reference, Stored
@@ -27,6 +28,7 @@ _SHARD_SIZE = 16  # an example is up to a megabyte
 class StoredExample(NamedTuple):
     facts: Facts
     reference: Reference
+    view: View = WHOLE
     model_labelled: bool = False
 
 
@@ -54,7 +56,7 @@ class Examples:
         areas = np.zeros(shape, np.int64)
         tagged = np.zeros(shape, bool)
         boxed = np.zeros(shape, bool)
-        for row, (facts, _, _) in enumerate(self.stored):
+        for row, (facts, *_) in enumerate(self.stored):
             areas[row, list(facts.areas)] = list(facts.areas.values())
             tagged[row, facts.tagged] = True
             boxed[row, facts.boxed] = True
@@ -86,14 +88,15 @@ def describe_all(
     """Return the examples that hold any label. Those of earlier runs are read only if `checked`."""
     method = config.recogniser_type()
     describer = Describer(
-        method, config.extractor, preprocessing, session.work, session.has_gpu, False, checked
+        method, config.extractor, preprocessing, session.work, session.has_gpu, checked
     )
     summary = Summary()
     described = session.map(*_jobs("describe", describer, supervision), summary=summary)
     examples = [done.value for done in described]
-    if config.sampling.mirror and examples:
-        jobs = _jobs("describe-mirrored", describer._replace(mirrored=True), supervision)
-        examples += [done.value for done in session.map(*jobs)]
+    for view in _further_views(config) if examples else ():
+        name = "describe-cropped" if view.crop else "describe-mirrored"
+        jobs = _jobs(name, describer._replace(view=view), supervision)
+        examples += [done.value._replace(view=view) for done in session.map(*jobs)]
     if model_labelled is not None and examples:
         stage = describer.stage(plain_legend(supervision.classes))
         job = _job("describe-unlabelled", describer, model_labelled, "mask", stage)
@@ -104,8 +107,19 @@ def describe_all(
                 examples.append(done.value._replace(model_labelled=True))
     summary.conclude()
     labelled = [example for example in examples if example.facts.is_labelled]
-    labelled.sort(key=lambda example: (example.facts.image, example.reference))
+    labelled.sort(key=lambda example: (example.facts.image, example.view, example.reference))
     return Examples(labelled, summary)
+
+
+def _further_views(config: Config) -> list[View]:
+    """Return the views of each labelled image that are learned from, besides the whole of it."""
+    sampling = config.sampling
+    views = [View(mirrored=True)] if sampling.mirror else []
+    # A scan's points are placed on the whole frame.
+    if config.recogniser_type().takes_crops and not config.extractor.uses_scans:
+        for crop in range(1, sampling.crops + 1):
+            views.append(View(mirrored=sampling.mirror and crop % 2 == 1, crop=crop))
+    return views
 
 
 def _jobs(name: str, describer: Describer, supervision: Supervision) -> list[Job[StoredExample]]:
@@ -113,7 +127,9 @@ def _jobs(name: str, describer: Describer, supervision: Supervision) -> list[Job
     jobs = []
     for dataset, legend in zip(supervision.datasets, supervision.legends, strict=True):
         jobs.append(_job(name, describer, dataset.with_masks(), "mask", describer.stage(legend)))
-        jobs.append(_job(name, describer, dataset.lacking_masks(), "labels", of_weak_labels))
+        # A crop may have lost what its image's tags and boxes name.
+        if not describer.view.crop:
+            jobs.append(_job(name, describer, dataset.lacking_masks(), "labels", of_weak_labels))
     return jobs
 
 

@@ -29,6 +29,7 @@ OwnSettings = TypeVar("OwnSettings", bound=MultisegSettings)
 @dataclass(frozen=True, eq=False, repr=False)
 class MultisegRecogniser(Recogniser[OwnSettings]):
     settings_type: ClassVar[type[MethodSettings]] = MultisegSettings
+    takes_crops = True
     takes_detections = True
     stored_names: ClassVar[dict[str, str]] = {"auto_context": STORED_NAME}
 

@@ -88,7 +88,7 @@ def _fit_second_pass(
 ) -> AutoContextModel:
     """Learn auto-context from what each fold's classifier says of the images that it missed."""
     presence = training.presence
-    # One example of each image is used, as its mirrored copy would add little.
+    # Each image's first example is the whole of it, and its other views would add little.
     _, firsts = np.unique(training.groups, return_index=True)
 
     def first_passes() -> Iterator[HeldOutImage]:
