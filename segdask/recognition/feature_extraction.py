@@ -220,7 +220,7 @@ class FeatureExtractor(Settings, frozen=True):
 # The class's own defaults are those of the config `classic`, and fill in what an older model file
 # lacks. These were cross-validated on the training images of PASCAL VOC and MSRC-21.
 DEFAULT_EXTRACTOR = FeatureExtractor(
-    segmenters=(Hierarchy(sigma=1.0, levels=(400, 60, 12)),),
+    segmenters=(Hierarchy(sigma=1.0, levels=(400, 70, 12)),),
     descriptors=(
         Backbone(model=MOBILENET, side=0, pixels=60_000, weight=3.0, context=0.5),
         Palette(weight=1.5, surround=1.0),

@@ -8,7 +8,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from segdask.core.process.jit import kernel
-from segdask.core.settings import Positive, Share, Weight
+from segdask.core.settings import Count, Positive, Share, Weight
 from segdask.core.types import Floats
 from segdask.features.region_table import Table
 from segdask.recognition.classifiers.classifier import NEVER, Scorer, softmax
@@ -47,11 +47,15 @@ class Perceptron(Descent, tag="perceptron", frozen=True):
 
     balance: Share = 0.4
     """At 0, classes are weighed by their area; at 1, they all weigh the same."""
-    hidden: Annotated[int, Meta(ge=1, le=4096)] = 128
+    epochs: Positive = 0.3
+    """How many times each region is drawn, on average."""
+    min_steps: Count = 600
+    """The fewest steps to take, since a few images need more than their few epochs."""
+    hidden: Annotated[int, Meta(ge=1, le=4096)] = 96
     """The number of hidden units."""
     rate: Positive = 3.0
     """The learning rate at the start, in thousandths, from which it falls linearly to 0."""
-    decay: Weight = 1.0
+    decay: Weight = 0.5
     """Each step shrinks the weights by this many times the learning rate."""
 
     def learner(self, pool: RegionPool, is_present: NDArray[np.bool_], seed: int) -> Learner:
