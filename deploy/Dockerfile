@@ -1,6 +1,6 @@
 # From the checkout's root: docker build -f deploy/Dockerfile -t segdask .
 # Python's minor version must be the client's: --build-arg PYTHON=3.12
-# A model of `deep` needs that extra too: --build-arg EXTRAS=all
+# Mining and laser scans need their extras too: --build-arg EXTRAS=all
 ARG PYTHON=3.11
 FROM python:${PYTHON}-slim
 COPY pyproject.toml README.md /src/

@@ -33,7 +33,7 @@ VARIANTS: dict[str, dict] = {
     "Both, as joint clusters (6.5)": {**NO_FIELD, "weak.learner.combination": "joint"},
     "Both, as independent (6.3)": NO_FIELD,
     "The same with the random field (8.1)": THESIS,
-    "Self-training, the default": {},
+    "Self-training, with the config classic": {"config": "classic"},
 }
 RECALLS = np.linspace(0.01, 1, 100)
 MIDDLE_RECALLS = slice(9, 90)  # those from 0.1 to 0.9

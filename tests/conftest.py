@@ -5,12 +5,14 @@ import os
 import sys
 from typing import NamedTuple
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import segdask
 from segdask.cli import main
+from segdask.features.network.checkpoint import find_checkpoint
 from segdask.pipelines.scenes import write_scenes
 from tests.patchwork import write_patchwork
 from tests.tools import contents, without_masks, write_tags
@@ -31,6 +33,14 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    """This process and its forks cannot reach the Hugging Face hub, and its cache is empty."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "no-hub"))
+    find_checkpoint.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """A folder with the datasets train/ and test/, which tests only read."""
@@ -42,10 +52,18 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model_path(scenes):
-    """A model of the scenes, with the default config."""
+    """A model of the scenes with the config `classic`, which has no network to load."""
     with segdask.Session(work=scenes / "work"):
-        segdask.train(scenes / "train").save(scenes / "scenes.model")
+        segdask.train(scenes / "train", config="classic").save(scenes / "scenes.model")
     return scenes / "scenes.model"
+
+
+@pytest.fixture(scope="session")
+def default_model_path(scenes):
+    """A model of the scenes with the default config, which carries a small network."""
+    with segdask.Session(work=scenes / "work"):
+        segdask.train(scenes / "train").save(scenes / "default.model")
+    return scenes / "default.model"
 
 
 @pytest.fixture(scope="session")

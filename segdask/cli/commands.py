@@ -60,11 +60,15 @@ def _exit(n_failed: int | None) -> None:
 @overwrite_option
 @computes
 def demo(options: Options, out: str, overwrite: bool) -> int:
-    """Draw some scenes, learn from them, label others, and report."""
+    """Draw some scenes, learn from them, label others, and report.
+
+    Unless --config is given, it uses the config classic, which downloads nothing.
+    """
     from segdask.formats import files
     from segdask.pipelines.config import Plan
     from segdask.pipelines.scenes import write_scenes
 
+    options = replace(options, configs=options.configs or ("classic",))
     train = f"{out}/scenes/train"
     test = f"{out}/scenes/test"
     plan = Plan(train=(train,), model=f"{out}/demo.model", truth=test, output=out)

@@ -26,7 +26,7 @@ from tests.tools import calibration_error
 MSRC = DATA / "msrc21"
 HORSES = DATA / "horses"
 BASELINE = (sys.executable, SHARED / "peers/assembled_pipeline.py")
-CONFIGS = ("default", "fast", "accurate")
+CONFIGS = ("default", "fast", "accurate", "classic")
 TRAINING_SPLITS = ("train", "val")
 N_TRAINING_IMAGES = 335  # in those splits of MSRC-21
 

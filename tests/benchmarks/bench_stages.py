@@ -1,4 +1,4 @@
-"""The default `predict` step by step, beside each step's floor; and its vectorised kernels."""
+"""The steps of `classic` beside their floors; and the default's vectorised kernels."""
 
 import re
 import sys
@@ -52,7 +52,7 @@ def floors_of(model, path):
 def bench_floors(scratch):
     path = msrc_files(["test"], "images")[0]
     with segdask.Session(workers=1, work=scratch / "work"):
-        model = segdask.train(MSRC / "val")
+        model = segdask.train(MSRC / "val", config="classic")
         # The worker loads the kernels now, and not in a step that is timed.
         segdask.predict(model, MSRC / "val").compute()
         summary = segdask.predict(model, MSRC / "train").write(scratch / "stages")

@@ -10,7 +10,8 @@ import segdask
 from tests.tools import contents, read
 
 
-def test_the_demo_does_the_whole_job(cli):
+@pytest.mark.usefixtures("no_hub")
+def test_the_demo_does_the_whole_job_and_downloads_nothing(cli):
     ran = cli("demo", "-o", "demo")
     mean_iou = re.findall(r"mean IoU ([\d.]+)", ran.out)[0]
     assert float(mean_iou) > 80
@@ -31,14 +32,22 @@ def test_the_demo_does_the_whole_job(cli):
     assert page.count("<img") == 12 * 2  # each image, predicted and true
 
 
+@pytest.mark.usefixtures("no_hub")
+def test_the_demo_with_another_config_and_a_plan_with_none_need_the_hub(cli, scenes):
+    assert "Hugging Face hub" in cli("demo", "--config", "default", status=1).err
+    Path("job.toml").write_text(f"[run]\ntrain = '{scenes}/train'\nmodel = 'm.model'")
+    assert "--config classic" in cli("run", "job.toml", status=1).err
+
+
+@pytest.mark.usefixtures("no_hub")
 def test_run_follows_a_config_with_paths_relative_to_it(cli, scenes):
     Path("job").mkdir()
     plan = f"train = ['{scenes}/train']\nmodel = 'm.model'\ntruth = '{scenes}/test'\noutput = 'out'"
     Path("job/job.toml").write_text(f"[smoothing]\nstrength = 1\n[run]\n{plan}")
-    assert "mean IoU" in cli("run", "job/job.toml", "--config", "fast").out
+    assert "mean IoU" in cli("run", "job/job.toml", "--config", "classic").out
     settings = json.loads(cli("info", "job/m.model", "--json").out)["settings"]
     assert settings["smoothing"]["strength"] == 1  # from the file
-    assert settings["description"]["max_pixels"] == 32_000  # from `fast`
+    assert settings["classifier"]["name"] == "logistic"  # from `classic`
     assert Path("job/out/report.html").exists()
 
 

@@ -9,11 +9,12 @@ from segdask.segmentation import choose
 
 
 def test_an_override_changes_only_what_it_names():
-    config = override(Config(), {"Classifier.epochs": 7, "description.words.0.size": "9"})
+    classic = make_config("classic")
+    config = override(classic, {"Classifier.epochs": 7, "description.words.0.size": "9"})
     assert config.classifier.epochs == 7
     assert config.extractor.descriptors[0].size == 9
-    assert config.extractor.descriptors[1:] == Config().extractor.descriptors[1:]
-    assert config.classifier.rate == Config().classifier.rate
+    assert config.extractor.descriptors[1:] == classic.extractor.descriptors[1:]
+    assert config.classifier.rate == classic.classifier.rate
 
 
 def test_another_alternative_starts_from_its_own_defaults():
@@ -52,7 +53,7 @@ def test_a_list_of_an_alternative_can_be_indexed_as_it_is_chosen():
 )
 def test_a_wrong_setting_is_named_with_what_it_may_be(changes, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        override(Config(), changes)
+        override(make_config("classic"), changes)
 
 
 def test_a_config_saved_on_windows_is_read(tmp_path):

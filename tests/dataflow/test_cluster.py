@@ -26,11 +26,11 @@ def cluster():
 
 
 def test_training_on_the_current_client_gives_the_same_model_under_our_stages_names(
-    cluster, scenes, model_path
+    cluster, scenes, default_model_path
 ):
     with Client(cluster), get_task_stream() as stream:
         model = segdask.train(segdask.open(scenes / "train"))
-    assert model.packed == model_path.read_bytes()
+    assert model.packed == default_model_path.read_bytes()
     names = " ".join(str(task["key"]) for task in stream.data)
     assert all(name in names for name in ("sample-", "kmeans-sum", "describe-", "fit-"))
     assert len({task["worker"] for task in stream.data}) == 2

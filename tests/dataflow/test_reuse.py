@@ -162,7 +162,7 @@ def test_one_more_training_image_is_described_alone_while_the_vocabularies_stay(
     # The vocabularies are learned from the images whose names hash lowest.
     last = max(Path("data/images").iterdir(), key=lambda path: name_hash(path.stem.encode()))
     last.rename("aside")
-    settings = {"config": "fast", "sampling": {"vocabulary_images": 8}}
+    settings = {"config": "classic", "sampling": {"vocabulary_images": 8}}
     segdask.train("data", **settings)
     Path("aside").rename(last)
     model = segdask.train("data", **settings)

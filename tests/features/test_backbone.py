@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,11 @@ import segdask
 from segdask.core.errors import SegdaskError
 from segdask.core.imaging.picture import Picture
 from segdask.features import Backbone, Planes
-from segdask.features.network import checkpoint, transformer
+from segdask.features.network import checkpoint, sessions, transformer
 from segdask.features.network.backbone import _smooth_non_locally
 from segdask.pipelines.scenes import draw_scene
 from segdask.recognition.feature_extraction import FeatureExtractor
 from tests.naive import network
-from tests.patchwork import write_patchwork
 from tests.shared import DATA, needs_shared
 from tests.tools import contents, read
 
@@ -33,7 +31,7 @@ SMALL_NETWORK = (
 
 @pytest.fixture
 def empty_graph_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr(transformer, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(sessions, "user_cache_path", lambda name: tmp_path / name)
     return tmp_path / "segdask/networks"
 
 
@@ -58,7 +56,7 @@ def write_network(folder, kind="dinov2", seed=0, prefix="", **changes):
 
 def write_scrambled(folder, original, rng):
     """Write a copy of a network with each matrix's rows shuffled: the same values, but no skill."""
-    weights = load_file(original.folder / "model.safetensors")
+    weights = load_file(original.file)
     for array in weights.values():
         if array.ndim == 2:
             rng.shuffle(array)
@@ -113,7 +111,7 @@ def test_the_graph_computes_the_papers_network(rng, kind, prefix, precision, tol
     image = rng.integers(256, size=(70, 70, 3), dtype=np.uint8)
     expected = network.forward(config, weights, image)[-25:].reshape(5, 5, -1) / 32**0.5
     backbone = Backbone(model="./net", side=70, depths=(1,), precision=precision)
-    found = backbone.tokens(Picture(image)).patches
+    found = backbone.features(Picture(image)).maps[0]
     assert np.linalg.norm(found - expected, axis=2).max() < tolerance
 
 
@@ -128,7 +126,7 @@ def test_the_default_network_agrees_with_its_makers_code_at_another_size(pretrai
         tokens = peer(pixels).last_hidden_state[0, 1:]
         standardised = (tokens - peer.layernorm.bias) / peer.layernorm.weight
     expected = standardised.numpy() / 384**0.5
-    found = Backbone(side=140, depths=(1,), precision="float32").tokens(Picture(image)).patches
+    (found,) = Backbone(side=140, depths=(1,), precision="float32").features(Picture(image)).maps
     assert np.linalg.norm(found.reshape(70, -1) - expected, axis=1).max() < 0.02
 
 
@@ -198,28 +196,27 @@ def test_a_model_finds_its_weights_in_a_new_place_and_refuses_others(cli, scenes
     assert contents("second/masks") == contents("first/masks")
 
 
-def test_the_network_looks_more_closely_where_the_masks_hold_small_objects():
-    write_network("net")
-    coarse = write_patchwork("coarse", range(4))
-    fine = write_patchwork("fine", range(4))
-    thin_stripes = np.uint8(np.indices((64, 96))[1] // 3 % 2)
-    for path in fine.glob("masks/*"):
-        Image.fromarray(thin_stripes).save(path)
-
-    def chosen_side(data):
-        changes = {"description.words.0.model": "./net", "description.segmenters.0.levels": [20]}
-        return segdask.train(data, config="deep", **changes).settings.extractor.backbone.side
-
-    assert chosen_side(coarse) == 238
-    assert chosen_side(fine) == 280
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ((160, 250), (160, 250)),  # it has `pixels` already
+        ((640, 1000), (320, 500)),  # the geometric mean of 40,000 and 640,000 is 160,000
+        ((40, 62), (80, 120)),
+        ((2, 90_000), (10, 1120)),
+    ],
+)
+def test_without_a_side_the_network_sees_a_size_between_its_own_and_the_images(shape, expected):
+    assert Backbone(side=0, pixels=40_000).input_shape(shape, multiple=10) == expected
 
 
 def test_a_damaged_copy_of_the_built_graph_is_built_again(empty_graph_cache):
-    assert transformer._cached("key", lambda: b"first") == b"first"
-    assert transformer._cached("key", lambda: b"second") == b"first"
-    path = empty_graph_cache / "key"
+    write_network("net")
+    found = Backbone(model="./net").checkpoint()
+    assert sessions.cached_graph(lambda _: b"first", found) == b"first"
+    assert sessions.cached_graph(lambda _: b"second", found) == b"first"
+    (path,) = empty_graph_cache.iterdir()
     path.write_bytes(path.read_bytes()[:-1])
-    assert transformer._cached("key", lambda: b"third") == b"third"
+    assert sessions.cached_graph(lambda _: b"third", found) == b"third"
 
 
 def test_only_the_embeddings_are_read_once_the_graph_is_cached(empty_graph_cache, monkeypatch, rng):
@@ -251,14 +248,6 @@ def test_a_network_that_cannot_be_run_is_refused_by_name(cli, scenes):
     write_network("net")
     Path("net/model.safetensors").rename("net/pytorch_model.bin")
     assert "has no model.safetensors" in train(cli, scenes, status=1).err
-
-
-def test_train_tells_how_to_install_the_extra_or_that_it_is_unused(cli, scenes, monkeypatch):
-    assert "--config deep" in cli("train", scenes / "train", "-o", "m.model").err
-    write_network("net")
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert 'pip install ".[deep]"' in train(cli, scenes, status=1).err
-    assert "--config deep" not in cli("train", scenes / "train", "-o", "m.model").err
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -301,6 +290,6 @@ def test_a_worker_that_holds_a_gpu_runs_the_network_in_batches_for_the_same_mask
 @needs_shared
 def test_deep_outlines_horses_from_a_few_masks(pretrained):
     model = segdask.train(DATA / "horses/train", config="deep", sampling={"training_images": 30})
-    assert model.settings.extractor.backbone.sha256 == pretrained.sha256
+    assert model.settings.extractor.transformer.sha256 == pretrained.sha256
     segdask.predict(model, DATA / "horses/test", config="deep").write("out")
     assert segdask.evaluate("out", DATA / "horses/test").mean_iou > 90

@@ -1,42 +1,39 @@
 """The libraries' telemetry is off while we use them, and the process is then as it was."""
 
-import json
+import builtins
+import importlib
 import os
 from pathlib import Path
 
 import huggingface_hub
-import numpy as np
 import pytest
 from huggingface_hub import constants
-from safetensors.numpy import save_file
 
 from segdask.core.errors import SegdaskError
-from segdask.features.network import checkpoint, transformer
-from tests.naive import network
+from segdask.features.network import checkpoint, sessions
+from tests.networks import write_onnx
 
 
 @pytest.mark.parametrize("users_value", [None, "true"])
-def test_onnx_runtime_is_imported_with_its_telemetry_off(monkeypatch, tmp_path, users_value):
+def test_onnx_runtime_is_imported_with_its_telemetry_off(monkeypatch, users_value):
     # The runtime is first imported under the suite's own switch, so it stays quiet in any case.
-    runtime = transformer.require("onnxruntime", "deep")
+    importlib.import_module("onnxruntime")
+    graph = Path(write_onnx("net.onnx")).read_bytes()
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     if users_value:
         monkeypatch.setenv("ORT_DISABLE_TELEMETRY", users_value)
-    seen = []
+    seen = set()
+    usual_import = builtins.__import__
 
-    def require(module, extra):
-        seen.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
-        return runtime
+    def spy(name, *arguments, **keywords):
+        if name == "onnxruntime":
+            seen.add(os.environ.get("ORT_DISABLE_TELEMETRY"))
+        return usual_import(name, *arguments, **keywords)
 
-    monkeypatch.setattr(transformer, "require", require)
-    monkeypatch.setattr(transformer, "user_cache_path", lambda name: tmp_path / name)
-    config, weights = network.random_weights(np.random.default_rng(0), "dinov2")
-    Path("config.json").write_text(json.dumps(config))
-    save_file(weights, "model.safetensors")
-
+    monkeypatch.setattr(builtins, "__import__", spy)
     before = dict(os.environ)
-    transformer.Transformer(checkpoint.find_checkpoint(str(tmp_path), "", ""), (1.0,), False, False)
-    assert seen == [users_value or "1"]
+    sessions.open_session(graph)
+    assert seen == {users_value or "1"}
     assert os.environ == before
 
 

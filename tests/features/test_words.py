@@ -8,7 +8,7 @@ from segdask.core.imaging.picture import Picture
 from segdask.core.numerics.graphs import region_graph
 from segdask.core.types import Vocabulary
 from segdask.features import Colours, geometry, gradients, pooling
-from segdask.features.descriptor import pool_map
+from segdask.features.map_pooling import MapPooler
 from segdask.features.region_table import describe_regions
 from segdask.features.words import patches
 from segdask.segmentation.intersections import intersect
@@ -73,17 +73,22 @@ def test_positions_are_integrated_over_regions(rng, shape):
     assert_allclose(geometry.sum_positions(labels, n_regions), expected, atol=1e-5)
 
 
-@given(generators, shapes, shapes)
-def test_a_region_takes_the_mean_of_the_interpolated_map(rng, shape, grid):
-    intersections = intersect([random_partition(rng, shape)])
-    features = rng.random((*grid, 3), np.float32)
-    found = pool_map(features, pooling.Membership(intersections, np.zeros((0, 2), np.int32)))
+@given(generators, shapes, shapes, shapes)
+def test_a_region_takes_the_mean_of_the_sum_of_the_interpolated_maps(rng, shape, grid, other_grid):
+    intersections = intersect([random_partition(rng, shape), random_partition(rng, shape, 3)])
+    maps = [rng.random((*size, 3), np.float32) for size in (grid, other_grid)]
+    pool = MapPooler(pooling.Membership(intersections, np.zeros((0, 2), np.int32)))
 
-    factors = (*np.divide(shape, grid), 1)
-    zoomed = ndimage.zoom(features, factors, order=1, mode="nearest", grid_mode=True)
-    regions = intersections.regions[0][intersections.superpixels.labels]
-    expected = [zoomed[regions == r].mean(0) for r in range(intersections.n_regions)]
-    assert_allclose(found, expected, atol=1e-4)
+    def zoom(features):
+        factors = (*np.divide(shape, features.shape[:2]), 1)
+        return ndimage.zoom(features, factors, order=1, mode="nearest", grid_mode=True)
+
+    for chosen in (maps[:1], maps):
+        found = pool(*chosen)
+        zoomed = sum(map(zoom, chosen))
+        for regions in intersections.regions[:, intersections.superpixels.labels]:
+            for region in np.unique(regions):
+                assert_allclose(found[region], zoomed[regions == region].mean(0), atol=1e-4)
 
 
 def test_a_row_counts_the_words_in_its_region_and_in_the_superpixels_around_it(rng):

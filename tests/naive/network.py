@@ -108,3 +108,12 @@ def standardise(x):
 
 def gelu(x):
     return x * (1 + erf(x / np.sqrt(2))) / 2
+
+
+def block_means(image, kernel, stride):
+    """Return the unit vectors of a 1 × 1 convolution's means over blocks of stride × stride."""
+    standardised = (image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    mixed = standardised @ kernel[:, :, 0, 0].T
+    height, width, depth = mixed.shape
+    means = mixed.reshape(height // stride, stride, width // stride, stride, depth).mean((1, 3))
+    return means / np.linalg.norm(means, axis=2, keepdims=True)

@@ -17,7 +17,9 @@ def panorama():
     return np.hstack(images), np.hstack(masks)
 
 
-def test_tiles_of_any_size_give_the_labels_of_the_whole(cli, model_path, panorama):
+@pytest.mark.parametrize("fixture", ["model_path", "default_model_path"])
+def test_tiles_of_any_size_give_the_labels_of_the_whole(cli, request, fixture, panorama):
+    model_path = request.getfixturevalue(fixture)
     wide, _ = panorama
     image = np.vstack([wide, wide[:45]])[:, :700]
     tifffile.imwrite("wide.tif", image, tile=(64, 64), compression="zlib")

@@ -35,7 +35,7 @@ def test_the_estimator_works_in_a_grid_search(patchwork):
     images = sorted((patchwork / "train/images").iterdir())[:16]
     masks = [read(patchwork / "train/masks" / path.name) for path in images]
     grid = {"smoothing__strength": [10**5, 1]}
-    search = GridSearchCV(segdask.Estimator("fast"), grid, cv=2, error_score="raise")
+    search = GridSearchCV(segdask.Estimator(), grid, cv=2, error_score="raise")
     search.fit(images, masks)
     assert search.best_params_ == {"smoothing__strength": 1}
     assert search.best_score_ > 0.85
@@ -103,7 +103,7 @@ def test_an_installed_plugin_is_named_in_a_config(cli, scenes, monkeypatch):
 
 
 def test_a_classifier_of_scikit_learn_loads_without_being_given_again(patchwork):
-    model = segdask.train(patchwork / "train", config="fast", classifier=LogisticRegression(C=10))
+    model = segdask.train(patchwork / "train", classifier=LogisticRegression(C=10))
     model.save("m.model")
     plugins.given.clear()
     segdask.predict("m.model", patchwork / "test").write("out")

@@ -181,7 +181,7 @@ def test_arrays_with_their_masks_give_the_folders_model(scenes, model_path):
     masks = [read(scenes / f"train/masks/{image.stem}.png") for image in images]
     classes = (scenes / "train/classes.txt").read_text().splitlines()
     data = segdask.open({image.stem: image for image in images}, masks=masks, classes=classes)
-    assert segdask.train(data).packed == model_path.read_bytes()
+    assert segdask.train(data, config="classic").packed == model_path.read_bytes()
 
 
 def test_a_collection_is_frozen_and_an_operation_makes_a_new_one(paths):

@@ -15,8 +15,8 @@ def data(scenes):
     return Path(shutil.copytree(scenes / "train", "data"))
 
 
-def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, model_path):
-    usual = model_path.read_bytes()
+def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, default_model_path):
+    usual = default_model_path.read_bytes()
     assert segdask.train(data).packed == usual
 
     refitted = segdask.train(data, classifier={"rate": 1})
@@ -29,21 +29,23 @@ def test_a_changed_mask_or_setting_recomputes_just_what_depends_on_it(data, mode
     assert relabelled.packed != usual
 
 
-def test_damaged_features_are_computed_again(data, model_path):
+def test_damaged_features_are_computed_again(data, default_model_path):
     segdask.train(data, classifier={"rate": 1})
     chunk = next(Path("segdask-work").glob("*/describe-*/*/*/c/0"))
     damaged = bytearray(chunk.read_bytes())
     damaged[len(damaged) // 2] ^= 1
     chunk.write_bytes(damaged)
-    assert segdask.train(data).packed == model_path.read_bytes()
+    assert segdask.train(data).packed == default_model_path.read_bytes()
 
 
-def test_a_store_gives_the_same_model_as_its_folder(data, model_path):
+def test_a_store_gives_the_same_model_as_its_folder(data, default_model_path):
     segdask.ingest(data, "data.zarr")
-    assert segdask.train("data.zarr").packed == model_path.read_bytes()
+    assert segdask.train("data.zarr").packed == default_model_path.read_bytes()
 
 
-def test_datasets_that_number_their_classes_differently_are_matched_by_name(data, model_path):
+def test_datasets_that_number_their_classes_differently_are_matched_by_name(
+    data, default_model_path
+):
     other = Path(shutil.copytree(data, "other"))
     names = (data / "classes.txt").read_text().upper().split()
     (other / "classes.txt").write_text("\n".join(reversed(names)))
@@ -53,7 +55,7 @@ def test_datasets_that_number_their_classes_differently_are_matched_by_name(data
         loser = other if i % 2 else data
         (loser / "images" / mask.name).unlink()
         (loser / "masks" / mask.name).unlink()
-    assert segdask.train([data, other]).packed == model_path.read_bytes()
+    assert segdask.train([data, other]).packed == default_model_path.read_bytes()
 
 
 def test_a_broken_image_is_listed_and_the_rest_are_learned_from(cli, data):
@@ -88,6 +90,7 @@ def test_masks_of_one_class_are_refused(cli, data):
 
 
 @needs_shared
+@pytest.mark.parametrize("config", ["default", "classic"])
 @pytest.mark.parametrize(
     ("name", "splits", "floors"),
     [
@@ -95,8 +98,8 @@ def test_masks_of_one_class_are_refused(cli, data):
         ("horses", ("train",), {"mean_iou": 82}),
     ],
 )
-def test_the_default_is_accurate_on_real_photographs(name, splits, floors):
-    model = segdask.train([DATA / name / split for split in splits])
+def test_a_config_is_accurate_on_real_photographs(config, name, splits, floors):
+    model = segdask.train([DATA / name / split for split in splits], config=config)
     segdask.predict(model, DATA / name / "test", confidence=True).write("out")
     assert calibration_error("out", DATA / name / "test") < 0.05
     scores = segdask.evaluate("out", DATA / name / "test").as_dict()

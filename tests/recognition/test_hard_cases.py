@@ -10,7 +10,7 @@ import segdask
 from segdask.core.types import VOID
 from segdask.pipelines.scenes import CLASSES, draw_scene
 
-pytestmark = pytest.mark.parametrize("config", ["default", "accurate"])
+pytestmark = pytest.mark.parametrize("config", ["default", "classic"])
 
 TEST_SEEDS = range(100, 106)
 EXTRA_CLASS = len(CLASSES)

@@ -22,6 +22,7 @@ def make_examples(rng, n_images=60):
         regions=np.arange(N_REGIONS, dtype=np.int32)[None],
         places=np.ones((N_REGIONS, 3), np.float32),
         colours=None,
+        colour_bins=None,
         histograms=None,
     )
     scales = np.full(N_REGIONS, 0.01, np.float32)

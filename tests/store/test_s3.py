@@ -87,15 +87,15 @@ def segdask(*arguments, status=0):
     return done.stdout + done.stderr
 
 
-def test_sources_stores_work_models_and_outputs_all_take_urls(s3, scenes, model_path):
+def test_sources_stores_work_models_and_outputs_all_take_urls(s3, scenes, default_model_path):
     s3.files.put(str(scenes / "train"), "bucket/train", recursive=True)
     work = "--work", "s3://bucket/work"
     segdask("train", "s3://bucket/train", "-o", "s3://bucket/m.model", *work)
-    assert s3.files.cat("bucket/m.model") == model_path.read_bytes()
+    assert s3.files.cat("bucket/m.model") == default_model_path.read_bytes()
     segdask("ingest", "s3://bucket/train", "-o", "s3://bucket/train.zarr")
     job = ("predict", "s3://bucket/m.model", "s3://bucket/train.zarr", "-o", "s3://bucket/out")
     segdask(*job, *work, "--workers", 2)
-    segdask("predict", model_path, scenes / "train", "-o", "out")
+    segdask("predict", default_model_path, scenes / "train", "-o", "out")
     assert s3.contents("bucket/out") == contents("out")
     assert "mean IoU" in segdask("evaluate", "s3://bucket/out", "s3://bucket/train.zarr")
     segdask("report", "s3://bucket/out")
