@@ -41,7 +41,7 @@ class Described(NamedTuple):
 
 def describe_all(session: Session, listing: Dataset, config: Config) -> Described:
     vocabularies = learn_vocabularies(session, [listing], config)
-    stage = vector_stage(config, vocabularies, session.has_gpu)
+    stage = vector_stage(config, vocabularies, session.work, session.has_gpu)
     job = Job("describe", listing, ("image",), Reference.to, (stage,))
     summary = Summary()
     places = Dataset(session.work.root, _read_vectors)
