@@ -5,7 +5,6 @@ import os
 import sys
 from typing import NamedTuple
 
-import huggingface_hub.constants
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -36,8 +35,8 @@ def rng():
 @pytest.fixture
 def no_hub(monkeypatch, tmp_path):
     """This process and its forks cannot reach the Hugging Face hub, and its cache is empty."""
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "no-hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no-hub"))
     find_checkpoint.cache_clear()
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from onnx import TensorProto, helper
@@ -90,7 +91,7 @@ UNUSABLE = {
     "no maps": (write_classifier, "gives no map of features"),
     "not an image": (lambda path: write_identity(path, shape=(1, 10)), "must take one RGB image"),
     "bytes": (lambda path: write_identity(path, kind=TensorProto.UINT8), "image as floats"),
-    "grey": (lambda path: write_identity(path, shape=(1, 1, "y", "x")), "must take one RGB image"),
+    "grey": (lambda path: write_identity(path, shape=(1, 1, "y", "x")), "fails on 96×64 pixels"),
     "damaged": (write_cut_short, "cannot be loaded"),
     "empty": (lambda path: Path(path).touch(), "cannot be loaded"),
     "missing": (lambda path: None, "does not exist"),
@@ -109,8 +110,6 @@ def test_an_onnx_file_that_cannot_serve_stops_training_and_is_named(cli, patchwo
 
 
 def test_a_file_that_a_graph_names_is_not_read(rng):
-    import onnxruntime
-
     external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
     write_onnx("net.onnx", **external)
     image = rng.integers(256, size=(32, 32, 3), dtype=np.uint8)

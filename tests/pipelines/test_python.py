@@ -34,10 +34,11 @@ def squares(image, Side=16):
 def test_the_estimator_works_in_a_grid_search(patchwork):
     images = sorted((patchwork / "train/images").iterdir())[:16]
     masks = [read(patchwork / "train/masks" / path.name) for path in images]
-    grid = {"smoothing__strength": [10**5, 1]}
+    # Without contrast, the strong smoothing gives each image one class.
+    grid = {"smoothing__strength": [10**5, 1], "smoothing__contrast": [0]}
     search = GridSearchCV(segdask.Estimator(), grid, cv=2, error_score="raise")
     search.fit(images, masks)
-    assert search.best_params_ == {"smoothing__strength": 1}
+    assert search.best_params_["smoothing__strength"] == 1
     assert search.best_score_ > 0.85
     (predicted,) = search.predict([Image.open(images[0])])
     assert (predicted == masks[0]).mean() > 0.9
