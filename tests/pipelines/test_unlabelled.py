@@ -50,7 +50,6 @@ def test_a_model_that_has_few_true_masks_gains_from_a_better_teacher(scenes):
     write_scenes("others", range(200, 230))
     taught = segdask.train("few", unlabelled="others/images", teacher="default", **student)
     assert taught.settings.extractor == alone.settings.extractor
-    print(accuracy(taught, scenes / "test"), accuracy(alone, scenes / "test"))
     assert accuracy(taught, scenes / "test") > accuracy(alone, scenes / "test") + 3
 
 
