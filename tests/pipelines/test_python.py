@@ -34,10 +34,11 @@ def squares(image, Side=16):
 def test_the_estimator_works_in_a_grid_search(patchwork):
     images = sorted((patchwork / "train/images").iterdir())[:16]
     masks = [read(patchwork / "train/masks" / path.name) for path in images]
-    grid = {"smoothing__strength": [10**5, 1]}
-    search = GridSearchCV(segdask.Estimator("fast"), grid, cv=2, error_score="raise")
+    # Without contrast, the strong smoothing gives each image one class.
+    grid = {"smoothing__strength": [10**5, 1], "smoothing__contrast": [0]}
+    search = GridSearchCV(segdask.Estimator(), grid, cv=2, error_score="raise")
     search.fit(images, masks)
-    assert search.best_params_ == {"smoothing__strength": 1}
+    assert search.best_params_["smoothing__strength"] == 1
     assert search.best_score_ > 0.85
     (predicted,) = search.predict([Image.open(images[0])])
     assert (predicted == masks[0]).mean() > 0.9
@@ -103,7 +104,7 @@ def test_an_installed_plugin_is_named_in_a_config(cli, scenes, monkeypatch):
 
 
 def test_a_classifier_of_scikit_learn_loads_without_being_given_again(patchwork):
-    model = segdask.train(patchwork / "train", config="fast", classifier=LogisticRegression(C=10))
+    model = segdask.train(patchwork / "train", classifier=LogisticRegression(C=10))
     model.save("m.model")
     plugins.given.clear()
     segdask.predict("m.model", patchwork / "test").write("out")
