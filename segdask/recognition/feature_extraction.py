@@ -37,7 +37,7 @@ from segdask.features import (
 )
 from segdask.features.colours import count_colours
 from segdask.features.geometry import centroids, describe_geometry, sum_positions
-from segdask.features.network.backbone import MOBILENET, SMALL_NETWORKS
+from segdask.features.network.backbone import DINOV2, MOBILENET, SMALL_NETWORKS
 from segdask.features.network.checkpoint import HubError
 from segdask.features.pooling import Membership
 from segdask.features.region_table import Table, describe_regions
@@ -134,20 +134,23 @@ class FeatureExtractor(Settings, frozen=True):
         """Return it with the hash of each outside file filled in, from `like` or from the file."""
         counterparts = chain(like.descriptors if like else (), repeat(None))
         pinned = []
+        unreachable = {}
         for number, (kind, other) in enumerate(zip(self.descriptors, counterparts, strict=False)):
             try:
                 pinned.append(kind.pinned(other))
             except HubError as error:
-                raise SegdaskError(
-                    f"{error}\nEither copy its folder from the hub to this machine, and give "
-                    f"--set description.words.{number}.model=FOLDER; or give --config classic, "
-                    "which needs no network."
-                ) from None
+                unreachable[f"--set description.words.{number}.model=FOLDER"] = str(error)
+        if unreachable:
+            remedies = (
+                "Either copy each network's folder from the hub to this machine, and give "
+                f"{' '.join(unreachable)}; or give --config classic, which needs no network."
+            )
+            raise SegdaskError("\n".join([*unreachable.values(), remedies]))
         return replace(self, descriptors=tuple(pinned))
 
     def without_small_networks(self) -> "FeatureExtractor":
         """Return it for a method that describes no region by them, and enlarges in its own way."""
-        small = [kind for kind in self.backbones if kind.model in SMALL_NETWORKS]
+        small = [kind for kind in self.backbones if kind.carry or kind.model in SMALL_NETWORKS]
         kept = tuple(kind for kind in self.descriptors if kind not in small)
         return replace(self, descriptors=kept or (Palette(),), follow_edges=False)
 
@@ -220,10 +223,11 @@ class FeatureExtractor(Settings, frozen=True):
 # The class's own defaults are those of the config `classic`, and fill in what an older model file
 # lacks. These were cross-validated on the training images of PASCAL VOC and MSRC-21.
 DEFAULT_EXTRACTOR = FeatureExtractor(
-    segmenters=(Hierarchy(sigma=1.0, levels=(400, 70, 12)),),
+    segmenters=(Hierarchy(sigma=1.0, levels=(400, 60)),),
     descriptors=(
-        Backbone(model=MOBILENET, side=0, pixels=60_000, weight=3.0, context=0.5),
-        Palette(weight=1.5, surround=1.0),
+        Backbone(model=DINOV2, carry=True, side=182, depths=(0.75, 1.0), context=0.3),
+        Backbone(model=MOBILENET, side=0, strides=(8, 16), weight=1.5),
+        Palette(size=64, weight=1.5, surround=1.0),
     ),
     follow_edges=True,
 )

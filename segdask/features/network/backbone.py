@@ -17,17 +17,18 @@ from segdask.core.settings import Share, Weight
 from segdask.core.types import Bytes, Floats, Vocabulary
 from segdask.features.descriptor import Descriptor
 from segdask.features.network import carried
+from segdask.features.network.carried_transformer import build_carried_graph
 from segdask.features.network.checkpoint import ONNX, Checkpoint, find_checkpoint
-from segdask.features.network.convolutional import LARGEST_STRIDE, ConvolutionalNetwork
+from segdask.features.network.convolutional import ConvolutionalNetwork
 from segdask.features.network.convolutional_graph import build_graph
 from segdask.features.network.sessions import cached_graph
 from segdask.features.network.transformer import Tokens, Transformer, cut_patches
 from segdask.features.pooling import FeatureMap, Membership, Pooled
 
 DINOV2 = "facebook/dinov2-small"
-MOBILENET = "timm/mobilenetv3_large_100.ra_in1k"
-# Those of the configs `default`, `fast` and `accurate`.
-SMALL_NETWORKS = (MOBILENET, "timm/mobilenetv3_small_100.lamb_in1k", "timm/efficientnet_b0.ra_in1k")
+MOBILENET = "timm/mobilenetv3_small_100.lamb_in1k"
+# The convolutional networks of the named configs.
+SMALL_NETWORKS = (MOBILENET, "timm/mobilenetv3_large_100.ra_in1k")
 
 _INVERSE_TEMPERATURE = 3.3  # of the softmax over cosine similarities; cross-validated on MSRC-21
 # No side of the network's input is longer than this, however narrow the image. Chosen by hand.
@@ -57,6 +58,8 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     """The hash of the weights. Training fills it in, and other weights are then refused."""
     graph: str = ""
     """The hash of the graph that the model file carries, if any. Training fills it in."""
+    carry: bool = False
+    """Put a transformer in the model file, where all other networks are. It then uses no GPU."""
     side: Annotated[int, Meta(ge=0, le=_LONGEST_SIDE)] = 280
     """The long side of the image that the network sees, in pixels; 0 leaves it to `pixels`."""
     pixels: Annotated[int, Meta(ge=1024, le=_LONGEST_SIDE**2)] = 60_000
@@ -99,7 +102,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     def checkpoint(self) -> Checkpoint:
         return find_checkpoint(self.model, self.revision, self.sha256)
 
-    # A transformer is run in three steps, so that a GPU can take the second for many images.
+    # A transformer that is not carried runs in three steps. A GPU can take the second.
 
     def patches(self, picture: Picture) -> Bytes:
         """Return a transformer's input for a picture."""
@@ -117,7 +120,7 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
         """Give a picture the tokens that `run` has made of it elsewhere."""
         picture.supply(_features_of(tokens), _run_on_picture, self)
 
-    # Any other network is one graph, which travels with the model.
+    # A network that is carried is one graph, which travels with the model.
 
     @property
     def is_carried(self) -> bool:
@@ -135,7 +138,8 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
     def pinned(self, like: Descriptor | None = None) -> Self:
         if not isinstance(like, Backbone):
             found = self.checkpoint()
-            graph = "" if found.is_transformer else carried.provide(_graph_of(found, self.strides))
+            is_carried = self.carry or not found.is_transformer
+            graph = carried.provide(_graph_of(found, self)) if is_carried else ""
             identity = {"model": found.name, "revision": found.revision, "sha256": found.sha256}
             return replace(self, **identity, graph=graph)
         sized = replace(self, side=self.side or like.side, graph=like.graph)
@@ -150,11 +154,14 @@ class Backbone(Descriptor, tag="backbone", frozen=True):
         return replace(self, model="", revision="")
 
 
-def _graph_of(checkpoint: Checkpoint, strides: tuple[int, ...]) -> bytes:
+def _graph_of(checkpoint: Checkpoint, backbone: Backbone) -> bytes:
     if checkpoint.architecture == ONNX:
         return checkpoint.file.read_bytes()
     try:
-        return cached_graph(build_graph, checkpoint, strides)
+        if checkpoint.is_transformer:
+            quantised = backbone.precision == "int8"
+            return cached_graph(build_carried_graph, checkpoint, backbone.depths, quantised)
+        return cached_graph(build_graph, checkpoint, backbone.strides)
     except Exception as error:  # safetensors raises types of its own
         raise SegdaskError(f"The backbone {checkpoint.name} cannot be loaded: {error!r}") from None
 
@@ -180,9 +187,9 @@ def _run_on_picture(picture: Picture, backbone: Backbone) -> NetworkFeatures:
             return _features_of(backbone.run([backbone.patches(picture)])[0])
         with _loading:
             network = _load_convolutional(backbone.graph_bytes(), backbone.model)
-        maps = network(picture.rgb(), backbone.input_shape(picture.frame, LARGEST_STRIDE))
-        mean = maps[-1].mean((0, 1))
-        return NetworkFeatures(maps, maps[-1], mean / (np.linalg.norm(mean) + np.float32(1e-9)))
+        shape = backbone.input_shape(picture.frame, network.multiple)
+        maps, summary = network(picture.rgb(), shape)
+        return NetworkFeatures(maps, maps[-1], summary)
 
 
 def _features_of(tokens: Tokens) -> NetworkFeatures:

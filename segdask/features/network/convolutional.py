@@ -10,8 +10,10 @@ from segdask.core.types import Bytes, Floats
 from segdask.features.network.checkpoint import IMAGENET_DEVIATION, IMAGENET_MEAN
 from segdask.features.network.sessions import open_session
 
-# The usual stride of a network's last map. Its input's sides are multiples of this.
-LARGEST_STRIDE = 32
+# A graph's metadata may have these keys.
+MULTIPLE = "segdask.multiple"  # the number that its input's sides are multiples of
+SUMMARY = "segdask.summary"  # the name of an output that describes the whole image
+_USUAL_MULTIPLE = 32  # the stride of most networks' last map
 
 _FLOATS = "tensor(float)"  # as ONNX Runtime names the type
 # Each channel's 256 values, standardised by ImageNet's statistics.
@@ -37,15 +39,19 @@ class ConvolutionalNetwork:
                 f"The backbone {name} must take one RGB image as floats, of the shape "
                 f"(1, 3, height, width) or (1, height, width, 3). It takes: {found}."
             )
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        self.multiple = int(metadata.get(MULTIPLE, _USUAL_MULTIPLE))
+        self.summary_name = metadata.get(SUMMARY)
+        self.output_names = [output.name for output in self.session.get_outputs()]
         self.input_name = inputs[0].name
         self.channels_last = declared[3] == 3
         # A side is a number if the graph fixes it, and otherwise a name or None.
         self.declared_shape = declared[1:3] if self.channels_last else declared[2:]
 
-    def __call__(self, pixels: Bytes, shape: Shape) -> list[Floats]:
-        """Return the maps of an RGB image that is resized to `shape`, the finest first.
+    def __call__(self, pixels: Bytes, shape: Shape) -> tuple[list[Floats], Floats]:
+        """Return the maps of an RGB image that is resized to `shape`, and its summary.
 
-        Each is (rows, columns, d), and each point's vector has the length 1.
+        The maps are (rows, columns, d), the finest first. Every vector has the length 1.
         """
         height, width = (
             fixed if isinstance(fixed, int) else wanted
@@ -68,7 +74,12 @@ class ConvolutionalNetwork:
                 f"The backbone {self.name} gives no map of features, only the shapes {shapes}. "
                 "Export it without its classifier, as timm's features_only does."
             )
-        return sorted(maps, key=lambda features: -features[..., 0].size)
+        maps.sort(key=lambda features: -features[..., 0].size)
+        if self.summary_name in self.output_names:
+            summary = outputs[self.output_names.index(self.summary_name)].ravel()
+        else:
+            summary = maps[-1].mean((0, 1))
+        return maps, summary / (np.linalg.norm(summary) + np.float32(1e-9))
 
     def _unit_vectors(self, output: np.ndarray) -> Floats:
         points = output if self.channels_last else output.transpose(1, 2, 0)

@@ -47,8 +47,6 @@ class _Builder(GraphBuilder):
         self.width = 0  # of the latest convolution, before padding
 
     def build(self, wanted: tuple[int, ...]) -> bytes:
-        floats = self.onnx.TensorProto.FLOAT
-        image = self.onnx.helper.make_tensor_value_info("image", floats, [1, 3, "y", "x"])
         x = self.swish(self.convolution("image", "conv_stem", "bn1", stride=2))
         total_stride = 2
         last_maps = {}
@@ -59,7 +57,7 @@ class _Builder(GraphBuilder):
             x = self.stage(x, stage, stride)
             last_maps[total_stride] = (x, self.width)
         outputs = [self.unpadded(*last_maps[stride]) for stride in sorted(set(wanted))]
-        return self.serialise([image], outputs)
+        return self.serialise([self.image_input()], outputs)
 
     def stage(self, x: str, stage: int, stride: int) -> str:
         activation = self.relu if stage < self.design.n_relu_stages else self.swish
@@ -108,12 +106,10 @@ class _Builder(GraphBuilder):
         more_outputs = -self.width % _CHANNEL_BLOCK
         more_inputs = 0 if is_depthwise or x == "image" else -n_inputs % _CHANNEL_BLOCK
         kernel = np.pad(kernel, [(0, more_outputs), (0, more_inputs), (0, 0), (0, 0)])
-        # Half precision halves the model file. The runtime converts the kernels as it loads them.
-        stored = self.node("Cast", kernel.astype(np.float16), to=self.onnx.TensorProto.FLOAT)
         return self.node(
             "Conv",
             x,
-            stored,
+            self.halved(kernel),
             np.pad(bias, (0, more_outputs)),
             strides=[stride] * 2,
             pads=[side // 2] * 4,

@@ -33,12 +33,23 @@ class GraphBuilder:
         self.nodes.append(make_node(operator, names, [output], **attributes))  # type: ignore[arg-type]
         return output
 
+    def halved(self, array: np.ndarray) -> str:
+        """Floats that are kept at half precision. The runtime converts them as it loads them."""
+        return self.node("Cast", array.astype(np.float16), to=self.onnx.TensorProto.FLOAT)
+
+    def image_input(self) -> "ValueInfoProto":
+        """Declare the input `image`: RGB planes of any size, standardised as for ImageNet."""
+        floats = self.onnx.TensorProto.FLOAT
+        return self.onnx.helper.make_tensor_value_info("image", floats, [1, 3, "y", "x"])
+
     def constant(self, array: np.ndarray) -> str:
         name = f"constant{len(self.constants)}"
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
-    def serialise(self, inputs: Sequence["ValueInfoProto"], outputs: Sequence[str]) -> bytes:
+    def serialise(
+        self, inputs: Sequence["ValueInfoProto"], outputs: Sequence[str], **metadata: str
+    ) -> bytes:
         """Return the finished graph, whose outputs are floats."""
         helper = self.onnx.helper
         floats = self.onnx.TensorProto.FLOAT
@@ -46,4 +57,5 @@ class GraphBuilder:
         graph = helper.make_graph(self.nodes, "backbone", inputs, declared, self.constants)
         opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(MICROSOFT, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        helper.set_model_props(model, metadata)
         return model.SerializeToString()

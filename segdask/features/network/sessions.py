@@ -1,9 +1,9 @@
 """Loading an ONNX graph into ONNX Runtime, and keeping the graphs that we build."""
 
-import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from platformdirs import user_cache_path
 
 from segdask.core.digests import digest_of, digest_of_pieces, seal, unseal
 from segdask.features.network.checkpoint import Checkpoint
-from segdask.features.network.graph_builder import GraphBuilder
 from segdask.features.network.telemetry import no_runtime_telemetry
 
 _FATAL_ONLY = 4  # ONNX Runtime's least verbose level of logging
@@ -42,7 +41,9 @@ def cached_graph(build: Callable[..., bytes], checkpoint: Checkpoint, *options: 
 
     Building a graph takes up to a second, most of it to import onnx.
     """
-    key = digest_of(_version_of(build), checkpoint.sha256, checkpoint.config, options)
+    key = digest_of(
+        _builders_version(), build.__module__, checkpoint.sha256, checkpoint.config, options
+    )
     path = user_cache_path("segdask") / "networks" / key
     with suppress(OSError):
         cached = unseal(path.read_bytes())
@@ -55,6 +56,9 @@ def cached_graph(build: Callable[..., bytes], checkpoint: Checkpoint, *options: 
     return graph
 
 
-def _version_of(build: Callable[..., bytes]) -> str:
-    files = [inspect.getfile(build), inspect.getfile(GraphBuilder)]
-    return digest_of_pieces(Path(file).read_bytes() for file in files)
+@cache
+def _builders_version() -> str:
+    """Return a digest of this folder's code, which holds all that builds a graph."""
+    return digest_of_pieces(
+        path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))
+    )

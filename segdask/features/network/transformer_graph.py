@@ -37,7 +37,7 @@ def build_graph(checkpoint: Checkpoint, depths: tuple[float, ...], quantised: bo
 
     Each output is standardised. If `quantised`, the large products are in 8-bit integers.
     """
-    return _Builder(checkpoint, quantised).build(depths)
+    return TransformerBuilder(checkpoint, quantised).build(depths)
 
 
 def patch_embedding(config: NetworkConfig, weights: dict[str, Floats]) -> tuple[Floats, Floats]:
@@ -51,7 +51,7 @@ def patch_embedding(config: NetworkConfig, weights: dict[str, Floats]) -> tuple[
     return matrix, bias
 
 
-class _Builder(GraphBuilder):
+class TransformerBuilder(GraphBuilder):
     def __init__(self, checkpoint: Checkpoint, quantised: bool) -> None:
         super().__init__()
         self.config = checkpoint.config
@@ -71,7 +71,10 @@ class _Builder(GraphBuilder):
         x = self.node("Cast", "patches", to=types.FLOAT)
         x = self.node("MatMul", x, embedding)
         x = self.node("Add", x, "positions")
+        return self.serialise(inputs, self.encoder(x, depths))
 
+    def encoder(self, x: str, depths: tuple[float, ...]) -> list[str]:
+        """The blocks, on tokens of the shape (images, tokens, d). It returns the layers to read."""
         n_layers = self.config["num_hidden_layers"]
         read_after = {max(1, round(depth * n_layers)) for depth in depths}
         outputs = []
@@ -81,7 +84,7 @@ class _Builder(GraphBuilder):
             x = self.node("Add", x, self.mlp(x, block))
             if layer + 1 in read_after:
                 outputs.append(self.standardise(x))
-        return self.serialise(inputs, outputs)
+        return outputs
 
     def attention(self, x: str, block: str) -> str:
         x = self.standardise(x)

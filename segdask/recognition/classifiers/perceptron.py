@@ -45,7 +45,7 @@ class PerceptronScores(NamedTuple):
 class Perceptron(Descent, tag="perceptron", frozen=True):
     scorer_type = PerceptronScores
 
-    balance: Share = 0.4
+    balance: Share = 0.3
     """At 0, classes are weighed by their area; at 1, they all weigh the same."""
     epochs: Positive = 0.3
     """How many times each region is drawn, on average."""
@@ -55,7 +55,7 @@ class Perceptron(Descent, tag="perceptron", frozen=True):
     """The number of hidden units."""
     rate: Positive = 3.0
     """The learning rate at the start, in thousandths, from which it falls linearly to 0."""
-    decay: Weight = 0.5
+    decay: Weight = 0.1
     """Each step shrinks the weights by this many times the learning rate."""
 
     def learner(self, pool: RegionPool, is_present: NDArray[np.bool_], seed: int) -> Learner:
