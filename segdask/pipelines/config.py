@@ -83,17 +83,19 @@ class Config(Settings, frozen=True):
 
     extractor: FeatureExtractor = field(default=DEFAULT_EXTRACTOR, name="description")
     """The feature extractor: how an image is segmented, and how its regions are described."""
-    sampling: Sampling = Sampling(crops=1)
+    sampling: Sampling = Sampling()
     """How many images and descriptors are learned from."""
     classifier: AnyClassifier = Perceptron()
     """What gives each region its probability of each class."""
     combination: Combination = "mean"
     """How the votes of a superpixel's regions are combined: the thesis's equation 7.1, or 7.2."""
-    auto_context: AutoContext = field(default=AutoContext(balance=0), name="refinement")
+    auto_context: AutoContext = field(
+        default=AutoContext(balance=0, aim_at_iou=True), name="refinement"
+    )
     """Auto-context: a second pass, which reads the first pass's scores as context."""
     detection_strength: DetectionStrength = 2.0
     """A detector's sure box adds this to its class's log odds, and they fall as much outside."""
-    smoothing: AnySmoothing = Smoothing()
+    smoothing: AnySmoothing = Smoothing(strength=2)
     """Which random field turns the probabilities into labels."""
     seed: Seed = 0
     """It seeds every random choice in training."""

@@ -226,7 +226,7 @@ DEFAULT_EXTRACTOR = FeatureExtractor(
     segmenters=(Hierarchy(sigma=1.0, levels=(400, 60)),),
     descriptors=(
         Backbone(model=DINOV2, carry=True, side=182, depths=(0.75, 1.0), context=0.3),
-        Backbone(model=MOBILENET, side=0, strides=(8, 16), weight=1.5),
+        Backbone(model=MOBILENET, side=0, strides=(8, 16), weight=2.0),
         Palette(size=64, weight=1.5, surround=1.0),
     ),
     follow_edges=True,

@@ -49,7 +49,7 @@ class Perceptron(Descent, tag="perceptron", frozen=True):
     """At 0, classes are weighed by their area; at 1, they all weigh the same."""
     epochs: Positive = 0.3
     """How many times each region is drawn, on average."""
-    min_steps: Count = 600
+    min_steps: Count = 400
     """The fewest steps to take, since a few images need more than their few epochs."""
     hidden: Annotated[int, Meta(ge=1, le=4096)] = 96
     """The number of hidden units."""

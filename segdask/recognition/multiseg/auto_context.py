@@ -28,6 +28,10 @@ _MIN_SUPERPIXELS_PER_IMAGE = 8
 _PRIOR_PRECISION = 0.5
 # How much of a superpixel's own part in the image's colour model is taken out of its cue.
 _LEFT_OUT = 0.8
+# The weight of the classes' frequency may be lowered by one of these. That spoils the calibration
+# a little, so a shift of 1 must gain this much mean IoU.
+_SHIFTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_SHIFT_COST = 0.03
 # Added to each cue before its log is taken.
 _CUE_FLOOR = np.float32(1e-3)
 
@@ -39,6 +43,8 @@ class AutoContext(Settings, frozen=True):
     """The most images to hold out, over all the folds."""
     balance: Share = 0.3
     """At 0 it aims at global accuracy, and at 1 at class-average accuracy."""
+    aim_at_iou: bool = False
+    """Favour the rarer classes further, as far as that raises the held-out images' mean IoU."""
 
 
 class AutoContextModel(NamedTuple):
@@ -164,9 +170,33 @@ def learn_auto_context(
     is_possible = class_areas > 0
     cues = np.concatenate(all_cues, axis=1)
     weights = _fit_weights(cues[..., is_possible], targets[:, is_possible])
+    if settings.aim_at_iou:
+        areas = (targets / class_weights)[:, is_possible]
+        weights = _favour_rare_classes(weights, cues[..., is_possible], areas)
     return AutoContextModel(
         weights.astype(np.float32), _conditional_shares(pair_counts), frequencies
     )
+
+
+def _favour_rare_classes(weights: Doubles, cues: Floats, areas: Doubles) -> Doubles:
+    """Lower the last cue's weight, the classes' frequency, to where the mean IoU is highest.
+
+    A thin thing is seldom the likeliest class of a superpixel, and so would seldom be found.
+    """
+    logits = np.tensordot(weights, cues, 1)
+
+    def merit(shift: float) -> float:
+        chosen = np.eye(areas.shape[1])[(logits - shift * cues[-1]).argmax(1)]
+        overlaps = (chosen * areas).sum(0)
+        unions = areas.sum(1) @ chosen + areas.sum(0) - overlaps
+        occurs = areas.any(0)
+        return float(np.mean(overlaps[occurs] / unions[occurs])) - _SHIFT_COST * shift
+
+    if not areas.any():
+        return weights
+    shifted = weights.copy()
+    shifted[-1] -= max(_SHIFTS, key=merit)
+    return shifted
 
 
 def _conditional_shares(pair_counts: Floats) -> Floats:
