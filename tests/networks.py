@@ -47,10 +47,13 @@ def write_onnx(path, shape=FREE_SHAPE, **options):
     return save_graph(path, nodes, ["map8", "vector", "map4"], shape, **options)
 
 
-def copy_default_network(folder):
-    """Copy the hub's folder of the default config's network. Return the setting that names it."""
+def copy_default_networks(folder):
+    """Copy the default networks out of the hub's cache. Return the settings that name them."""
     extractor = make_config().extractor
-    backbone = extractor.backbones[0]
-    shutil.copytree(backbone.checkpoint().file.parent, folder)
-    number = extractor.descriptors.index(backbone)
-    return {f"description.words.{number}.model": str(Path(folder).absolute())}
+    settings = {}
+    for backbone in extractor.backbones:
+        number = extractor.descriptors.index(backbone)
+        copy = Path(folder, str(number)).absolute()
+        shutil.copytree(backbone.checkpoint().file.parent, copy)
+        settings[f"description.words.{number}.model"] = str(copy)
+    return settings

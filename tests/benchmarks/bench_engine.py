@@ -32,7 +32,7 @@ def best_predicts(scratch, images, ways, repeats):
     The ways take turns, and each run has an empty work store and a new output.
     """
     trained(scratch)
-    job = ("predict", "default.model", images, "-o", "engine")
+    job = ("predict", "classic.model", images, "-o", "engine")
     seconds: list[list[float]] = [[] for _ in ways]
     for _ in range(repeats):
         for own, (cores, options) in zip(seconds, ways, strict=True):

@@ -26,7 +26,7 @@ from tests.tools import calibration_error
 MSRC = DATA / "msrc21"
 HORSES = DATA / "horses"
 BASELINE = (sys.executable, SHARED / "peers/assembled_pipeline.py")
-CONFIGS = ("default", "fast", "accurate", "classic")
+CONFIGS = ("classic",)
 TRAINING_SPLITS = ("train", "val")
 N_TRAINING_IMAGES = 335  # in those splits of MSRC-21
 
@@ -41,7 +41,7 @@ def all_msrc_images():
 
 
 @functools.cache
-def trained(scratch, config="default"):
+def trained(scratch, config="classic"):
     """Train CONFIG.model on MSRC-21, after a demo has compiled the kernels. Return the seconds."""
     ours(scratch, "demo", "--config", config, "-o", f"demo-{config}")
     data = (MSRC / "train", MSRC / "val")
@@ -112,7 +112,7 @@ def bench_horses(scratch, configs=CONFIGS):
 def bench_workers(scratch):
     trained(scratch)
     images = gather(scratch / "many", all_msrc_images(), 4)
-    job = ("predict", "default.model", images, "-o", "many-out")
+    job = ("predict", "classic.model", images, "-o", "many-out")
     one = ours(scratch, *job, "--workers", 1, cores=ALL_CORES)
     two = ours(scratch, *job, "--workers", 2, cores=ALL_CORES)
     row_of_seconds("`predict`, 2,364 images: one worker, then two", one, two)
@@ -161,7 +161,7 @@ def bench_start(scratch):
     help_seconds = min(run(*SEGDASK, "--help").seconds for _ in range(3))
     row("`segdask --help`", "", f"{help_seconds:.2f} s")
     image = msrc_files(["test"], "images")[0]
-    one_image = ours(scratch, "predict", "default.model", image, "-o", "one")
+    one_image = ours(scratch, "predict", "classic.model", image, "-o", "one")
     row("`predict`, one image", "", f"{one_image:.2f} s")
     empty_work_store(scratch)
     first = run("env", f"NUMBA_CACHE_DIR={scratch}/kernels", *SEGDASK, "demo", cwd=scratch)

@@ -102,7 +102,7 @@ def bench_predict(scratch, counts=(10_000, 100_000)):
     for count in counts:
         images = thumbnails(scratch, count, 32)
         out = f"masks-{count}.zarr"
-        usages[count] = on_all_cores(scratch, "predict", "default.model", images, "-o", out)
+        usages[count] = on_all_cores(scratch, "predict", "classic.model", images, "-o", out)
     compare_sizes("`predict`", usages)
 
 
@@ -167,8 +167,8 @@ def bench_map(scratch):
 def bench_overhead(scratch):
     trained(scratch)
     images = gather(scratch / "twice", all_msrc_images(), 2)
-    bare = run(*PROGRAMS, "bare_predict", "default.model", images, "bare", cwd=scratch).seconds
-    own = ours(scratch, "predict", "default.model", images, "-o", "flow")
+    bare = run(*PROGRAMS, "bare_predict", "classic.model", images, "bare", cwd=scratch).seconds
+    own = ours(scratch, "predict", "classic.model", images, "-o", "flow")
     what = "`predict`, 1,182 images, beside a bare loop"
     row(what, f"{bare:.1f} s", f"{own:.1f} s, {own / bare - 1:+.1%}")
 
@@ -179,10 +179,10 @@ def bench_growth(scratch):
     held_back = {path: path.read_bytes() for path in sorted(images.iterdir())[50::100]}
     for path in held_back:
         path.unlink()
-    first = ours(scratch, "predict", "default.model", images, "-o", "grown")
+    first = ours(scratch, "predict", "classic.model", images, "-o", "grown")
     for path, data in held_back.items():
         path.write_bytes(data)
-    again = ours(scratch, "predict", "default.model", images, "-o", "grown", fresh=False)
+    again = ours(scratch, "predict", "classic.model", images, "-o", "grown", fresh=False)
     what = "`predict`, 12,287 images, then with 1% more among them"
     row(what, f"{first:.0f} s", f"{again:.1f} s, {again / first:.1%}")
 
@@ -203,7 +203,7 @@ def write_huge_tiff(path, side):
 def bench_huge(scratch, side=30_000):
     trained(scratch)
     write_huge_tiff(scratch / "huge.tif", side)
-    job = ("predict", "default.model", "huge.tif", "-o", "huge")
+    job = ("predict", "classic.model", "huge.tif", "-o", "huge")
     usage = watched(scratch, *SEGDASK, *job, cores=ALL_CORES)
     row(f"`predict`, one TIFF of {side:,}×{side:,}", "", f"{usage.seconds:.0f} s, {usage.memory}")
 
@@ -211,7 +211,7 @@ def bench_huge(scratch, side=30_000):
 def bench_windows(scratch):
     """Windows see less of an image than one pass does, so on photographs the two differ."""
     trained(scratch)
-    model = segdask.load(scratch / "default.model")
+    model = segdask.load(scratch / "classic.model")
     window_height, window_width = model.recogniser.frame
     agreement = []
     for path in msrc_files(["val"], "images"):

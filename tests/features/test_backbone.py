@@ -102,6 +102,19 @@ def train(cli, scenes, status=0):
     return cli("train", *arguments, status=status)
 
 
+@pytest.mark.parametrize("kind", ["dinov2", "dinov2_with_registers", "vit"])
+def test_a_carried_transformer_gives_the_features_of_one_that_is_not(rng, kind):
+    config, _ = write_network("net", kind)
+    patch = config["patch_size"]
+    image = rng.integers(256, size=(3 * patch, 7 * patch, 3), dtype=np.uint8)
+    settings = {"model": "./net", "side": 7 * patch, "precision": "float32"}
+    apart = Backbone(**settings).pinned().features(Picture(image))
+    carried = Backbone(**settings, carry=True).pinned().features(Picture(image))
+    assert_allclose(carried.maps[0], apart.maps[0], atol=2e-3)
+    class_token = np.split(apart.summary, 2)[0]
+    assert_allclose(carried.summary, class_token / np.linalg.norm(class_token), atol=2e-3)
+
+
 @pytest.mark.parametrize(
     ("kind", "prefix"), [("dinov2", ""), ("dinov2_with_registers", ""), ("vit", "vit.")]
 )

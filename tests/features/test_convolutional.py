@@ -33,7 +33,7 @@ def train(cli, patchwork, path, status=0):
 
 
 @pytest.mark.parametrize("strides", [(4, 8, 16, 32), (8,)])
-@pytest.mark.parametrize("name", SMALL_NETWORKS)
+@pytest.mark.parametrize("name", [*SMALL_NETWORKS, "timm/efficientnet_b0.ra_in1k"])
 def test_a_built_graph_gives_the_maps_that_timm_does(name, strides):
     with np.load(TIMM_MAPS) as recorded:
         maps = maps_of(recorded["image"], name, strides=strides)

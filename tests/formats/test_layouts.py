@@ -55,7 +55,7 @@ def labels_of(boxes):
 @pytest.mark.parametrize("name", [*WITHHELD, "roboflow_coco", "roboflow_yolo", "roboflow_masks"])
 def test_train_takes_the_train_split_and_evaluate_a_held_out_one(cli, layouts, name):
     data = layouts / name
-    trained = cli("train", data, "-o", "m.model", "--config", "fast")
+    trained = cli("train", data, "-o", "m.model", "--config", "classic")
     assert "6 images done" in trained.out
     assert "the 6 images of the split train" in trained.err
     names_of_splits = {"train", "val", "valid", "test"}
@@ -106,14 +106,14 @@ def test_other_tools_find_the_splits_of_an_export_where_they_look(layouts):
 def test_a_store_keeps_the_splits(cli, layouts):
     cli("ingest", layouts / "voc_splits", "-o", "all.zarr")
     assert split_sizes(images_of("all.zarr")) == SIZES
-    assert "6 images done" in cli("train", "all.zarr", "-o", "m.model", "--config", "fast").out
+    assert "6 images done" in cli("train", "all.zarr", "-o", "m.model", "--config", "classic").out
     error = cli("info", "all.zarr", "--split", "x", status=2).err
     assert "Its splits are train (6), val (3), test (2)" in error
 
 
 def test_results_of_a_splits_own_folder_are_scored_against_the_whole_dataset_and_back(cli, layouts):
     data = layouts / "roboflow_coco"
-    model = segdask.train(data / "train", config="fast")
+    model = segdask.train(data / "train", config="classic")
     segdask.predict(model, data / "test").write("part")
     segdask.predict(model, data).write("whole")
     part_against_whole = segdask.evaluate("part", data)
@@ -126,7 +126,7 @@ def test_results_of_a_splits_own_folder_are_scored_against_the_whole_dataset_and
 
 
 def test_roboflows_boxes_give_a_model_of_their_classes(layouts):
-    model = segdask.train(layouts / "roboflow_voc", config="fast")
+    model = segdask.train(layouts / "roboflow_voc", config="classic")
     assert model.classes == ("background", "brick", "leaf")
     assert model.summary.n_done == 6
 
@@ -189,7 +189,7 @@ def test_a_difficult_object_is_neither_an_ordinary_one_nor_background(cli, layou
     assert labels_of(labels["boxes"]) == ["bus"]
     assert labels_of(labels["ignored"]) == ["pottedplant"]
 
-    cli("train", data, "-o", "m.model", "--config", "fast", "--labels", "inferred")
+    cli("train", data, "-o", "m.model", "--config", "classic", "--labels", "inferred")
     x0, y0, x1, y1 = map(int, labels["ignored"][0][1:])
     background = 0
     assert background not in read("inferred/masks/p0.png")[y0:y1, x0:x1]
@@ -221,7 +221,7 @@ def test_other_tools_see_exactly_the_true_objects(layouts):
 )
 def test_a_long_list_of_classes_is_learned_predicted_and_scored(cli, layouts, options, classes):
     data = layouts / "many_classes"
-    cli("train", data, "-o", "m.model", "--config", "fast", *options)
+    cli("train", data, "-o", "m.model", "--config", "classic", *options)
     cli("predict", "m.model", data, "-o", "out")
     assert Path("out/classes.txt").read_text().split() == classes
     scores = json.loads(cli("evaluate", "out", data, "--json", *options).out)

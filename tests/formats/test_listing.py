@@ -95,13 +95,13 @@ def test_folders_are_no_classes_where_anything_suggests_labels_or_splits(files):
 )
 def test_class_folders_are_classes_whatever_their_names(patchwork, paths, classes):
     write_patchworks(patchwork, paths)
-    assert segdask.train("data", config="fast").classes == classes
+    assert segdask.train("data", config="classic").classes == classes
 
 
 def test_a_list_of_classes_vouches_for_folders(patchwork):
     write_patchworks(patchwork, ["labels/a.png", "bottles/b.png"])
     write({"classes.txt": "bottles\nlabels\n"})
-    assert segdask.train("data", config="fast").classes == ("background", "bottles", "labels")
+    assert segdask.train("data", config="classic").classes == ("background", "bottles", "labels")
 
 
 @pytest.mark.parametrize(

@@ -34,18 +34,18 @@ def save_with_ones(*paths):
 def test_a_mask_of_ones_among_white_ones_gives_the_clean_model(binary, has_classes):
     if not has_classes:
         (binary / "classes.txt").unlink()
-    clean = segdask.train(binary, config="fast").packed
+    clean = segdask.train(binary, config="classic").packed
     save_with_ones(binary / "masks/102.png")
-    assert segdask.train(binary, config="fast").packed == clean
+    assert segdask.train(binary, config="classic").packed == clean
 
 
 def test_a_white_mask_among_masks_of_ones_is_named_and_a_table_settles_it(cli, binary):
-    clean = segdask.train(binary, config="fast").packed
+    clean = segdask.train(binary, config="classic").packed
     save_with_ones(*sorted((binary / "masks").iterdir())[1:])
     error = cli("train", binary, "-o", "m.model", status=1).err
     assert all(word in error for word in ("masks/100.png", "masks/101.png", "classes.csv"))
     (binary / "classes.csv").write_text("Value;Class\n0;ground\n1;sky\n255;sky\n")
-    assert segdask.train(binary, config="fast").packed == clean
+    assert segdask.train(binary, config="classic").packed == clean
 
 
 @pytest.mark.parametrize("has_classes", [True, False])
@@ -65,7 +65,7 @@ def test_white_masks_beside_a_longer_list_of_classes_are_named(cli, binary):
 
 
 def test_a_white_correction_among_predictions_is_the_object(binary):
-    segdask.predict(segdask.train(binary, config="fast"), binary).write("out")
+    segdask.predict(segdask.train(binary, config="classic"), binary).write("out")
     shutil.copy(binary / "masks/100.png", "out/masks")
     segdask.export("out", "copy")
     assert (read("copy/masks/100.png") == read(binary / "masks/100.png") // 255).all()
@@ -137,13 +137,13 @@ def test_a_folder_named_other_is_a_class_unless_it_is_made_the_background(patchw
         folder = Path("data", "other" if i % 2 else "cloth")
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(image, folder)
-    assert segdask.train("data", config="fast").classes == ("background", "cloth", "other")
-    model = segdask.train("data", config="fast", weak={"background": "other"})
+    assert segdask.train("data", config="classic").classes == ("background", "cloth", "other")
+    model = segdask.train("data", config="classic", weak={"background": "other"})
     assert model.classes == ("cloth", "other")
 
 
 def test_some_classes_can_be_kept(cli, scenes):
-    cli("train", scenes / "train", "-o", "m.model", "--classes", "Sky,tree", "--config", "fast")
+    cli("train", scenes / "train", "-o", "m.model", "--classes", "Sky,tree", "--config", "classic")
     cli("predict", "m.model", scenes / "test", "-o", "out")
     evaluated = cli("evaluate", "out", scenes / "test", "--classes", "sky,tree", "--json")
     scores = json.loads(evaluated.out)
@@ -166,7 +166,7 @@ def test_three_hundred_classes_are_learned_predicted_scored_and_exported(cli, rn
     write("data", [f"c{i}" for i in range(300)], masks)
     for name, mask in masks.items():
         Image.fromarray(colours[mask]).save(f"data/images/{name}.png")
-    model = segdask.train("data", config="fast", smoothing={"strength": 0})
+    model = segdask.train("data", config="classic", smoothing={"strength": 0})
     segdask.predict(model, "data").write("out")
     scores = segdask.evaluate("out", "data")
     assert read("out/masks/0.png").dtype == np.uint16

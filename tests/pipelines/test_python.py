@@ -46,7 +46,7 @@ def test_the_estimator_works_in_a_grid_search(patchwork):
 
 def test_validation_scores_each_image_once_by_a_model_that_has_not_seen_it(cli, patchwork, rng):
     shutil.copytree(patchwork / "train", "data")
-    ran = cli("train", "data", "-o", "m.model", "--validate", "--config", "fast")
+    ran = cli("train", "data", "-o", "m.model", "--validate", "--config", "classic")
     assert "on 48 images" in ran.out
     # Random labels can be learned by heart, but not predicted.
     for path in Path("data/masks").iterdir():

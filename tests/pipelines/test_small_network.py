@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 import segdask
 from segdask.features.network.checkpoint import find_checkpoint
 from segdask.pipelines.scenes import write_scenes
-from tests.networks import copy_default_network
+from tests.networks import copy_default_networks
 from tests.shared import DATA, needs_shared
 from tests.tools import COMMAND, answers, contents, free_port, read, running, wait_until
 
@@ -36,7 +36,7 @@ def run_cut_off(*command):
 def orphan(scenes, tmp_path_factory):
     """A folder with a model whose network's folder is gone, and its masks from before that."""
     folder = tmp_path_factory.mktemp("orphan")
-    from_folder = copy_default_network(folder / "net")
+    from_folder = copy_default_networks(folder / "net")
     with segdask.Session(work=folder / "work"):
         model = segdask.train(scenes / "train", **from_folder)
         segdask.predict(model, scenes / "test").write(folder / "out")
@@ -106,23 +106,29 @@ def test_without_the_hub_train_names_both_remedies_and_writes_nothing(cli, scene
     error = cli("train", scenes / "train", "-o", "m.model", status=1).err
     assert "cannot be had from the Hugging Face hub" in error
     assert "--config classic" in error
-    assert "--set description.words.0.model=FOLDER" in error
+    assert "--set description.words.0.model=FOLDER --set description.words.1.model=FOLDER" in error
     assert not contents(".")
 
 
-def test_without_the_hub_a_folder_serves(cli, scenes, request):
-    ((key, folder),) = copy_default_network("net").items()
+def as_options(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def test_without_the_hub_folders_serve(cli, scenes, request):
+    folders = copy_default_networks("net")
     request.getfixturevalue("no_hub")
-    cli("train", scenes / "test", "-o", "m.model", "--set", f"{key}={folder}")
-    assert segdask.load("m.model").settings.extractor.backbones[0].model == folder
+    cli("train", scenes / "test", "-o", "m.model", *as_options(folders))
+    backbones = segdask.load("m.model").settings.extractor.backbones
+    assert [backbone.model for backbone in backbones] == list(folders.values())
 
 
-def test_a_folder_of_damaged_weights_is_named(cli, scenes):
-    ((key, folder),) = copy_default_network("net").items()
-    Path("net/model.safetensors").write_text("cut short")
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_folder_of_damaged_weights_is_named(cli, scenes, number):
+    folders = copy_default_networks("net")
+    Path(f"net/{number}/model.safetensors").write_text("cut short")
     find_checkpoint.cache_clear()
-    ran = cli("train", scenes / "test", "-o", "m.model", "--set", f"{key}={folder}", status=1)
-    assert "net cannot be loaded" in ran.err
+    ran = cli("train", scenes / "test", "-o", "m.model", *as_options(folders), status=1)
+    assert f"net/{number} cannot be loaded" in ran.err
 
 
 @pytest.mark.usefixtures("no_hub")

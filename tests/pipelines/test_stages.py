@@ -37,8 +37,8 @@ def test_mapped_images_are_learned_from_ingested_and_labelled(scenes):
     segdask.ingest(mapped, "negatives.zarr")
     expected = negative(read(scenes / "test/images/100.png"))
     assert (segdask.open("negatives.zarr").compute()["100"] == expected).all()
-    model = segdask.train(mapped, config="fast")
-    assert model.packed == segdask.train("negatives.zarr", config="fast").packed
+    model = segdask.train(mapped, config="classic")
+    assert model.packed == segdask.train("negatives.zarr", config="classic").packed
     masks = segdask.predict(model, mapped).compute()
     assert (masks["100"] == model.predict(expected).labels).all()
     assert segdask.search(mapped, mapped.compute()["103"], 1)[0].name == "103"

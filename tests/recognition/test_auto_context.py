@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import segdask
-from segdask.recognition.multiseg.auto_context import AutoContext
+from segdask.recognition.multiseg.auto_context import AutoContext, _favour_rare_classes
 from segdask.recognition.multiseg.multiseg_training import hold_out
 
 CLASSES = ("water", "sand", "shadow", "boat", "car")
@@ -81,3 +81,16 @@ def test_a_mirrored_copy_is_held_out_with_its_image():
     held_out = hold_out(AutoContext(), np.arange(20).repeat(2), n_classes=6)
     assert held_out.any()
     assert np.array_equal(held_out[0::2], held_out[1::2])
+
+
+def test_aiming_at_iou_finds_a_thin_class_that_is_nowhere_the_likeliest():
+    # Ten superpixels of a hundred hold all of the rare class, and it covers 45% of each.
+    shares = np.repeat([[0.55, 0.45], [0.999, 0.001]], [10, 90], axis=0)
+    frequencies = np.broadcast_to(shares.mean(0), shares.shape)
+    cues = np.log([shares, frequencies])
+    calibrated = np.array([1.0, 0.0])
+    weights = _favour_rare_classes(calibrated, cues, shares)
+    assert np.tensordot(weights, cues, 1).argmax(1).tolist() == [1] * 10 + [0] * 90
+
+    # Where that gains nothing, the probabilities stay calibrated.
+    assert _favour_rare_classes(calibrated, cues[:, 10:], shares[10:]).tolist() == [1, 0]
