@@ -23,7 +23,7 @@ from segdask.recognition.examples import MAX_CODE, Example, quantise
 from segdask.recognition.feature_extraction import Layout, RegionFeatures
 
 # Values are rounded to steps of this share of their block's root mean square. That leaves about
-# four bits each after compression, and costs no accuracy in cross-validation on PASCAL VOC.
+# four bits each after compression. Chosen by hand.
 _STEP = 0.3
 # A map with more points than this for each region is stored pooled. Chosen by hand.
 _MOST_POINTS_PER_REGION = 8

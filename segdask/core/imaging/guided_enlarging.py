@@ -11,7 +11,7 @@ from segdask.core.imaging.resampling import nearest_indices, stretch
 from segdask.core.process.jit import kernel
 from segdask.core.types import Bytes, Counts, Floats
 
-# These were chosen on the training masks of PASCAL VOC, Weizmann's horses and CWFID.
+# These are chosen by hand.
 _RADIUS = 2  # of the window, in the small image, in which a label's colours are taken
 _BORDER_WEIGHT = np.float32(0.1)  # of a pixel that touches another label, whose colour is mixed
 _LEAST_VARIANCE = np.float32(100)  # of a label's colours, in squared levels over three channels
