@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 from segdask.recognition.classifiers.logistic import Logistic, fit_binary
 from segdask.recognition.classifiers.svm import Svm
 from segdask.recognition.examples import Example
-from segdask.recognition.feature_extraction import Layout
+from tests.layouts import equal_regions
 
 N_REGIONS = 30
 CLASS_AREAS = np.array([1.0, 1, 1, 0])  # the last class has no example
@@ -17,14 +17,7 @@ CLASS_AREAS = np.array([1.0, 1, 1, 0])  # the last class has no example
 
 def make_examples(rng, n_images=60):
     """Return regions of equal area, whose class shows dimly in their row and in their context."""
-    layout = Layout(
-        graph=None,
-        regions=np.arange(N_REGIONS, dtype=np.int32)[None],
-        places=np.ones((N_REGIONS, 3), np.float32),
-        colours=None,
-        colour_bins=None,
-        histograms=None,
-    )
+    layout = equal_regions(N_REGIONS)
     scales = np.full(N_REGIONS, 0.01, np.float32)
     examples = []
     for _ in range(n_images):

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from segdask.recognition.classifiers.logistic import Logistic
 from segdask.recognition.classifiers.perceptron import Perceptron
 from segdask.recognition.examples import Example
-from segdask.recognition.feature_extraction import Layout
+from tests.layouts import equal_regions
 
 N_REGIONS = 30
 N_IMAGES = 40
@@ -17,14 +17,7 @@ ALL_SEEN = np.ones((N_IMAGES, 1), bool)
 
 def make_examples(rng, with_context=False):
     """A region's class is whether two signs differ: its own two, or one's and its image's."""
-    layout = Layout(
-        graph=None,
-        regions=np.arange(N_REGIONS, dtype=np.int32)[None],
-        places=np.ones((N_REGIONS, 3), np.float32),
-        colours=None,
-        colour_bins=None,
-        histograms=None,
-    )
+    layout = equal_regions(N_REGIONS)
     scales = np.full(N_REGIONS, 0.02, np.float32)
     examples = []
     for _ in range(N_IMAGES):

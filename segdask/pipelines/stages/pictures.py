@@ -55,7 +55,9 @@ def _span(start: float, share: float, length: int) -> slice:
 
 def read_picture(record: Record, extractor: FeatureExtractor) -> tuple[Picture, Shape]:
     """Return the picture at its working size, and the image's own size."""
-    picture, shape, _ = read_view(record, extractor, WHOLE)
+    pixels, shape = decode(record.parts["image"], extractor.max_pixels)
+    picture = Picture(pixels)
+    _supply_other_parts(picture, shape, record, extractor, mirrored=False)
     return picture, shape
 
 
